@@ -16,7 +16,7 @@ add_custom_target(generated)  # The generated headers, which clang-tidy needs.
 add_subdirectory(src)
 add_subdirectory(src/cli)
 include(cmake/Package.cmake)
-add_subdirectory(plugins/mpi)
+add_subdirectory(plugins)
 add_subdirectory(examples)
 if(FERRULE_PYTHON)
   add_subdirectory(bindings/python)
