@@ -23,6 +23,7 @@ def test_a_new_project_builds_and_passes_its_test(language, kind):
     assert {"op": "op my_plugin::ScaledSquare: ok", "pass": "pass my_plugin: ok"}[kind] in report
     assert "warning" not in report
     assert "@" not in Path("my-plugin/README.md").read_text()
+    assert Path("my-plugin/.gitignore").exists()
 
 
 def test_an_empty_folder_is_used_and_any_other_refused():
@@ -36,8 +37,7 @@ def test_an_empty_folder_is_used_and_any_other_refused():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["project", "--lang", "rust"], "rust is not available"),
-        (["project", "--lang", "cuda"], "cuda is not available"),
+        (["project", "--lang", "cuda", "--kind", "pass"], "--lang cuda is not available for --kind pass"),
         (["3d"], "start with a letter"),
         (["builtin"], "Ferrule's own"),
     ],
