@@ -21,3 +21,8 @@ endforeach()
 list(TRANSFORM folders PREPEND --ignore=)
 ferrule_add_pytest(main . ${folders} --ignore=test_onnx_backend.py)
 ferrule_add_pytest(onnx_backend test_onnx_backend.py)
+
+add_library(hosted_ops MODULE languages/hosted_ops.cpp)
+target_link_libraries(hosted_ops PRIVATE Ferrule::plugin)
+target_compile_options(hosted_ops PRIVATE -O0)
+set_target_properties(hosted_ops PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -1,0 +1,85 @@
+/// The entry point, which loads the plugins that a session's options name and registers their ops.
+#include <charconv>
+#include <cstdlib>
+#include <deque>
+#include <mutex>
+#include <ranges>
+
+#include "custom_op.hpp"
+
+namespace ferrule::ort {
+namespace {
+
+/// The entry `key` of a session's options, or else the environment's `variable`.
+std::string setting(Ort::UnownedSessionOptions options, const char* key, const char* variable) {
+  const char* fallback = std::getenv(variable);
+  return options.GetConfigEntryOrDefault(key, fallback != nullptr ? fallback : "");
+}
+
+/// `plugins` has paths or names with colons between them.
+Context load(const std::string& plugins, const std::string& threads) {
+  frl_context_options options{};
+  const auto [end, error] = std::from_chars(threads.data(), threads.data() + threads.size(), options.threads);
+  require(threads.empty() || (error == std::errc() && *end == '\0'), "ferrule.threads is \"", threads,
+          "\", not an integer");
+  require(!plugins.empty(),
+          "name the plugins in the config entry ferrule.plugins before registering the library, "
+          "or in FERRULE_ORT_PLUGINS");
+  Context context = Context::create(options);
+  for (const auto plugin : std::views::split(plugins, ':')) {
+    if (!plugin.empty()) context.load_plugin({plugin.begin(), plugin.end()});
+  }
+  return context;
+}
+
+/// The ops that a context has from loaded plugins.
+class Offer {
+ public:
+  explicit Offer(const Context& context) : catalog_(context) {
+    // ONNX Runtime makes one schema of all descriptors that share a name, so only the newest version can be offered.
+    std::map<std::string, Op> newest;
+    for (const frl_op_desc* schema : catalog_.ops()) {
+      if (schema->plugin == std::string_view("builtin")) continue;
+      const Op op{context, schema};
+      Op& kept = newest.try_emplace(op.full_name(), op).first->second;
+      if (kept.schema->version < schema->version) kept = op;
+    }
+    for (const Op& op : std::views::values(newest)) {
+      Ort::CustomOpDomain& domain = domains_.try_emplace(op.schema->domain, op.schema->domain).first->second;
+      for (const auto& dtypes : CustomOp::variants(*op.schema)) domain.Add(&ops_.emplace_back(op, dtypes));
+    }
+  }
+
+  void add_to(Ort::UnownedSessionOptions options) const {
+    for (const Ort::CustomOpDomain& domain : std::views::values(domains_)) options.Add(domain);
+  }
+
+ private:
+  Catalog catalog_;
+  std::deque<CustomOp> ops_;
+  std::map<std::string, Ort::CustomOpDomain> domains_;
+};
+
+void register_ops(Ort::UnownedSessionOptions options) {
+  // Never destroyed, since a session may outlive any static. Sessions with equal settings share an offer.
+  static auto& offers = *new std::map<std::pair<std::string, std::string>, Offer>;
+  static std::mutex mutex;
+
+  const std::pair settings(setting(options, "ferrule.plugins", "FERRULE_ORT_PLUGINS"),
+                           setting(options, "ferrule.threads", "FERRULE_ORT_THREADS"));
+  const std::scoped_lock lock(mutex);
+  if (!offers.contains(settings)) offers.try_emplace(settings, load(settings.first, settings.second));
+  offers.at(settings).add_to(options);
+}
+
+}  // namespace
+}  // namespace ferrule::ort
+
+extern "C" FRL_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* host) {
+  using namespace ferrule;
+  if (!ort::connect(*host)) {
+    const std::string message = concat("Ferrule's ops need ONNX Runtime 1.", ORT_API_VERSION, " or newer");
+    return host->GetApi(1)->CreateStatus(ORT_FAIL, message.c_str());
+  }
+  return ort::status_of([&] { ort::register_ops(Ort::UnownedSessionOptions(options)); });
+}
