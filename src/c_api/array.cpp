@@ -77,6 +77,23 @@ frl_error* frl_array_copy(frl_context* context, const frl_array* array, const ch
   });
 }
 
+frl_error* frl_array_hand_over(frl_context* context, const frl_array* array, void* producer, void* consumer) {
+  return guard([&] {
+    const auto device = context_of(context).device_of(object<Array>(array, "array").view());
+    if (!device || producer == consumer) return;
+    const Device::Handle event = device->create_event();
+    device->record(event.get(), producer);
+    device->wait(event.get(), consumer);
+  });
+}
+
+frl_error* frl_array_synchronize(frl_context* context, const frl_array* array, void* stream) {
+  return guard([&] {
+    if (const auto device = context_of(context).device_of(object<Array>(array, "array").view()))
+      device->synchronize(stream);
+  });
+}
+
 void frl_array_retain(frl_array* array) { retain<Array>(array); }
 
 void frl_array_release(frl_array* array) { release<Array>(array); }

@@ -73,6 +73,12 @@ frl_error* frl_call_random(const frl_call* call, int64_t first, int64_t count, u
   return guard([&] { Call::of(call).random(first, list(out_words, count, "out_words")); });
 }
 
+frl_error* frl_call_random_key(const frl_call* call, uint64_t* out_seed, uint64_t* out_sequence) {
+  return guard([&] {
+    std::tie(not_null(out_seed, "out_seed"), not_null(out_sequence, "out_sequence")) = Call::of(call).random_key();
+  });
+}
+
 frl_error* frl_call_check_cancelled(const frl_call* call) {
   return guard([&] { Call::of(call).frame->current().check_cancelled(); });
 }

@@ -3,6 +3,7 @@
 #include "graph/pass_manager.hpp"
 #include "runtime/eager.hpp"
 #include "runtime/state.hpp"
+#include "runtime/survey.hpp"
 
 using namespace frl;
 
@@ -16,6 +17,15 @@ frl_error* frl_graph_optimize(const frl_graph* graph, const frl_optimize_options
 
 frl_error* frl_graph_compile(const frl_graph* graph, const frl_compile_options* options, frl_cached_op** out_op) {
   return create(out_op, [&] { return CachedOp::compile(finished_graph(graph), options); });
+}
+
+frl_error* frl_graph_place(const frl_graph* graph, const frl_compile_options* options,
+                           frl_error* (*visit)(void* user_data, const frl_placement* placement), void* user_data) {
+  return guard([&] {
+    if (visit == nullptr) invalid("visit is NULL");
+    survey_placement(finished_graph(graph), options,
+                     [&](const frl_placement& placement) { check(visit(user_data, &placement)); });
+  });
 }
 
 void frl_cached_op_retain(frl_cached_op* op) { retain<CachedOp>(op); }

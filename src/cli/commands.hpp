@@ -42,6 +42,8 @@ struct RunArgs {
 struct InspectArgs {
   std::string target;
   PluginArgs plugins;
+  std::string device;  ///< If any: where to show the placement for.
+  PassArgs passes;
   bool json = false;
   std::string svg;
 };

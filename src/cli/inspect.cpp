@@ -122,17 +122,43 @@ void print_arrays(const ArrayFileRecord& file) {
   print_metadata(file.metadata);
 }
 
+void print_placement(const Graph& graph, const InspectArgs& args) {
+  const std::string places[] = {"", args.device, "cpu (fallback)", "view", "host (shapes)", "decided by the call"};
+  std::map<std::pair<int64_t, std::string>, int64_t> counts;
+  int64_t totals[std::size(places)] = {};
+  std::vector<Row> ops, fallbacks;
+  const auto note = [&](const frl_placement& placement) {
+    const Node node(placement.node);
+    ++counts[{placement.place, node.op()}];
+    ++totals[placement.place];
+    if (placement.place != FRL_PLACE_FALLBACK) return;
+    Strings types;
+    for (const Value input : node.inputs()) types.push_back(input ? to_string(input.type()) : "none");
+    fallbacks.push_back(
+        {node.name().empty() && node.output() ? node.output().name() : node.name(), node.op(), join(types)});
+  };
+  place(graph, {.device = args.device, .optimize = parse_passes(graph.context(), args.passes)}, note);
+  ops.reserve(counts.size());
+  for (const auto& [key, count] : counts) ops.push_back({places[key.first], key.second, concat(count)});
+  print_section("placement", std::move(ops), "llr");
+  print_section("nodes that fall back", std::move(fallbacks));
+  print(concat(counted(totals[FRL_PLACE_DEVICE], "node"), " on ", args.device, ", ", totals[FRL_PLACE_FALLBACK],
+               " falling back to the CPU, ", totals[FRL_PLACE_UNDECIDED], " decided by the call"));
+}
+
 }  // namespace
 
 void inspect(const InspectArgs& args) {
   const Context context = open_context(args.plugins);
   if (names_a_plugin(args.target)) {
     if (!args.svg.empty()) throw UsageError("--svg draws a model, not a plugin");
+    if (!args.device.empty()) throw UsageError("--device places a model, not a plugin");
     const PluginRecord plugin = describe_plugin(context, args.target);
     return args.json ? print_json(plugin) : print_plugin(plugin);
   }
 
   const Graph graph = Graph::load(context, args.target);
+  if (!args.device.empty()) return print_placement(graph, args);
   if (!args.svg.empty()) write_file(args.svg, draw_svg(graph));
   if (is_array_file(graph)) {
     const ArrayFileRecord file = describe_arrays(graph);

@@ -87,8 +87,13 @@ void add_inspect(CLI::App& app) {
   const auto [command, args] = add_command(app, "inspect", "Describe a model, an array file or a plugin", inspect);
   add_text(command, "MODEL|LIB", "", args.target, "A file, the name of a plugin, or builtin")->required();
   add_plugin_options(command, args.plugins);
-  command.add_flag("--json", args.json, "Print JSON");
-  add_text(command, "--svg", "FILE", args.svg, "Draw the graph with Graphviz");
+  CLI::Option* json = command.add_flag("--json", args.json, "Print JSON");
+  CLI::Option* svg = add_text(command, "--svg", "FILE", args.svg, "Draw the graph with Graphviz");
+  add_text(command, "--device", "NAME", args.device, "Show where the model's nodes would run; the device may be absent")
+      ->excludes(json, svg);
+  add_pass_options(command, args.passes);
+  for (const char* name : {"--pass", "--disable", "--no-default-passes", "--value"})
+    command.get_option(name)->needs("--device");
 }
 
 void add_optimize(CLI::App& app) {

@@ -19,6 +19,16 @@ void check_examples(const Desc& desc) {
   }
 }
 
+frl_kernel_desc read_kernel(const frl_kernel_desc* raw, const Plugin& owner) {
+  frl_kernel_desc kernel = read_struct(raw, "a kernel");
+  check_flags(kernel.flags, FRL_KERNEL_CAPTURE_SAFE, "a kernel");
+  if (kernel.run == nullptr && kernel.prepare == nullptr) invalid("a kernel has neither run nor prepare");
+  kernel.kinds = or_dense(kernel.kinds);
+  kernel.plugin = owner.name.c_str();
+  kernel.destroy = nullptr;
+  return kernel;
+}
+
 /// Runs `add`, naming the descriptor in any error.
 template <class Desc, class Add>
 void add_named(const char* noun, const Desc* raw, Add add) {
@@ -60,7 +70,9 @@ OpEntry::OpEntry(const Plugin& plugin, const frl_op_desc* raw, std::vector<UserD
   desc.outputs = port_list_.data() + inputs.size();
 
   for (const frl_kernel_desc* kernel : list(desc.kernels, desc.kernel_count, "kernels")) {
-    kernels.push_back(read_kernel(kernel));
+    frl_kernel_desc& kept = kernels.emplace_back(read_kernel(kernel, plugin));
+    kept.device = keep(kept.device != nullptr ? kept.device : "cpu");
+    if (kept.dtypes == 0 && is_attachment()) kept.dtypes = FRL_DTYPES_DEFAULT;
   }
   for (const frl_interface* offered : list(desc.interfaces, desc.interface_count, "interfaces")) {
     frl_interface& interface = interfaces.emplace_back(read_struct(offered, "an interface"));
@@ -87,18 +99,6 @@ std::vector<frl_port> OpEntry::read_ports(const frl_port* const* raw, int64_t co
     }
   }
   return ports;
-}
-
-frl_kernel_desc OpEntry::read_kernel(const frl_kernel_desc* raw) {
-  frl_kernel_desc kernel = read_struct(raw, "a kernel");
-  check_flags(kernel.flags, FRL_KERNEL_CAPTURE_SAFE, "a kernel");
-  if (kernel.run == nullptr && kernel.prepare == nullptr) invalid("a kernel has neither run nor prepare");
-  kernel.device = keep(kernel.device != nullptr ? kernel.device : "cpu");
-  kernel.kinds = or_dense(kernel.kinds);
-  if (kernel.dtypes == 0 && is_attachment()) kernel.dtypes = FRL_DTYPES_DEFAULT;
-  kernel.plugin = desc.plugin;
-  kernel.destroy = nullptr;
-  return kernel;
 }
 
 void OpEntry::check_schema() const {
@@ -149,13 +149,26 @@ FormatEntry::FormatEntry(const Plugin& plugin, const frl_format_desc* raw, UserD
 }
 
 DeviceEntry::DeviceEntry(const Plugin& plugin, const frl_device_v1* raw, UserData user_data)
-    : Entry(plugin), user_data(std::move(user_data)), desc(read_struct(raw, "its table")) {
+    : Entry(plugin),
+      user_data(std::move(user_data)),
+      desc(read_struct(raw, "its table")),
+      general_data(UserData::of(desc.general_kernel)) {
   desc.name = keep(required_text(desc.name, "its name").c_str());
   if (std::string_view(desc.name) == "cpu" || desc.dlpack_type <= kDLCPU) invalid("it cannot stand for the CPU");
   const bool complete = desc.open && desc.close && desc.allocate && desc.deallocate && desc.copy &&
                         desc.create_stream && desc.destroy_stream && desc.synchronize && desc.create_event &&
                         desc.destroy_event && desc.record_event && desc.wait_event;
-  if (!complete) invalid("its table lacks a function");
+  const bool paired =
+      !desc.enter == !desc.leave && !desc.record == !desc.replay && !desc.record == !desc.destroy_recording;
+  if (!complete || !paired) invalid("its table lacks a function");
+  if (desc.alignment == 0) desc.alignment = 1;
+  if (desc.alignment < 0 || 64 % desc.alignment != 0)
+    invalid("its alignment is ", desc.alignment, ", which does not divide 64");
+  if (desc.general_kernel == nullptr) return;
+  general_kernel = read_kernel(desc.general_kernel, plugin);
+  general_kernel.device = desc.name;
+  if (general_kernel.dtypes == 0) general_kernel.dtypes = FRL_DTYPES_DEFAULT;
+  desc.general_kernel = &general_kernel;
 }
 
 Plugin::Plugin(const frl_plugin_desc& raw, std::string path, std::shared_ptr<const void> library, bool may_override)

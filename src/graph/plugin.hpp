@@ -55,7 +55,6 @@ class OpEntry : public Entry {
 
  private:
   std::vector<frl_port> read_ports(const frl_port* const* raw, int64_t count, uint32_t known_flags);
-  frl_kernel_desc read_kernel(const frl_kernel_desc* raw);
   void check_schema() const;
 
   std::vector<const frl_port*> port_list_;
@@ -83,6 +82,8 @@ struct DeviceEntry : Entry {
 
   UserData user_data;
   frl_device_v1 desc;
+  UserData general_data;
+  frl_kernel_desc general_kernel{};  // What `desc` points at, if it has one.
 };
 
 /// Whatever may call a plugin's code shares ownership of this. Its members go in reverse: first the entries' user data,

@@ -1,7 +1,6 @@
 #include "runtime/cached_op.hpp"
 
 #include "graph/parameters.hpp"
-#include "graph/pass_manager.hpp"
 #include "runtime/selection.hpp"
 #include "runtime/state.hpp"
 
@@ -31,23 +30,17 @@ int64_t limit(int64_t requested, int64_t otherwise, const char* name) {
 
 Ref<CachedOp> CachedOp::compile(const Graph& graph, const frl_compile_options* raw) {
   const frl_compile_options options = read_options(raw, "the compile options");
-  check_flags(options.flags, FRL_COMPILE_NO_CPU_FALLBACK, "the compile options");
+  check_flags(options.flags, FRL_COMPILE_NO_CPU_FALLBACK | FRL_COMPILE_NO_REPLAY, "the compile options");
   Context& context = Context::of(*graph.environment);
   const int64_t threads = thread_count(options.threads, context.threads());
   const std::shared_ptr<Device> device = context.device(options.device);
-  const char* kind = device ? device->kind() : "cpu";
 
-  PassManager passes(graph, options.optimize, kind);
-  passes.optimize();
-  passes.lower([&](const Node& node) {
-    const auto is_typed = [](const Value* input) { return input == nullptr || input->type.is_inferable(); };
-    return !std::ranges::all_of(node.inputs, is_typed) || is_view(node) || find_kernel(node, kind) != nullptr;
-  });
-
-  auto op = make_ref<CachedOp>(passes.graph(), device, threads);
+  auto op =
+      make_ref<CachedOp>(lower_for(graph, options.optimize, device ? &device->entry() : nullptr), device, threads);
   op->program_.max_plans = limit(options.max_plans, op->program_.max_plans, "max_plans");
   op->program_.max_frames = limit(options.max_frames, op->program_.max_frames, "max_frames");
   op->program_.cpu_fallback = (options.flags & FRL_COMPILE_NO_CPU_FALLBACK) == 0;
+  op->program_.replay = (options.flags & FRL_COMPILE_NO_REPLAY) == 0;
   op->holds_ = op->graph().hold_plugins("a cached op with the outputs " + listed(op->graph().output_names));
   return op;
 }

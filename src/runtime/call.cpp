@@ -107,11 +107,16 @@ void Call::set_output(int64_t output, Array& array) const {
   frame->transfer(view, *outputs[output]);
 }
 
-void Call::random(int64_t first, std::span<uint32_t> words) const {
+std::pair<uint64_t, uint64_t> Call::random_key() const {
   if (!step->spec->has(FRL_OP_RANDOM))
     fail(FRL_ERROR_PLUGIN, "the op draws random numbers without being declared random");
+  return {frame->current().options.seed, random_stream};
+}
+
+void Call::random(int64_t first, std::span<uint32_t> words) const {
+  const auto [seed, sequence] = random_key();
   if (first < 0) invalid("the position in the random stream is negative");
-  fill_random(frame->current().options.seed, random_stream, first, words);
+  fill_random(seed, sequence, first, words);
 }
 
 void Call::call_subgraph(Executable& subgraph, std::span<const View* const> views, frl_array** arrays,

@@ -19,6 +19,8 @@ struct Call : frl_call {
 
   void allocate(int64_t output, DType dtype, Dims dims) const;
   void set_output(int64_t output, Array& array) const;
+  /// The seed, and which of its streams this call has.
+  std::pair<uint64_t, uint64_t> random_key() const;
   void random(int64_t first, std::span<uint32_t> words) const;
   /// With no `arrays`, the subgraph's outputs become this call's.
   void call_subgraph(Executable& subgraph, std::span<const View* const> views, frl_array** arrays, int64_t count) const;

@@ -37,7 +37,7 @@ uint64_t Context::fresh_seed() {
   return seed_.fetch_add(1, std::memory_order_relaxed) ^ static_cast<uint64_t>(getpid()) << 40;
 }
 
-std::shared_ptr<Device> Context::device(const char* name) {
+Context::NamedDevice Context::find_device(const char* name) {
   const std::string_view text = name != nullptr ? name : "cpu";
   const size_t colon = text.find(':');
   int32_t index = 0;
@@ -48,9 +48,18 @@ std::shared_ptr<Device> Context::device(const char* name) {
       invalid("the device ", quote(text), " is not a name with an optional index, such as \"cuda:1\"");
     }
   }
-  if (text.substr(0, colon) == "cpu" && index == 0) return nullptr;
+  const std::string kind(text.substr(0, colon));
+  if (kind == "cpu" && index == 0) return {};
+  if (const std::scoped_lock lock(loading_mutex_); !registry()->devices.contains(kind) && is_plugin_name(kind)) {
+    plugins_.load(kind, false);
+  }
   const auto current = registry();
-  return open(find_named(current->devices, text.substr(0, colon), "device"), index);
+  return {current, &find_named(current->devices, kind, "device"), index};
+}
+
+std::shared_ptr<Device> Context::device(const char* name) {
+  const NamedDevice named = find_device(name);
+  return named.entry != nullptr ? open(*named.entry, named.index) : nullptr;
 }
 
 std::shared_ptr<Device> Context::device_of(const View& view) {
@@ -68,6 +77,7 @@ std::shared_ptr<Device> Context::device_of(const View& view) {
   for (const auto& [name, entry] : current->devices) {
     if (entry->desc.dlpack_type == view.device_type) return open(*entry, view.device_id);
   }
+  if (view.device_type == kDLCUDA) return device(concat("cuda:", view.device_id).c_str());
   fail(FRL_ERROR_NOT_FOUND, "an array is on DLPack's device type ", view.device_type,
        ", which no loaded plugin provides");
 }

@@ -29,6 +29,13 @@ class Context final : public Environment {
   /// Another seed each time, in a forked child too.
   uint64_t fresh_seed();
 
+  struct NamedDevice {
+    std::shared_ptr<const Registry> registry;  // It keeps the entry alive.
+    const DeviceEntry* entry = nullptr;        // Null for the CPU.
+    int32_t index = 0;
+  };
+  /// Looks up a name such as "cuda:1". If no plugin provides that kind of device, it loads the plugin of that name.
+  NamedDevice find_device(const char* name);
   /// Opens a device such as "cuda:1", or shares it if it is open. Null stands for the CPU.
   std::shared_ptr<Device> device(const char* name);
   /// The device that the view's elements are on.
@@ -47,6 +54,7 @@ class Context final : public Environment {
   int64_t threads_ = 1;
   std::atomic<uint64_t> seed_;
   PluginSet plugins_;
+  std::recursive_mutex loading_mutex_;  // Threads that name a device at once load its plugin once.
   std::mutex devices_mutex_;
   std::map<std::pair<const DeviceEntry*, int32_t>, std::weak_ptr<Device>> devices_;
   ThreadPool pool_;

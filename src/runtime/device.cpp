@@ -3,7 +3,7 @@
 namespace frl {
 
 Device::Device(const DeviceEntry& entry, int32_t index)
-    : table_(entry.desc), index_(index), name_(concat(entry.desc.name, ":", index)) {
+    : entry_(entry), table_(entry.desc), index_(index), name_(concat(entry.desc.name, ":", index)) {
   plugin_ = entry.plugin.hold("the open device " + name_ + ", which an array or a cached op uses");
   within([&] { return "cannot open the device " + name_; },
          [&] { check(table_.open(entry.user_data.get(), index, &handle_)); });
@@ -33,6 +33,17 @@ Device::Handle Device::create_event() const {
   call(table_.create_event, &raw);
   event.reset(raw);
   return event;
+}
+
+Device::Handle Device::record_work(std::function<void(void*)> queue) const {
+  Handle recording(nullptr, [this](void* raw) { table_.destroy_recording(handle_, raw); });
+  const frl_queue_fn relay = [](void* queue, void* stream) {
+    return guard([&] { (*static_cast<std::function<void(void*)>*>(queue))(stream); });
+  };
+  void* raw = nullptr;
+  call(table_.record, relay, &queue, &raw);
+  recording.reset(raw);
+  return recording;
 }
 
 void Device::copy(const View& from, const View& to, void* stream) const {

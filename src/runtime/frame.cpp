@@ -62,14 +62,23 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
 
 void Frame::run(Run& run) {
   run_ = &run;
+  if (program.device) [[unlikely]]
+    return program.device->use(run.options.stream, [&] { run_on_device(); });
+  choose_plan();
+  execute();
+}
+
+inline void Frame::choose_plan() {
   if (plan_ && plan_->matches(inputs)) [[likely]] {
     executable_.touch(*plan_);
   } else {
     bind(executable_.plan_for(inputs));
   }
-  if (!program.device) [[likely]]
-    return execute();
+}
 
+void Frame::run_on_device() {
+  const Run& run = *run_;
+  choose_plan();
   // The work that is queued now may outlast the call, and this frame's next call may be on another stream.
   if (last_use_) {
     program.device->wait(last_use_.get(), run.options.stream);
@@ -86,12 +95,9 @@ void Frame::execute() {
     link.view->parts = input.parts;
     link.view->part_count = input.part_count;
   }
-  if (plan_->rest) {
-    run_steps();
-    return run_rest();
-  }
-  link_outputs();
-  run_steps();
+  if (!plan_->rest) link_outputs();
+  program.device ? replayer_.run(*this) : run_steps();
+  if (plan_->rest) return run_rest();
   for (size_t i = 0; i < outputs.size(); ++i) deliver(i);
 }
 

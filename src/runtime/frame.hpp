@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/call.hpp"
+#include "runtime/replay.hpp"
 
 namespace frl {
 
@@ -45,6 +46,8 @@ class Frame {
   std::vector<Ref<Array>> staged;
 
  private:
+  friend Replayer;
+
   /// A slot whose elements are those of the input or output `index`.
   struct Link {
     View* view;
@@ -53,6 +56,8 @@ class Frame {
   };
 
   void bind(std::shared_ptr<const Plan> plan);
+  void choose_plan();
+  void run_on_device();
   void execute();
   void link_outputs();
   void run_steps();
@@ -71,6 +76,7 @@ class Frame {
   std::vector<Ref<Array>> dynamic_;
   Device::Handle stream_;
   Device::Handle last_use_;  // An event: the device's arena is free once it has passed.
+  Replayer replayer_;
 };
 
 }  // namespace frl

@@ -81,6 +81,13 @@ fs::path find_library(const std::string& library) {
        "; give its path, or add its folder to FERRULE_PLUGIN_PATH");
 }
 
+bool is_plugin_name(const std::string& name) {
+  if (name.find_first_of("./") != std::string::npos) return false;
+  frl_error* error = guard([&] { find_library(name); });
+  release_error(error);
+  return error == nullptr;
+}
+
 Library::Identity Library::identify(const InputFile& file) {
   const struct stat& status = file.status();
   return {static_cast<int64_t>(status.st_dev), static_cast<int64_t>(status.st_ino), status.st_size,

@@ -13,6 +13,9 @@ namespace frl {
 /// The canonical path of a library that is given by path or by name.
 std::filesystem::path find_library(const std::string& library);
 
+/// Whether `name` is a plain word, under which `find_library` finds something.
+bool is_plugin_name(const std::string& name);
+
 struct AddressRange {
   uintptr_t begin = 0;
   uintptr_t size = 0;

@@ -76,6 +76,10 @@ SlotId Placement::alias(const Value& value, SlotId other) {
 
 SlotId Placement::copy(const Value& value, SlotId from, bool on_device) {
   const SlotId to = allocate(value, on_device);
+  // When the plan is replayed, inputs are uploaded before all of it.
+  if (on_device && !plan_.slots[from].on_device && plan_.slots[from].home == Slot::Home::input) {
+    blocks_.back().lifetime.first = 0;
+  }
   add_step({.output_name = value.name,
             .run = Call::run_copy,
             .inputs = {from},

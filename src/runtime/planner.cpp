@@ -71,8 +71,8 @@ class Scheduler {
   Scheduler(Program& program, Plan& plan, Placement& placement)
       : program_(program), plan_(plan), placement_(placement) {}
 
-  void add(const Node& node) {
-    within([&] { return node.label(); }, [&] { choose(node); });
+  void add(const Node& node, bool prefers_host) {
+    within([&] { return node.label(); }, [&] { choose(node, prefers_host); });
     for (const Value* input : node.inputs) {
       if (input != nullptr) placement_.release(*input);
     }
@@ -80,17 +80,20 @@ class Scheduler {
 
  private:
   /// The device's kernels, then the decomposition, then the CPU's.
-  void choose(const Node& node) {
+  void choose(const Node& node, bool prefers_host) {
     const bool has_device = program_.device != nullptr;
-    const char* device = has_device ? program_.device->kind() : "cpu";
+    const DeviceEntry* device = has_device ? &program_.device->entry() : nullptr;
     if (is_view(node) && node.outputs[0]->type.is_resolved()) return add_view(node);
     if (has_nothing_to_write(node)) return add_empty(node);
+    if (const frl_kernel_desc* kernel = prefers_host ? find_kernel(node, nullptr) : nullptr) {
+      return add_kernel(node, *kernel, false);
+    }
     if (const frl_kernel_desc* kernel = find_kernel(node, device)) return add_kernel(node, *kernel, has_device);
     if (const Expansion expansion(node, Expansion::Errors::thrown); expansion) return add_expansion(node, expansion);
-    const frl_kernel_desc* fallback = has_device ? find_kernel(node, "cpu") : nullptr;
-    if (fallback == nullptr) fail_for_lack_of_kernel(node, device);
+    const frl_kernel_desc* fallback = has_device ? find_kernel(node, nullptr) : nullptr;
+    if (fallback == nullptr) fail_for_lack_of_kernel(node, kind_of(device));
     if (!program_.cpu_fallback) {
-      fail(FRL_ERROR_UNSUPPORTED, "the op has no ", device,
+      fail(FRL_ERROR_UNSUPPORTED, "the op has no ", kind_of(device),
            " kernel for these inputs, and falling back to the CPU is forbidden");
     }
     add_kernel(node, *fallback, false);
@@ -236,9 +239,11 @@ std::shared_ptr<const Plan> make_plan(Program& program, const Graph& graph, std:
     placement.add_input(*specialized.graph().inputs[i], *inputs[i], graph.inputs[i]->update);
   }
   Scheduler scheduler(program, *plan, placement);
-  for (const Node* node : nodes) scheduler.add(*node);
+  const std::vector<bool> for_shapes = find_shape_arithmetic(nodes, specialized.awaited());
+  for (const Node* node : nodes) scheduler.add(*node, !for_shapes.empty() && for_shapes[node->id]);
   for (const Value* result : results) {
-    SlotId slot = specialized.is_awaited(*result) ? placement.find(*result, false) : placement.find_anywhere(*result);
+    SlotId slot =
+        specialized.awaited().contains(result) ? placement.find(*result, false) : placement.find_anywhere(*result);
     // A parameter's memory is about to be overwritten, so nothing but the parameter itself may be left there.
     const int64_t update = placement.update_of(slot);
     if (update >= 0 && (plan->rest ? !result->is_input : update != std::ssize(plan->results))) {

@@ -42,6 +42,7 @@ struct Program {
   int64_t max_plans = 32;
   int64_t max_frames = 16;
   bool cpu_fallback = true;
+  bool replay = true;
 
   WeakCache<Derived::Key, const Derived> derived;
   WeakCache<const Graph*, Executable> subgraphs;

@@ -1,5 +1,9 @@
 #include "runtime/selection.hpp"
 
+#include <ranges>
+
+#include "graph/pass_manager.hpp"
+
 namespace frl {
 namespace {
 
@@ -22,11 +26,45 @@ bool accepts(const frl_kernel_desc& kernel, const Node& node) {
 
 }  // namespace
 
-const frl_kernel_desc* find_kernel(const Node& node, std::string_view device) {
+GraphPtr lower_for(const Graph& graph, const frl_optimize_options* options, const DeviceEntry* device) {
+  PassManager passes(graph, options, kind_of(device));
+  passes.optimize();
+  passes.lower([&](const Node& node) {
+    return !has_typed_inputs(node) || is_view(node) || find_kernel(node, device) != nullptr;
+  });
+  return passes.graph();
+}
+
+bool has_typed_inputs(const Node& node) {
+  return std::ranges::all_of(node.inputs,
+                             [](const Value* input) { return input == nullptr || input->type.is_inferable(); });
+}
+
+const frl_kernel_desc* find_kernel(const Node& node, const DeviceEntry* device) {
+  const std::string_view kind = kind_of(device);
   for (const frl_kernel_desc* kernel : node.spec->op->kernels) {
-    if (kernel->device == device && accepts(*kernel, node)) return kernel;
+    if (kernel->device == kind && accepts(*kernel, node)) return kernel;
   }
-  return nullptr;
+  const frl_kernel_desc* general = device != nullptr ? device->desc.general_kernel : nullptr;
+  return general != nullptr && accepts(*general, node) ? general : nullptr;
+}
+
+std::vector<bool> find_shape_arithmetic(std::span<const Node* const> nodes, std::set<const Value*> shapes) {
+  if (shapes.empty() || nodes.empty()) return {};
+  const auto is_few = [](const Value* value) {
+    return value == nullptr || (value->type.is_plain() && value->type.is_resolved() &&
+                                value->type.byte_size() <= FRL_MAX_RANK * sizeof(Dim));
+  };
+  std::vector<bool> found(nodes.front()->graph->nodes.size());
+  for (const Node* node : nodes | std::views::reverse) {
+    if (std::ranges::none_of(node->outputs, [&](const Value* output) { return shapes.contains(output); }) ||
+        !std::ranges::all_of(node->inputs, is_few) || !std::ranges::all_of(node->outputs, is_few)) {
+      continue;
+    }
+    found[node->id] = true;
+    std::ranges::copy_if(node->inputs, std::inserter(shapes, shapes.end()), std::identity());
+  }
+  return found;
 }
 
 bool is_view(const Node& node) {

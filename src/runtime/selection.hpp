@@ -1,12 +1,26 @@
 /// Choosing a node's kernel.
 #pragma once
 
-#include "graph/graph.hpp"
+#include <set>
+
+#include "graph/transforms.hpp"
 
 namespace frl {
 
-/// The first kernel on the device of this kind that accepts the node, or null. The dtypes of its inputs must be known.
-const frl_kernel_desc* find_kernel(const Node& node, std::string_view device);
+/// In these, a null `device` is the CPU.
+inline const char* kind_of(const DeviceEntry* device) { return device != nullptr ? device->desc.name : "cpu"; }
+
+/// Runs every pass, and decomposes what the device has no kernel for.
+GraphPtr lower_for(const Graph& graph, const frl_optimize_options* options, const DeviceEntry* device);
+
+bool has_typed_inputs(const Node& node);
+
+/// The first kernel on the device that accepts the node, or null. The dtypes of its inputs must be known.
+const frl_kernel_desc* find_kernel(const Node& node, const DeviceEntry* device);
+
+/// By a node's id: whether it is arithmetic on a few numbers that leads to one of the `shapes`, which the host needs.
+/// `nodes` are in running order.
+std::vector<bool> find_shape_arithmetic(std::span<const Node* const> nodes, std::set<const Value*> shapes);
 
 /// Whether the node needs no kernel, because its output is its input under another shape.
 bool is_view(const Node& node);

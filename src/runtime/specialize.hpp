@@ -17,8 +17,8 @@ class Specialization {
 
   /// By the id of a source node: whether it waits for a shape, or for contents, that only running the others gives.
   const std::vector<bool>& deferred() const { return deferred_; }
-  /// Whether a deferred node's inference asked for the contents of `value`.
-  bool is_awaited(const Value& value) const { return awaited_.contains(&value); }
+  /// The values whose contents a deferred node's inference asked for.
+  const std::set<const Value*>& awaited() const { return awaited_; }
 
   /// The inputs whose contents inference asked for, and got.
   std::vector<std::pair<size_t, Ref<Array>>> keyed_inputs;

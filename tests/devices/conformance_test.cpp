@@ -119,6 +119,56 @@ TEST_F(Conformance, InputsAndOutputsMayBeInEitherMemory) {
   }
 }
 
+/// Two outputs, so that two kernels remain even where a device fuses.
+Values replayable(Value x, Value y) { return {x * y + x, x + x}; }
+
+TEST_F(Conformance, RepeatedCallsFollowTheCallersArraysAndTheirContents) {
+  const CachedOp op = on_device(graph_of(replayable));
+  std::vector<Array> held;  // So that no address comes again.
+  Array inputs[] = {upload({0, 0}), upload({0, 0})}, outputs[] = {upload({0, 0}), upload({0, 0})};
+  for (int call = 0; call < 12; ++call) {
+    const auto x = static_cast<float>(call);
+    overwrite(vector({x, 1}), inputs[0]);
+    if (call % 4 == 3) held.push_back(std::exchange(inputs[1], upload({0, 0})));
+    if (call > 8) held.push_back(std::exchange(outputs[call % 2], upload({0, 0})));
+    overwrite(vector({2, x}), inputs[1]);
+    op.run_into(inputs, outputs);
+    EXPECT_THAT(numbers(outputs[0]), ElementsAre(3 * x, x + 1)) << call;
+    EXPECT_THAT(numbers(outputs[1]), ElementsAre(2 * x, 2)) << call;
+  }
+}
+
+TEST_F(Conformance, ArraysMayBeAlignedOnlyToTheirElements) {
+  const CachedOp op = on_device(graph_of(replayable));
+  const Array whole = upload({0, 1, 2, 3, 4, 0, 0, 0, 0, 0});
+  const auto part = [&](int64_t first) {
+    constexpr int64_t kDims[] = {4};
+    frl_view view = whole.raw();
+    view.data = whole.data<float>() + first, view.dims = kDims;
+    return Array::adopt(detail::get<frl_array*>(frl_array_wrap, context.get(), &view, nullptr, nullptr));
+  };
+  for (int call = 0; call < 3; ++call) {
+    Array inputs[] = {part(1), part(1)}, outputs[] = {part(5), {}};
+    op.run_into(inputs, outputs);
+    EXPECT_THAT(numbers(whole), ElementsAre(0, 1, 2, 3, 4, 2, 6, 12, 20, 0));
+  }
+}
+
+TEST_F(TableConformance, AnArrayIsHandedOverFromOneStreamToAnother) {
+  const Array array = upload({1});
+  void* const shared = opened_by_host();
+  const auto own_stream = [&] {
+    return Owned(detail::get<void*>(table.create_stream, shared),
+                 [&](void* made) { table.destroy_stream(shared, made); });
+  };
+  const Owned producer = own_stream(), consumer = own_stream();
+  float value = 2;
+  check(table.copy(shared, producer.get(), FRL_COPY_TO_DEVICE, array.data(), &value, sizeof value));
+  check(frl_array_hand_over(context.get(), array.get(), producer.get(), consumer.get()));
+  check(frl_array_synchronize(context.get(), array.get(), consumer.get()));
+  EXPECT_THAT(numbers(array), ElementsAre(2));
+}
+
 TEST_F(Conformance, AnOpThatOnlyTheCpuHasFallsBackUnlessThatIsForbidden) {
   add_plugin([](Plugin& plugin) { unary(plugin, "HostOnly").kernel(filling(3)); });
   const Graph graph = graph_of([](Value x) { return apply("test::HostOnly", {x + x}) * x; });

@@ -32,6 +32,25 @@ class DeviceTest : public ApiTest {
   Array upload(const Numbers& values) const { return vector(values).copy(context, table.name); }
   CachedOp on_device(const Graph& graph) const { return compile(graph, {.device = table.name}); }
 
+  /// Writes into an array on the device, which stays where it is.
+  void overwrite(const Array& source, Array& target) const {
+    on_device(graph_of([](Value x) { return x; })).run_into({&source, 1}, {&target, 1});
+  }
+
+  /// What the device's `open` gave the host. It lasts while an array or an op uses the device.
+  void* opened_by_host() const {
+    static void* device;
+    add_plugin([](Plugin& plugin) {
+      const auto note = [](Prepare& prepare) {
+        device = prepare.get()->device;
+        return [](Call&) {};
+      };
+      unary(plugin, "FindDevice").kernel(note, {.device = table.name});
+    });
+    run(on_device(graph_of([](Value x) { return apply("test::FindDevice", {x}); })), {0});
+    return device;
+  }
+
   /// "Op@device" for each kernel that a run calls.
   Strings placement(const CachedOp& op, const std::vector<Array>& inputs) const {
     Strings places;
@@ -44,7 +63,7 @@ class DeviceTest : public ApiTest {
 
   static inline frl_interface offered;
   std::string plugin_name;
-  frl_device_v1 table{};
+  static inline frl_device_v1 table{};
 };
 
 }  // namespace ferrule::test

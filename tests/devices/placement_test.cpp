@@ -1,4 +1,6 @@
 /// What the host does with a device, as far as it depends on the simulated one's kernels.
+#include <map>
+
 #include "device.hpp"
 
 namespace ferrule::test {
@@ -38,6 +40,27 @@ TEST_F(Placement, ViewsAndShapeArithmeticNeedNoKernel) {
   EXPECT_THAT(run(op, {1, 0, 1, 1}), ElementsAre(1, 2, 4, 6));
 }
 
+TEST_F(Placement, ArithmeticOnAShapeThatIsAnInputStaysOnTheHost) {
+  const GraphBuilder builder(context);
+  const Value x = builder.add_input("x", {DType::float32, {4}}), half = builder.add_input("n", {DType::float32, {2}});
+  const Value matrix = apply("Reshape", {x, cast(half + half, DType::int64)});
+  builder.add_output(matrix * matrix, "y");
+  const CachedOp op = compile(builder.finish(), {.device = "sim", .cpu_fallback = false});
+  EXPECT_THAT(placement(op, {vector({1, 2, 3, 4}), vector({1, 1})}), ElementsAre("Add@cpu", "Cast@cpu", "Mul@sim:0"));
+}
+
+TEST_F(Placement, ItCanBeShownForADeviceThatCannotBeOpened) {
+  const Graph graph = graph_of([](Value x) { return apply("Reshape", {exp(x + x), apply("Shape", {x * x}) * 1}); });
+  std::map<std::string, int64_t> places;
+  place(graph, {.device = "sim:99", .optimize = {.default_passes = false}},
+        [&](const frl_placement& placement) { places.emplace(Node(placement.node).op(), placement.place); });
+  EXPECT_EQ(places, (decltype(places){{"Add", FRL_PLACE_DEVICE},
+                                      {"Exp", FRL_PLACE_FALLBACK},
+                                      {"Mul", FRL_PLACE_DEVICE},
+                                      {"Reshape", FRL_PLACE_VIEW},
+                                      {"Shape", FRL_PLACE_SHAPES}}));
+}
+
 TEST_F(Placement, TrainingGivesTheWeightsThatTheCpuDoes) {
   const Graph model = graph_of([&](Value x) { return x * Editor(x).constant(vector({1, 2}), "w"); });
   const OptimizeOptions training{
@@ -69,16 +92,8 @@ TEST_F(Placement, AnArrayOnAnotherDeviceIsRefused) {
 }
 
 TEST_F(Placement, CallsOnTheCallersStreamsDoNotWaitAndDoNotShareAnArena) {
-  static void* device;
-  add_plugin([](Plugin& plugin) {
-    const auto never = [](Prepare& prepare) {
-      device = prepare.get()->device;
-      return [](Call&) {};
-    };
-    unary(plugin, "FindDevice").kernel(never, {.device = "sim"});
-  });
   const CachedOp op = on_device(graph_of([](Value x) { return (x * x) * (x + x); }));
-  run(on_device(graph_of([](Value x) { return apply("test::FindDevice", {x}); })), {0});
+  void* const device = opened_by_host();
 
   const Array inputs[] = {upload({1}), upload({2})};
   Array outputs[] = {upload({0}), upload({0})};

@@ -6,6 +6,7 @@
 #include <ferrule/attr.h>
 #include <ferrule/base.h>
 #include <ferrule/context.h>
+#include <ferrule/cuda_expression.h>
 #include <ferrule/device.h>
 #include <ferrule/editor.h>
 #include <ferrule/elementwise.h>

@@ -105,6 +105,10 @@ FRL_EXPORT frl_error* frl_call_parallel_for(const frl_call* call, int64_t count,
  *  the run's seed and on how many random nodes ran before, so tasks may draw their parts at once and in any order. */
 FRL_EXPORT frl_error* frl_call_random(const frl_call* call, int64_t first, int64_t count, uint32_t* out_words);
 
+/** Gives what a device's kernel needs to draw the same stream itself. Word `i` is word `i % 4` of the Philox block
+ *  whose key is `out_seed`, and whose counter has `i / 4` as its low 64 bits and `out_sequence` as its high ones. */
+FRL_EXPORT frl_error* frl_call_random_key(const frl_call* call, uint64_t* out_seed, uint64_t* out_sequence);
+
 /** Returns FRL_ERROR_CANCELLED if the caller has cancelled the run. A long kernel polls it, from any of its tasks. */
 FRL_EXPORT frl_error* frl_call_check_cancelled(const frl_call* call);
 

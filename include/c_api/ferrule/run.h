@@ -6,12 +6,17 @@
 
 FRL_BEGIN_DECLS
 
-enum { FRL_COMPILE_NO_CPU_FALLBACK = 1 /**< A node with no kernel on the device is an error. */ };
+enum {
+  FRL_COMPILE_NO_CPU_FALLBACK = 1, /**< A node with no kernel on the device is an error. */
+  FRL_COMPILE_NO_REPLAY = 2        /**< Kernels are launched one by one, even where the device could replay a plan. */
+};
 
 typedef struct frl_compile_options {
   uint64_t struct_size;
-  const char* device; /**< A name with an optional index, such as "cuda:1". NULL is "cpu". */
-  int64_t threads;    /**< 0: the context's. */
+  /** A name with an optional index, such as "cuda:1". NULL is "cpu". Wherever a device is named that no loaded plugin
+   *  provides, the plugin of that name is loaded, if there is one. */
+  const char* device;
+  int64_t threads; /**< 0: the context's. */
   const frl_optimize_options* optimize;
   int64_t max_plans;  /**< How many input signatures keep their plans; the least recently used goes first. 0: 32. */
   int64_t max_frames; /**< How many arenas are kept for concurrent calls; further calls allocate their own. 0: 16. */
@@ -65,6 +70,28 @@ typedef struct frl_cached_op_info {
 /** Optimises `graph` into a new cached op. Its error lists every op that no plugin provides. */
 FRL_EXPORT frl_error* frl_graph_compile(const frl_graph* graph, const frl_compile_options* options,
                                         frl_cached_op** out_op);
+
+enum {
+  FRL_PLACE_DEVICE = 1,   /**< A kernel of the device that was asked for. */
+  FRL_PLACE_FALLBACK = 2, /**< A kernel of the CPU instead, with copies. */
+  FRL_PLACE_VIEW = 3,     /**< No work: its output is its input under another shape. */
+  FRL_PLACE_SHAPES = 4,   /**< Shape arithmetic, which the host does once for each plan. */
+  FRL_PLACE_UNDECIDED = 5 /**< It depends on types or sizes that only a call gives. */
+};
+
+/** Where one node runs. It is valid during the callback. */
+typedef struct frl_placement {
+  uint64_t struct_size;
+  const frl_node* node;
+  int64_t place;      /**< FRL_PLACE_* */
+  const char* plugin; /**< The kernel's owner, or "". */
+} frl_placement;
+
+/** Optimises `graph` as `frl_graph_compile` would, and calls `visit` for each node, those of subgraphs included. It
+ *  does not open the device, so it works on a machine that lacks it. */
+FRL_EXPORT frl_error* frl_graph_place(const frl_graph* graph, const frl_compile_options* options,
+                                      frl_error* (*visit)(void* user_data, const frl_placement* placement),
+                                      void* user_data);
 
 FRL_EXPORT void frl_cached_op_retain(frl_cached_op* op);
 FRL_EXPORT void frl_cached_op_release(frl_cached_op* op);

@@ -152,6 +152,11 @@ struct frl_api {
                                  frl_graph** out_graph);
   frl_error* (*state_get)(frl_state* state, const char* name, frl_array** out_array);
   frl_error* (*state_set)(frl_state* state, const char* name, const frl_array* array);
+  frl_error* (*array_hand_over)(frl_context* context, const frl_array* array, void* producer, void* consumer);
+  frl_error* (*array_synchronize)(frl_context* context, const frl_array* array, void* stream);
+  frl_error* (*call_random_key)(const frl_call* call, uint64_t* out_seed, uint64_t* out_sequence);
+  frl_error* (*graph_place)(const frl_graph* graph, const frl_compile_options* options,
+                            frl_error* (*visit)(void* user_data, const frl_placement* placement), void* user_data);
 };
 
 FRL_END_DECLS

@@ -95,6 +95,11 @@ void survey(const CheckArgs& args, Journal& journal) {
     for (const std::string& device : plugin.devices) tell("other", "device " + device);
   };
   if (journal.attempt("load", "", load) == Verdict::passed) {
+    try {
+      Array::from(context, {}, Ints{0}).copy(context, args.device);
+    } catch (const Error& error) {
+      tell("absent device", args.device, error.what());
+    }
     // While the first context still has it, so that this also shows that it can serve two.
     Sandbox::with(args, journal, [](Sandbox&) {});
   }
@@ -163,6 +168,7 @@ Strings choose_passes(const CheckArgs& args, const Entries& passes) {
 void check_plugin(const CheckArgs& args) {
   Report report(args.verbose);
   Entries library = run_isolated(args.timeout, [&](Journal& journal) { survey(args, journal); });
+  for (const Entry& absent : facts_about(library, "absent device")) fail(absent.detail);
   const Entries plugin = facts_about(library, "plugin");
   const std::string& path = plugin.empty() ? args.library : plugin[0].detail;
   Strings notes;

@@ -17,6 +17,7 @@ void launch(const Call& call, Work work) {
 
 template <class T>
 T* at(Machine& machine, std::span<T> elements) {
+  require(reinterpret_cast<uintptr_t>(elements.data()) % kAlignment == 0, "an array is misaligned");
   return machine.resolve(elements.data(), std::ssize(elements));
 }
 
@@ -68,7 +69,8 @@ void compress(Call& call) {
 }  // namespace
 
 FERRULE_PLUGIN_PART(plugin) {
-  const KernelOptions elementwise{.in_place = 3, .device = "sim", .accepts = has_equal_shapes};
+  const KernelOptions elementwise{
+      .in_place = 3, .device = "sim", .flags = FRL_KERNEL_CAPTURE_SAFE, .accepts = has_equal_shapes};
   plugin.attach("", "Add").kernel<float>(binary<std::plus<>>, elementwise);
   plugin.attach("", "Mul").kernel<float>(binary<std::multiplies<>>, elementwise);
   plugin.attach("", "MatMul").kernel<float>(prepare_product, {.device = "sim", .accepts = has_constant_matrix});

@@ -76,6 +76,23 @@ void copy(Machine& on, Stream& queue, int32_t direction, char* target, const cha
   }
 }
 
+using Recording = decltype(Queue::work);
+
+frl_error* record(void* device, frl_queue_fn queue, void* user_data, void** out) {
+  return guard([&] {
+    Stream recorder{machine(device)};
+    check(queue(user_data, &recorder));
+    require(recorder.queue->done == 0, "the stream was waited for while it was being recorded");
+    *out = new Recording(std::move(recorder.queue->work));
+  });
+}
+
+frl_error* replay(void* device, void* recording, void* queue) {
+  return guard([&] {
+    for (const auto& work : *static_cast<Recording*>(recording)) machine(device).enqueue(stream(queue), work);
+  });
+}
+
 constexpr frl_device_v1 kDevice{
     .struct_size = sizeof kDevice,
     .name = "sim",
@@ -116,6 +133,10 @@ constexpr frl_device_v1 kDevice{
           return guard(
               [&] { on.enqueue(stream(queue), [&on, mark = *static_cast<Event*>(event)] { on.reach(mark); }); });
         },
+    .alignment = kAlignment,
+    .record = record,
+    .replay = replay,
+    .destroy_recording = [](void*, void* recording) { delete static_cast<Recording*>(recording); },
 };
 
 }  // namespace

@@ -9,6 +9,8 @@
 
 namespace sim {
 
+constexpr int64_t kAlignment = 16;
+
 /// A stream's work, which may still be waited for after the stream is destroyed.
 struct Queue {
   std::deque<std::function<void()>> work;

@@ -14,6 +14,22 @@ struct CompileOptions {
   int64_t max_plans = 0;
   int64_t max_frames = 0;
   bool cpu_fallback = true;
+  bool replay = true;
+
+  template <class Body>
+  auto with_c(Body body) const {
+    return optimize.with_c([&](const frl_optimize_options* raw_optimize) {
+      const frl_compile_options raw{.struct_size = sizeof raw,
+                                    .device = device.c_str(),
+                                    .threads = threads,
+                                    .optimize = raw_optimize,
+                                    .max_plans = max_plans,
+                                    .max_frames = max_frames,
+                                    .flags = (cpu_fallback ? 0 : uint64_t{FRL_COMPILE_NO_CPU_FALLBACK}) |
+                                             (replay ? 0 : uint64_t{FRL_COMPILE_NO_REPLAY})};
+      return body(&raw);
+    });
+  }
 };
 
 class State : public detail::Handle<State, frl_state, &frl_api::state_retain, &frl_api::state_release> {
@@ -95,16 +111,19 @@ class CachedOp
 };
 
 inline CachedOp compile(const Graph& graph, const CompileOptions& options = {}) {
-  return options.optimize.with_c([&](const frl_optimize_options* optimize) {
-    const frl_compile_options raw{.struct_size = sizeof raw,
-                                  .device = options.device.c_str(),
-                                  .threads = options.threads,
-                                  .optimize = optimize,
-                                  .max_plans = options.max_plans,
-                                  .max_frames = options.max_frames,
-                                  .flags = options.cpu_fallback ? 0 : uint64_t{FRL_COMPILE_NO_CPU_FALLBACK}};
-    return CachedOp::adopt(detail::get<frl_cached_op*>(api().graph_compile, graph.get(), &raw));
+  return options.with_c([&](const frl_compile_options* raw) {
+    return CachedOp::adopt(detail::get<frl_cached_op*>(api().graph_compile, graph.get(), raw));
   });
+}
+
+/// Calls `visit(const frl_placement&)` for each node that compiling would give. See `frl_graph_place`.
+template <class Visit>
+void place(const Graph& graph, const CompileOptions& options, Visit visit) {
+  const auto relay = [](void* visit, const frl_placement* placement) {
+    return guard([&] { (*static_cast<Visit*>(visit))(*placement); });
+  };
+  check(options.with_c(
+      [&](const frl_compile_options* raw) { return api().graph_place(graph.get(), raw, relay, &visit); }));
 }
 
 /// Runs one op at once. It has one output unless `desc` says otherwise.

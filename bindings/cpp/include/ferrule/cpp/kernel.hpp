@@ -84,6 +84,12 @@ class Call {
   void random(int64_t first, std::span<uint32_t> words) const {
     check(api().call_random(raw_, first, std::ssize(words), words.data()));
   }
+  /// The seed and the sequence of that stream, for a device's kernel. See `frl_call_random_key`.
+  std::pair<uint64_t, uint64_t> random_key() const {
+    std::pair<uint64_t, uint64_t> key;
+    check(api().call_random_key(raw_, &key.first, &key.second));
+    return key;
+  }
   void check_cancelled() const { check(api().call_check_cancelled(raw_)); }
 
   /// Runs a subgraph on this call's last `count` inputs, so that its outputs become the call's.

@@ -141,6 +141,13 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     return *this;
   }
 
+  /// Lets a pure elementwise op run on CUDA, fused with its neighbours. See `frl_cuda_expression_v1`.
+  OpBuilder& cuda(std::string expression) {
+    if (cuda_.expression == nullptr) offer(FRL_CUDA_EXPRESSION_V1, &cuda_);
+    cuda_.expression = (cuda_text_ = std::move(expression)).c_str();
+    return *this;
+  }
+
   /// `rule(Gradient&)` returns a Value or Values.
   template <class Function>
   OpBuilder& gradient(Function rule) {
@@ -331,6 +338,8 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   std::function<Values(Gradient&)> gradient_;
   std::function<Values(Decomposition&)> decompose_;
   std::function<Tile(Node)> bind_;
+  std::string cuda_text_;
+  frl_cuda_expression_v1 cuda_{sizeof cuda_};
   std::function<void*(Node, const void*)> create_state_;
   void (*destroy_state_)(void*, void*) = nullptr;
 };

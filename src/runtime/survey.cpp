@@ -1,0 +1,38 @@
+#include "runtime/survey.hpp"
+
+#include "runtime/context.hpp"
+#include "runtime/selection.hpp"
+
+namespace frl {
+namespace {
+
+/// The planner's choice, as far as it can be made while sizes are symbols.
+frl_placement place(const Node& node, const DeviceEntry* device) {
+  const auto at = [&](int32_t place, const frl_kernel_desc* kernel = nullptr) {
+    return frl_placement{.struct_size = sizeof(frl_placement),
+                         .node = to_handle<frl_node>(&node),
+                         .place = place,
+                         .plugin = kernel != nullptr ? kernel->plugin : ""};
+  };
+  const auto follows_from_shapes = [](const Value* output) { return output == nullptr || output->elements; };
+  if (node.spec->pure && std::ranges::all_of(node.outputs, follows_from_shapes)) return at(FRL_PLACE_SHAPES);
+  if (!has_typed_inputs(node)) return at(FRL_PLACE_UNDECIDED);
+  if (is_view(node)) return at(FRL_PLACE_VIEW);
+  if (const frl_kernel_desc* kernel = find_kernel(node, device)) return at(FRL_PLACE_DEVICE, kernel);
+  const frl_kernel_desc* fallback = find_kernel(node, nullptr);
+  return fallback != nullptr ? at(FRL_PLACE_FALLBACK, fallback) : at(FRL_PLACE_UNDECIDED);
+}
+
+}  // namespace
+
+void survey_placement(const Graph& graph, const frl_compile_options* raw,
+                      const std::function<void(const frl_placement&)>& visit) {
+  const frl_compile_options options = read_options(raw, "the compile options");
+  const Context::NamedDevice named = Context::of(*graph.environment).find_device(options.device);
+  const GraphPtr lowered = lower_for(graph, options.optimize, named.entry);
+  require_ops(*lowered);
+  lowered->publish();
+  lowered->for_each_node([&](const Node& node) { visit(place(node, named.entry)); });
+}
+
+}  // namespace frl

@@ -1,0 +1,13 @@
+/// Where the nodes of a graph would run, found without opening the device.
+#pragma once
+
+#include <ferrule/run.h>
+
+#include "graph/graph.hpp"
+
+namespace frl {
+
+void survey_placement(const Graph& graph, const frl_compile_options* options,
+                      const std::function<void(const frl_placement&)>& visit);
+
+}  // namespace frl
