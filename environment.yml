@@ -11,6 +11,7 @@ dependencies:
   - ninja
   - ccache
   - pkg-config
+  - patchelf
   # Libraries
   - dlpack=1.3
   - nlohmann_json
@@ -23,11 +24,13 @@ dependencies:
   - python=3.11
   - nanobind
   - scikit-build-core
+  - pip
   - numpy
   # Tests and references
   - gtest
   - benchmark
   - pytest
+  - scipy
   - onnx=1.22
   - onnxruntime=1.26=*cpu*
   - onnxruntime-cpp=1.24.2=*cpu*  # Only for its C headers.

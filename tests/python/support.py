@@ -8,7 +8,9 @@ assert inferred("Concat", typed("float32", "n", 3), typed("float32", 5, 3), axis
 check(make_model([node("Exp", "x", "e"), node("Add", "e w", "y")], {"x": x}, "y", {"w": w}), {"x": x})
 """
 
+import re
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +44,13 @@ def run_command(*arguments, status=0, **options):
     result = subprocess.run(["ferrule", *map(str, arguments)], capture_output=True, text=True, **options)
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def run_examples(page):
+    """Runs the Python blocks of a page of the manual in order, and returns their variables."""
+    names = {"__name__": "__main__"}
+    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)), names)
+    return names
 
 
 # Making models
@@ -188,6 +197,25 @@ def assert_matches(outputs, expected, where="outputs"):
     """Each output is within 1e-4 of its largest magnitude."""
     for i, (output, reference) in enumerate(zip(outputs, expected, strict=True)):
         assert_close(output, reference, rtol=0, atol=1e-4 * np.abs(reference).max(), where=f"{where}[{i}]")
+
+
+def assert_imports_work_together(modules):
+    """In a new interpreter that imports `modules` in this order, each of them computes, and survives an exception."""
+    code = f"""if True:
+        import contextlib, tempfile, {modules}, numpy as np
+        x = np.ones(2, np.float32)
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+            ferrule.trace(lambda x: x + x, x).save(file.name)
+            onnx.checker.check_model(file.name)
+            session, op = onnxruntime.InferenceSession(file.name), ferrule.compile(ferrule.load(file.name))
+        calls = [op, lambda x: session.run(None, dict(x=x))[0]]
+        calls += [lambda x: torch.from_dlpack(op(torch.tensor(x) + torch.zeros(2)))] * ("torch" in globals())
+        for call in calls:
+            with contextlib.suppress(Exception):
+                call(np.ones(3, np.float32))
+            assert call(x).tolist() == [2, 2]
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def check(model, feeds, *, reference="onnxruntime", rtol=1e-4, atol=1e-5, **options):

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ferrule import _convert, _native
 from ferrule._context import Context, or_default
 from ferrule._errors import Error, InvalidArgumentError
+from ferrule._operators import Operators
 from ferrule._types import DTYPE_NAMES, STRING, UNKNOWN, DType, NDArray, dtype_code, numpy_dtype
 
 _CPU = (1, 0)  # As DLPack numbers devices.
 
+if TYPE_CHECKING:
 
-class Array(_native.Array):
-    """A dense, sparse or string array, a sequence of arrays, or an optional one."""
+    class _Base(_native.Array, Operators): ...
+else:  # A native class allows no second base.
+    _Base = type(_native.Array)("_Base", (_native.Array,), dict(vars(Operators)))
+
+
+class Array(_Base):
+    """A dense, sparse or string array, a sequence of arrays, or an optional one.
+
+    Its operators run at once in the default context, and give new arrays.
+    """
 
     __slots__ = ()
 
@@ -33,12 +44,12 @@ class Array(_native.Array):
         values: Any, row_offsets: Any, column_ids: Any, shape: Sequence[int], *, context: Context | None = None
     ) -> Array:
         """A sparse matrix from a copy of its parts. Column ids increase within each row."""
-        return _sparse(or_default(context), "csr", shape, values, row_offsets, column_ids)
+        return _convert.sparse(or_default(context), "csr", shape, values, row_offsets, column_ids)
 
     @staticmethod
     def row_sparse(values: Any, row_ids: Any, shape: Sequence[int], *, context: Context | None = None) -> Array:
         """An array that is zero but for the given rows, from a copy of its parts. Row ids increase."""
-        return _sparse(or_default(context), "row_sparse", shape, values, row_ids)
+        return _convert.sparse(or_default(context), "row_sparse", shape, values, row_ids)
 
     @property
     def dtype(self) -> DType:
@@ -71,6 +82,54 @@ class Array(_native.Array):
             dense[parts[1]] = parts[0]
         return dense
 
+    def scipy(self) -> Any:
+        """A copy of a sparse matrix, as a `scipy.sparse.csr_array`."""
+        from scipy import sparse
+
+        if self.kind not in ("csr", "row_sparse") or self.ndim != 2:
+            raise InvalidArgumentError(f"expected a sparse matrix, not a {self.kind} array of the shape {self.shape}")
+        values, *indices = (part.numpy() for part in self.parts)
+        if self.kind == "csr":
+            return sparse.csr_array((values, indices[1], indices[0]), self.shape, copy=True)
+        rows, columns = np.nonzero(values)
+        return sparse.csr_array((values[rows, columns], (indices[0][rows], columns)), self.shape)
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return [part.tolist() for part in self.parts] if self.kind == "sequence" else self.numpy().tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.numpy()
+
+    def __len__(self) -> int:
+        return len(self.parts) if self.kind == "sequence" else super().__len__()
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.parts[key] if self.kind == "sequence" else super().__getitem__(key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It comes back in host memory."""
+        if self.kind == "dense":
+            return Array, (self.numpy(),)
+        return _restore_parts, (self._dtype, self.kind, self.shape, self.parts)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         if self.kind != "dense" or self.__dlpack_device__() != _CPU:
             raise InvalidArgumentError("NumPy shares only dense arrays in host memory; call numpy() to convert others")
@@ -88,6 +147,10 @@ class Array(_native.Array):
             elements = (_convert.unpack(packed, bits, self.size) if bits < 8 else packed).view(self.dtype)
         return np.asarray(elements.reshape(self.shape), dtype, copy=copy)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """NumPy's functions see a NumPy array, and not the methods here that have their names."""
+        return function.__wrapped__(*(x.numpy() if isinstance(x, Array) else x for x in args), **kwargs)
+
     def __dlpack__(
         self,
         *,
@@ -96,11 +159,14 @@ class Array(_native.Array):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Results are complete when a run returns, so no stream has to wait."""
+        """Waits if the array is still being computed on a stream other than `stream`."""
         moves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
         if (moves and copy is False) or ((moves or copy) and tuple(dl_device or self.__dlpack_device__()) != _CPU):
             raise BufferError("an array is exported where it is, or as a copy in host memory")
         try:
+            if stream != -1:  # The protocol's request not to wait.
+                on_default = stream in (None, 1) and self.__dlpack_device__()[0] in _convert.GPU_TYPES
+                self._wait(0 if on_default else stream)
             return (self.copy() if copy or moves else self)._capsule(max_version is not None and max_version[0] >= 1)
         except Error as error:
             raise BufferError(str(error)) from error
@@ -112,16 +178,10 @@ class Array(_native.Array):
         return f"Array({np.array2string(self.numpy(), separator=', ', prefix='Array(')}, {details})"
 
 
-def from_dlpack(source: Any, *, context: Context | None = None) -> Array:
-    """Shares the memory of any object that has `__dlpack__`."""
-    return _convert.from_dlpack(or_default(context), source)
+def from_dlpack(source: Any, *, stream: int | None = None, context: Context | None = None) -> Array:
+    """Shares the memory of any object that has `__dlpack__`. `stream` is the one that a device's array is for."""
+    return _convert.from_dlpack(or_default(context), source, stream)
 
 
-def _sparse(context: Context, kind: str, shape: Sequence[int], values: Any, *indices: Any) -> Array:
-    index_arrays = [np.asarray(index) for index in indices]
-    if any(index.size and index.dtype.kind not in "iu" for index in index_arrays):
-        raise InvalidArgumentError(f"the indices of a {kind} array must be integers")
-    # The host checks the parts once, so nobody may keep a way to change them.
-    parts = [_convert.as_array(context, values).copy(context=context)]
-    parts += [_convert.as_array(context, index.astype(np.int64)) for index in index_arrays]
-    return _convert.compose(context, parts[0]._dtype, kind, shape, parts)
+def _restore_parts(dtype: int, kind: str, shape: Sequence[int], parts: Sequence[Array]) -> Array:
+    return _convert.compose(or_default(None), dtype, kind, shape, list(parts))

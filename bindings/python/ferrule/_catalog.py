@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ferrule._types import DTYPE_NAMES, KINDS
 
-_ATTR_TYPES = ("int", "float", "string", "ints", "floats", "strings", "bytes", "array", "graph")  # Numbered from 1.
+ATTR_TYPES = ("int", "float", "string", "ints", "floats", "strings", "bytes", "array", "graph")  # Numbered from 1.
 
 
 class PortInfo(NamedTuple):
@@ -16,6 +16,7 @@ class PortInfo(NamedTuple):
     kinds: tuple[str, ...]
     optional: bool
     variadic: bool
+    dtype_group: int = 0  # Ports with the same group, unless that is 0, have the same dtype.
 
 
 class AttrInfo(NamedTuple):
@@ -42,6 +43,8 @@ class OpInfo(NamedTuple):
     pure: bool
     has_gradient: bool
     has_decomposition: bool
+    random: bool
+    stateful: bool
 
     @property
     def op(self) -> str:
@@ -71,13 +74,13 @@ class PluginInfo(NamedTuple):
     path: str
 
 
-def port(name: str, doc: str, dtypes: int, kinds: int, flags: int) -> PortInfo:
+def port(name: str, doc: str, dtypes: int, kinds: int, flags: int, group: int) -> PortInfo:
     """From the fields of an `frl_port`."""
     dtype_names = tuple(dtype for code, dtype in DTYPE_NAMES.items() if dtypes >> code & 1)
     kind_names = tuple(kind for code, kind in enumerate(KINDS) if kinds >> code & 1)
-    return PortInfo(name, doc, dtype_names, kind_names, optional=bool(flags & 1), variadic=bool(flags & 2))
+    return PortInfo(name, doc, dtype_names, kind_names, bool(flags & 1), bool(flags & 2), group)
 
 
 def attribute(name: str, doc: str, type_code: int, flags: int, default: Any) -> AttrInfo:
     """From the fields of an `frl_attr`."""
-    return AttrInfo(name, doc, _ATTR_TYPES[type_code - 1], required=bool(flags & 1), default=default)
+    return AttrInfo(name, doc, ATTR_TYPES[type_code - 1], required=bool(flags & 1), default=default)

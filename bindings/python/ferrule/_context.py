@@ -1,10 +1,41 @@
 """Contexts, and the one that is used when none is named."""
 
+from __future__ import annotations
+
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, cast
+from weakref import WeakValueDictionary
 
 from ferrule import _native
+from ferrule._catalog import OpInfo
+from ferrule._errors import NotFoundError
+
+if TYPE_CHECKING:
+    from ferrule._plugin import Plugin
 
 Path = str | os.PathLike[str]
+
+
+class _Record:
+    """What Python knows of a native context, for which any number of `Context` objects may stand."""
+
+    def __init__(self, threads: int, memory_limit: int) -> None:
+        self.limits = (threads, memory_limit)
+        self.plugins: dict[str, tuple[str | Plugin, bool]] = {}  # By name: what was loaded, and whether it overrides.
+        self.schemas: dict[str, OpInfo | None] = {}
+        self.functions: dict[str, Any] = {}
+
+    def forget_ops(self) -> None:
+        self.schemas, self.functions = {}, {}
+
+
+_records: WeakValueDictionary[int, _Record] = WeakValueDictionary()
+_defaults: dict[None, Context] = {}
+_chosen: ContextVar[Context | None] = ContextVar("context", default=None)
 
 
 class Context(_native.Context):
@@ -14,15 +45,72 @@ class Context(_native.Context):
 
     def __init__(self, *, threads: int = 0, memory_limit: int = 0) -> None:
         """By default there is a thread for each CPU that the process may use, and no limit on bytes of memory."""
-        super().__init__(threads, memory_limit)
+        record = _Record(threads, memory_limit)
+        super().__init__(threads, memory_limit, record)
+        _records[self._address] = record
 
-    def load_plugin(self, library: Path, *, override: bool = False) -> str:
-        """Loads a plugin by path, or by name from FERRULE_PLUGIN_PATH, and returns the name that it gives itself.
+    @property
+    def _record(self) -> _Record:
+        return _records[self._address]
 
-        With `override` it may replace ops, passes, formats and devices that already have an owner.
+    def load_plugin(self, library: Path | Plugin, *, override: bool = False) -> str:
+        """Loads a plugin, and returns the name that it gives itself.
+
+        It is a path, a `Plugin`, or a name: of a library on FERRULE_PLUGIN_PATH, a first-party plugin, or one that a
+        wheel has installed. With `override` it may replace ops, passes, formats and devices that have an owner.
         """
-        is_name = isinstance(library, str)  # A path object drops a leading "./", and would pass for a name.
-        return self._load_plugin(os.fsencode(library if is_name else os.path.abspath(library)), override)  # noqa: PTH100
+        record = self._record
+        source: str | Plugin
+        if not hasattr(library, "_ops"):
+            name = self._load_library(library, override)
+            source = next(plugin.path for plugin in self.plugins() if plugin.name == name)
+        else:
+            source = cast("Plugin", library)
+            name = source.name
+            if name in record.plugins and not isinstance(record.plugins[name][0], str):
+                self.unload_plugin(name)
+            _native.add_plugin(self, source, override)
+        record.plugins[name] = (source, override)
+        record.forget_ops()
+        return name
+
+    def _load_library(self, library: Path, override: bool) -> str:
+        if not isinstance(library, str):  # A path object drops a leading "./", and would pass for a name.
+            library = os.fsdecode(os.path.abspath(library))  # noqa: PTH100
+        try:
+            return self._load_plugin(os.fsencode(library), override)
+        except NotFoundError:
+            for folder in wheel_plugin_folders() if "/" not in library else ():
+                if os.path.isfile(path := f"{folder}/{library}.so"):  # noqa: PTH113
+                    return self._load_plugin(os.fsencode(path), override)
+            raise
+
+    def unload_plugin(self, name: str) -> None:
+        """Removes a plugin's names. Whatever already uses the plugin keeps working."""
+        self._unload_plugin(name)
+        self._record.plugins.pop(name, None)
+        self._record.forget_ops()
+
+    def schema(self, op: str) -> OpInfo | None:
+        """The newest version of an op such as "Relu" or "com.example::Swish", if a loaded plugin provides it."""
+        schemas = self._record.schemas
+        if op not in schemas:
+            schemas[op] = self._find_op(*op.rpartition("::")[::2])
+        return schemas[op]
+
+    @contextmanager
+    def as_default(self) -> Iterator[Context]:
+        """Makes this the default context of the present thread or task, for one block."""
+        token = _chosen.set(self)
+        try:
+            yield self
+        finally:
+            _chosen.reset(token)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The default context becomes the reader's, and any other a new one. Either loads the same plugins."""
+        limits = None if self == _defaults.get(None) else self._record.limits
+        return _restore, (limits, dict(self._record.plugins))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Context) and self._address == other._address
@@ -31,23 +119,38 @@ class Context(_native.Context):
         return hash(self._address)
 
 
-_defaults: dict[None, Context] = {}
+def _restore(limits: tuple[int, int] | None, plugins: dict[str, tuple[str | Plugin, bool]]) -> Context:
+    context = _process_default() if limits is None else Context(threads=limits[0], memory_limit=limits[1])
+    for name, (source, override) in plugins.items():
+        if name not in context._record.plugins:
+            context.load_plugin(source, override=override)
+    return context
+
+
+def wheel_plugin_folders() -> list[str]:
+    """Where the wheels of plugins have put their libraries."""
+    folders = (os.path.abspath(os.path.join(entry, "ferrule_plugins")) for entry in sys.path)  # noqa: PTH100, PTH118
+    return list(filter(os.path.isdir, folders))
+
+
+def _process_default() -> Context:
+    return _defaults.get(None) or _defaults.setdefault(None, Context())  # Atomic, and with no lock for a fork to copy.
 
 
 def default_context() -> Context:
-    """The context of every function that is given none. It is made on first use."""
-    return _defaults.get(None) or _defaults.setdefault(None, Context())  # Atomic, and with no lock for a fork to copy.
+    """The context of every function that is given none. It is made on first use; see also `Context.as_default`."""
+    return _chosen.get() or _process_default()
 
 
 def or_default(context: Context | None) -> Context:
     return context or default_context()
 
 
-def load_plugin(library: Path, *, override: bool = False) -> str:
+def load_plugin(library: Path | Plugin, *, override: bool = False) -> str:
     """`Context.load_plugin` on the default context."""
     return default_context().load_plugin(library, override=override)
 
 
 def unload_plugin(name: str) -> None:
-    """Removes a plugin's names from the default context. Whatever already uses the plugin keeps working."""
+    """`Context.unload_plugin` on the default context."""
     default_context().unload_plugin(name)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,13 @@ if TYPE_CHECKING:
     from ferrule import Array, Context
 
 
-def as_array(context: Context, source: Any, dtype: int = UNKNOWN, kind: str = "dense") -> Array:
+_CPU_TYPES = (1, 3, 11)  # DLPack's numbers for host memory, plain and pinned.
+GPU_TYPES = (2, 10)  # CUDA and ROCm, whose default stream has the handle 0.
+
+
+def as_array(
+    context: Context, source: Any, dtype: int = UNKNOWN, kind: str = "dense", stream: int | None = None
+) -> Array:
     """`dtype` and `kind` are what is wanted. They only settle what `source` leaves open, as a list of numbers does."""
     if kind.startswith("optional") and not (isinstance(source, _native.Array) and source.kind.startswith("optional")):
         inner = "sequence" if kind == "optional_sequence" else "dense"
@@ -26,36 +33,67 @@ def as_array(context: Context, source: Any, dtype: int = UNKNOWN, kind: str = "d
     if isinstance(source, _native.Array):
         return source  # type: ignore[return-value]
     if not isinstance(source, np.ndarray) and hasattr(source, "__dlpack__"):
-        return from_dlpack(context, source)
+        return from_dlpack(context, source, stream)
+    if hasattr(source, "tocsr"):
+        return _from_scipy(context, source)
     return _from_numpy(context, _as_numpy(source, dtype))
 
 
-def as_input(context: Context, source: Any, label: str, dtype: int = UNKNOWN, kind: str = "dense") -> Array:
+def as_input(
+    context: Context, source: Any, label: str, dtype: int = UNKNOWN, kind: str = "dense", stream: int | None = None
+) -> Array:
     """As `as_array`, with `label` in its errors. Where nothing is known, a list of arrays is a sequence."""
     if dtype == UNKNOWN and isinstance(source, list) and source and all(hasattr(x, "__dlpack__") for x in source):
         kind = "sequence"
+    with labelled(label):
+        return as_array(context, source, dtype, kind, stream)
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
     try:
-        return as_array(context, source, dtype, kind)
+        yield
     except Error as error:
         raise type(error)(f"{label}: {error}") from None
 
 
-def as_output(context: Context, target: Any, label: str) -> Array:
+def as_output(context: Context, target: Any, label: str, stream: int | None = None) -> Array:
     """Shares the memory of `target`, since a result that was written to a copy would be lost."""
     if not hasattr(target, "__dlpack__"):
         raise InvalidArgumentError(f"{label} cannot be written to a {type(target).__name__}")
-    array = as_input(context, target, label)
+    array = as_input(context, target, label, stream=stream)
     if isinstance(target, np.ndarray) and target.size and not np.may_share_memory(target, array):
         raise InvalidArgumentError(f"{label} cannot be written in place to this array of {target.dtype}")
     return array
 
 
-def from_dlpack(context: Context, source: Any) -> Array:
+def from_dlpack(context: Context, source: Any, stream: int | None = None) -> Array:
+    """A producer on a device makes its data ready in the order of `stream`, or with none, of the default stream."""
+    device_type = source.__dlpack_device__()[0] if hasattr(source, "__dlpack_device__") else _CPU_TYPES[0]
+    if device_type in _CPU_TYPES:
+        stream = None
+    options = {"stream": stream} if stream else {}  # The protocol's name for CUDA's stream 0 is None.
     try:
-        capsule = source.__dlpack__(max_version=(1, 0))
-    except TypeError:  # The protocol's sign of a producer from before versioned tensors.
-        capsule = source.__dlpack__()
-    return _native.from_capsule(context, capsule)
+        try:
+            capsule = source.__dlpack__(max_version=(1, 0), **options)
+        except TypeError:  # The protocol's sign of a producer from before versioned tensors.
+            capsule = source.__dlpack__(**options)
+    except BufferError as error:
+        raise InvalidArgumentError(str(error)) from error
+    array = _native.from_capsule(context, capsule)
+    if stream is not None or device_type in GPU_TYPES:
+        array._queue_on(stream or 0, context)
+    return array
+
+
+def sparse(context: Context, kind: str, shape: Sequence[int], values: Any, *indices: Any) -> Array:
+    index_arrays = [np.asarray(index) for index in indices]
+    if any(index.size and index.dtype.kind not in "iu" for index in index_arrays):
+        raise InvalidArgumentError(f"the indices of a {kind} array must be integers")
+    # The host checks the parts once, so nobody may keep a way to change them.
+    parts = [as_array(context, values).copy(context=context)]
+    parts += [as_array(context, index.astype(np.int64)) for index in index_arrays]
+    return compose(context, parts[0]._dtype, kind, shape, parts)
 
 
 def compose(context: Context, dtype: int, kind: str, shape: Sequence[int], parts: list[Array]) -> Array:
@@ -112,6 +150,14 @@ def _from_numpy(context: Context, values: NDArray) -> Array:
     elif not values.dtype.isnative or any(stride % values.itemsize for stride in values.strides):
         values = values.astype(values.dtype.newbyteorder("="), order="C")
     return _native.wrap(context, values, dtype, shape)
+
+
+def _from_scipy(context: Context, source: Any) -> Array:
+    if source.ndim != 2:
+        raise InvalidArgumentError(f"a sparse array from SciPy must have rank 2, not {source.ndim}")
+    matrix = source.tocsr(copy=True)
+    matrix.sum_duplicates()  # It sorts each row too.
+    return sparse(context, "csr", matrix.shape, matrix.data, matrix.indptr, matrix.indices)
 
 
 def _pack(values: NDArray, bits: int) -> NDArray:

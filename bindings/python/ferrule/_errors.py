@@ -1,5 +1,7 @@
 """One exception class for each of the ABI's error codes."""
 
+from contextvars import ContextVar
+from types import TracebackType
 from typing import ClassVar
 
 
@@ -18,8 +20,31 @@ class Error(Exception):
 _CLASSES: dict[int, type[Error]] = {}
 
 
-def class_for(code: int) -> type[Error]:
-    return _CLASSES.get(code, Error)
+# The exception that last left a Python callback on this thread, with the message that stands for it in the library.
+_crossing: ContextVar[tuple[BaseException, str] | None] = ContextVar("exception", default=None)
+
+
+def from_callback(exception: BaseException, traceback: TracebackType | None) -> tuple[int, str]:
+    """The code and message with which an exception crosses the library."""
+    if isinstance(exception, Error):
+        code, message = exception.code or FailedError.code, str(exception)
+    else:
+        code = InvalidArgumentError.code if isinstance(exception, ValueError) else FailedError.code
+        message = f"{type(exception).__name__}: {exception}".removesuffix(": ")
+    message = message.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+    _crossing.set((exception.with_traceback(traceback), message))
+    return code, message
+
+
+def from_native(code: int, message: str) -> BaseException:
+    """The exception for an error of the library. An interrupt or an exit that caused it goes on as it is."""
+    error = _CLASSES.get(code, Error)(message)
+    if (crossing := _crossing.get()) is not None:
+        _crossing.set(None)
+        if message.endswith(crossing[1]):
+            error.__cause__ = crossing[0]
+            return error if isinstance(crossing[0], Exception) else crossing[0]
+    return error
 
 
 class FailedError(Error):

@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ferrule import _native, _options
+from ferrule import _convert, _native, _options
+from ferrule._apply import as_value, current_editor, has_no_dtype, is_traced
 from ferrule._array import Array
-from ferrule._context import Path
+from ferrule._context import Context, Path
 from ferrule._errors import InvalidArgumentError
 from ferrule._options import Pass
 from ferrule._types import KINDS, UNKNOWN, DType, dtype_code, numpy_dtype
@@ -108,6 +109,33 @@ class Graph(_native.Graph):
         """Writes the format that is named, or else the one that the suffix stands for, with that format's options."""
         self._save(os.fsencode(path), format, _options.attributes(self.context, options))
 
+    def __call__(self, *inputs: Any) -> Any:
+        """Adds the graph's nodes to the one that is being traced, and returns the one output or a tuple of them."""
+        editor = current_editor()
+        if len(inputs) != len(self.inputs):
+            raise InvalidArgumentError(f"{len(inputs)} values were given for the inputs {self.input_names}")
+        values = [
+            _convert.as_input(editor.context, x, f'input "{port.name}"', port.dtype_code)
+            if has_no_dtype(x) and not is_traced(x)
+            else as_value(x, f'input "{port.name}"')
+            for port, x in zip(self.inputs, inputs)
+        ]
+        outputs = editor._symbols_at(editor._loan.splice(self, [editor._address_of(value) for value in values]))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a .ferrule file, in which parameters are constants."""
+        import pickle
+        import tempfile
+
+        parameters = self._parameter_names()
+        if any(f"{name}:next" in self.output_names for name in parameters):
+            raise pickle.PicklingError("a graph that updates its parameters cannot be pickled; its cached op can")
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(path := f"{folder}/graph.ferrule")
+            with open(path, "rb") as file:  # noqa: PTH123
+                return _restore, (self.context, file.read(), parameters)
+
     def __str__(self) -> str:
         lines = [f"constant {value}" for value in self.constants]
         lines += [str(node) for node in self.nodes]
@@ -127,6 +155,11 @@ def grad(graph: Graph, *, of: str, wrt: Iterable[str], seed: str = "") -> Graph:
     input that does.
     """
     return graph.optimize([("gradient", {"of": of, "wrt": _options.names(wrt), "seed": seed})], default_passes=False)
+
+
+def _restore(context: Context, data: bytes, parameters: tuple[str, ...]) -> Graph:
+    graph = _native.load(context, data, False, "ferrule", {})
+    return graph.optimize(parameters=parameters, default_passes=False) if parameters else graph
 
 
 def _show_attr(value: Any) -> str:

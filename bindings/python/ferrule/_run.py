@@ -17,10 +17,12 @@ class CachedOp(_native.CachedOp):
     """A compiled graph, which any number of threads may run at once.
 
     `op.run({"x": x})` gives the list of outputs. `op(x)` gives the one output, or a tuple of them. Both take
-    `out` (arrays to write the outputs into), `state` (a `State`) and `seed` (for random ops).
+    `out` (arrays to write the outputs into), `state` (a `State`), `seed` (for random ops), `stream` (the handle of
+    the device's stream to queue the work on, without waiting for it) and `profile` (a `Profile`).
     """
 
-    __slots__ = ()
+    __slots__ = ("_recipe",)
+    _recipe: tuple[Any, ...]  # The arguments of `_compile`.
 
     def create_state(self) -> State:
         return State(self)
@@ -40,6 +42,12 @@ class CachedOp(_native.CachedOp):
             return _convert.as_input(graph.context, value, f'parameter "{name}"', self.parameter(name)._dtype)
         dtype, kind = next(((v.dtype_code, v.kind) for v in graph.inputs if v.name == name), (UNKNOWN, "dense"))
         return _convert.as_input(graph.context, value, f'input "{name}"', dtype, kind)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The reader compiles the same graph in the same way, and sets the parameters to their present values."""
+        return _compile, self._recipe, {name: self.parameter(name) for name in self.parameter_names} or None
+
+    __setstate__ = set_parameters
 
     def __repr__(self) -> str:
         return f"<CachedOp on {self.device} of {self.graph!r}>"
@@ -99,7 +107,13 @@ def compile(
         max_frames: How many arenas are kept for concurrent calls; by default 16.
     """
     settings = _options.optimization(graph.context, passes, optimize, disabled_passes, outputs, parameters)
-    return _native.compile(graph, settings, device, threads, max_plans, max_frames, cpu_fallback)
+    return _compile(graph, settings, device, threads, max_plans, max_frames, cpu_fallback)
+
+
+def _compile(*recipe: Any) -> CachedOp:
+    op = _native.compile(*recipe)
+    op._recipe = recipe
+    return op
 
 
 def run_op(

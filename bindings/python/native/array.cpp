@@ -47,8 +47,8 @@ Array wrap(const Context& context, const Buffer& buffer, DType dtype, const Ints
     view.strides = strides;
   }
   // A reference is enough to keep a NumPy array's memory in place.
-  const auto drop = [](void* owner) { with_gil([&] { Py_DECREF(static_cast<PyObject*>(owner)); }); };
-  return Array::adopt(detail::get<frl_array*>(api().array_wrap, context.get(), &view, Py_NewRef(buffer.obj), +drop));
+  return Array::adopt(
+      detail::get<frl_array*>(api().array_wrap, context.get(), &view, Py_NewRef(buffer.obj), drop_reference));
 }
 
 int refuse_buffer(Py_buffer* buffer, const char* reason) {
@@ -60,8 +60,8 @@ int refuse_buffer(Py_buffer* buffer, const char* reason) {
 /// A consumer that asks for no format gets plain bytes, and so reaches the dtypes that have no format code.
 int get_buffer(PyObject* self, Py_buffer* buffer, int flags) {
   if (!nb::inst_ready(self)) return refuse_buffer(buffer, "the array is not initialised");
-  auto& [array, byte_strides] = *nb::inst_ptr<ArrayObject>(self);
-  const frl_view view = array.raw();
+  Ints& byte_strides = nb::inst_ptr<ArrayObject>(self)->byte_strides;
+  const frl_view view = nb::inst_ptr<ArrayObject>(self)->array.raw();
   const DType dtype{view.dtype};
   if (view.kind != FRL_KIND_DENSE || dtype == DType::string || view.device_type != kDLCPU) {
     return refuse_buffer(buffer, "only dense arrays of numbers in host memory have a buffer");
@@ -129,10 +129,32 @@ Array from_capsule(const Context& context, nb::handle capsule) {
 
 }  // namespace
 
-Array share(const Context& context, nb::handle object) {
+void ArrayObject::queue_on(uintptr_t handle, const Context& owner) {
+  if (array.raw().device_type == kDLCPU || array.size() == 0) return;
+  context = owner;
+  stream = handle;
+}
+
+/// A copy to the host is done when it returns, so copying one byte in the stream's order waits for the stream.
+void ArrayObject::wait() const {
+  const Context owner = context;
+  frl_view byte = array.raw();
+  byte.rank = 0, byte.strides = nullptr, byte.dtype = FRL_DTYPE_UINT8;
+  const Array source = Array::adopt(detail::get<frl_array*>(api().array_wrap, owner.get(), &byte, nullptr, nullptr));
+  const Array target = Array::create(owner, DType::uint8, {});
+  frl_array *input = source.get(), *output = target.get();
+  const frl_node_desc identity{.struct_size = sizeof identity, .op_name = "Identity"};
+  const frl_run_options options{.struct_size = sizeof options,
+                                .stream = reinterpret_cast<void*>(stream.value_or(0)),  // NOLINT(*-int-to-ptr)
+                                .flags = FRL_RUN_ON_STREAM};
+  check(without_gil([&] { return api().op_run(owner.get(), &identity, &options, &input, 1, &output, 1); }));
+  context = {};
+}
+
+Array share(const Context& context, nb::handle object, Stream stream) {
   static const nb::handle ndarray = lookup("numpy", "ndarray").release();
   if (!PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(ndarray.ptr()))) {
-    return nb::isinstance<ArrayObject>(object) ? nb::cast<const ArrayObject&>(object).array : Array();
+    return nb::isinstance<ArrayObject>(object) ? nb::cast<const ArrayObject&>(object).ready(stream) : Array();
   }
   if (const Buffer buffer{object, PyBUF_RECORDS_RO}) {
     for (const auto& [dtype, code] : kBufferFormats) {
@@ -145,7 +167,8 @@ Array share(const Context& context, nb::handle object) {
 std::vector<Array> to_arrays(const nb::list& arrays) {
   std::vector<Array> result;
   result.reserve(arrays.size());
-  for (const nb::handle item : arrays) result.push_back(item.is_none() ? Array() : nb::cast<ArrayObject&>(item).array);
+  for (const nb::handle item : arrays)
+    result.push_back(item.is_none() ? Array() : nb::cast<ArrayObject&>(item).ready());
   return result;
 }
 
@@ -163,13 +186,16 @@ void bind_array(nb::module_& module) {
       .def_prop_ro("_dtype", [](Self self) { return self.array.raw().dtype; })
       .def("__dlpack_device__",
            [](Self self) { return std::pair(self.array.raw().device_type, self.array.raw().device_id); })
+      .def("_queue_on", &ArrayObject::queue_on)
+      .def(
+          "_wait", [](Self self, Stream user) { self.ready(user); }, nb::arg("user").none())
       .def("_capsule",
            [](Self self, bool versioned) {
              return versioned ? to_capsule(api().array_to_dlpack, self.array)
                               : to_capsule(api().array_to_dlpack_legacy, self.array);
            })
       .def("_copy", [](Self self, const Context& context, const std::string& device) {
-        return to_python(without_gil([&] { return self.array.copy(context, device); }));
+        return to_python(without_gil([&, &array = self.ready()] { return array.copy(context, device); }));
       });
 
   module.def("from_capsule",

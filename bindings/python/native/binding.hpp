@@ -44,6 +44,11 @@ void with_gil(Body body) noexcept {
   PyGILState_Release(state);
 }
 
+/// The `destroy` of a `user_data` that is a reference to a Python object.
+inline void drop_reference(void* object) {
+  with_gil([&] { Py_DECREF(static_cast<PyObject*>(object)); });
+}
+
 /// A name from the Python side of the package.
 inline nb::object lookup(const char* module, const char* name) { return nb::module_::import_(module).attr(name); }
 
@@ -57,9 +62,24 @@ nb::object instantiate(const char* name, T value) {
   return instance;
 }
 
+/// The handle of a device's stream, if the caller has named one.
+using Stream = std::optional<uintptr_t>;
+
 struct ArrayObject {
+  /// The array, once it can be used in the order of `user`, or with none, anywhere.
+  const Array& ready(Stream user = {}) const {
+    if (context && user != stream) [[unlikely]]
+      wait();
+    return array;
+  }
+  /// Notes that work which writes the array may still be queued on a stream.
+  void queue_on(uintptr_t handle, const Context& owner);
+  void wait() const;
+
   Array array;
-  Ints byte_strides;  // Filled in for the buffer protocol, which lends them out.
+  Ints byte_strides;        // Filled in for the buffer protocol, which lends them out.
+  mutable Context context;  // Only while `stream` has not been waited for.
+  Stream stream;
 };
 
 /// None for a handle that is false.
@@ -69,6 +89,7 @@ inline nb::object to_python(Array array) {
 inline nb::object to_python(Graph graph) { return graph ? instantiate("Graph", std::move(graph)) : nb::none(); }
 inline nb::object to_python(Context context) { return instantiate("Context", std::move(context)); }
 nb::object to_python(AttrView attr);
+nb::object to_python(AttrList attrs);
 
 /// A tuple of `convert(item)` for each item.
 template <class Items, class Convert>
@@ -79,7 +100,7 @@ nb::tuple tuple_of(const Items& items, Convert convert) {
 }
 
 /// Shares an Array, or a NumPy array of a built-in dtype. Anything else gives false, and is for Python to convert.
-Array share(const Context& context, nb::handle object);
+Array share(const Context& context, nb::handle object, Stream stream);
 
 /// The arrays of a list, where None is one that is left out.
 std::vector<Array> to_arrays(const nb::list& arrays);
@@ -91,7 +112,9 @@ Attrs to_attrs(const nb::dict& values);
 OptimizeOptions to_optimize_options(const nb::dict& settings);
 
 void bind_array(nb::module_& module);
+void bind_editor(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_plugin(nb::module_& module);
 void bind_run(nb::module_& module);
 
 }  // namespace ferrule::python

@@ -18,15 +18,13 @@ nb::object describe(Value value) {
 }
 
 nb::object describe_node(Node node) {
-  nb::dict attrs;
   nb::list given;
   for (const AttrView attr : node.attrs()) {
-    attrs[attr.get()->name] = to_python(attr);
     if (!attr.defaulted()) given.append(attr.get()->name);
   }
   const frl_op_desc* op = node.info().op;
   return lookup("ferrule", "Node")(node.name(), node.op(), tuple_of(node.inputs(), describe),
-                                   tuple_of(node.outputs(), describe), attrs, nb::tuple(given),
+                                   tuple_of(node.outputs(), describe), to_python(node.attrs()), nb::tuple(given),
                                    op != nullptr ? nb::cast(op->plugin) : nb::none());
 }
 
@@ -62,6 +60,12 @@ nb::object to_python(AttrView attr) {
   }
 }
 
+nb::object to_python(AttrList attrs) {
+  nb::dict values;
+  for (const AttrView attr : attrs) values[attr.get()->name] = to_python(attr);
+  return values;
+}
+
 Attrs to_attrs(const nb::dict& values) {
   using Given = std::variant<int64_t, ArrayObject, Graph, double, std::string, nb::bytes, Ints, Floats, Strings>;
   Attrs attrs;
@@ -72,7 +76,7 @@ Attrs to_attrs(const nb::dict& values) {
             ": expected a number, a string, a list of either, bytes, an array or a graph");
     const auto make = [&]<class T>(T& held) -> Attr {
       if constexpr (std::same_as<T, ArrayObject>) {
-        return {name, held.array};
+        return {name, held.ready()};
       } else if constexpr (std::same_as<T, nb::bytes>) {
         const std::string_view bytes = view_of(held);
         const frl_attr raw{.type = FRL_ATTR_BYTES, .s = bytes.data(), .count = std::ssize(bytes)};
@@ -109,6 +113,12 @@ void bind_graph(nb::module_& module) {
       .def("value", [](Self self, const std::string& name) { return describe(self.value(name)); })
       .def("_outputs", [](Self self) { return tuple_of(self.outputs(), describe); })
       .def("_nodes", [](Self self) { return tuple_of(self.nodes(), describe_node); })
+      .def("_parameter_names",
+           [](Self self) {
+             Values parameters = self.inputs();
+             std::erase_if(parameters, [](Value input) { return !input.is_parameter(); });
+             return tuple_of(parameters, [](Value parameter) { return parameter.name(); });
+           })
       .def("_metadata", [](Self self) { return self.metadata(); })
       .def("_infer", infer)
       .def("_optimize",

@@ -15,7 +15,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyErr_SetObject(lookup("ferrule._errors", "class_for")(error.code()).ptr(), to_text(error.what()).ptr());
+    const nb::object raised = lookup("ferrule._errors", "from_native")(error.code(), to_text(error.what()));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
 
@@ -35,7 +36,7 @@ const char* or_empty(const char* text) { return text != nullptr ? text : ""; }
 nb::tuple describe_ports(const frl_port* const* ports, int64_t count) {
   return tuple_of(std::span(ports, count), [](const frl_port* port) {
     return lookup("ferrule._catalog", "port")(or_empty(port->name), or_empty(port->doc), port->dtypes, port->kinds,
-                                              port->flags);
+                                              port->flags, port->dtype_group);
   });
 }
 
@@ -48,11 +49,11 @@ nb::tuple describe_attrs(const frl_attr* const* attrs, int64_t count) {
 }
 
 nb::object describe_op(const frl_op_desc* op) {
-  return lookup("ferrule", "OpInfo")(or_empty(op->domain), op->name, op->version, or_empty(op->doc), op->plugin,
-                                     describe_ports(op->inputs, op->input_count),
-                                     describe_ports(op->outputs, op->output_count),
-                                     describe_attrs(op->attrs, op->attr_count), (op->flags & FRL_OP_PURE) != 0,
-                                     op->gradient != nullptr, op->decompose != nullptr);
+  return lookup("ferrule", "OpInfo")(
+      or_empty(op->domain), op->name, op->version, or_empty(op->doc), op->plugin,
+      describe_ports(op->inputs, op->input_count), describe_ports(op->outputs, op->output_count),
+      describe_attrs(op->attrs, op->attr_count), (op->flags & FRL_OP_PURE) != 0, op->gradient != nullptr,
+      op->decompose != nullptr, (op->flags & FRL_OP_RANDOM) != 0, op->create_state != nullptr);
 }
 
 nb::object describe_pass(const frl_pass_desc* pass) {
@@ -75,8 +76,9 @@ void bind_context(nb::module_& module) {
   using Self = const Context&;
   nb::class_<Context>(module, "Context")
       .def("__init__",
-           [](Context* self, int64_t threads, int64_t memory_limit) {
-             const frl_logger logger{.struct_size = sizeof logger, .log = log_message};
+           [](Context* self, int64_t threads, int64_t memory_limit, nb::handle record) {
+             // The logger lives as long as the context, and so keeps what Python knows of it.
+             const frl_logger logger{sizeof logger, log_message, Py_NewRef(record.ptr()), drop_reference};
              new (self) Context(Context::create({.threads = threads, .memory_limit = memory_limit, .logger = &logger}));
            })
       .def_prop_ro("threads", [](Self self) { return self.info().threads; })
@@ -88,9 +90,19 @@ void bind_context(nb::module_& module) {
              const std::string name(library.c_str(), library.size());
              return without_gil([&] { return self.load_plugin(name, override ? FRL_LOAD_OVERRIDE : 0); });
            })
-      .def("unload_plugin", [](Self self, const std::string& name) { without_gil([&] { self.unload_plugin(name); }); })
+      .def("_unload_plugin", [](Self self, const std::string& name) { without_gil([&] { self.unload_plugin(name); }); })
       .def("holders", [](Self self, const std::string& plugin) { return self.holders(plugin); })
       .def("ops", [](Self self) { return tuple_of(Catalog(self).ops(), describe_op); })
+      .def("_find_op",
+           [](Self self, const std::string& domain, const std::string& name) {
+             const Catalog catalog(self);
+             const frl_op_desc* newest = nullptr;
+             for (const frl_op_desc* op : catalog.ops()) {
+               const bool named = op->name == name && or_empty(op->domain) == domain;
+               if (named && (newest == nullptr || op->version > newest->version)) newest = op;
+             }
+             return newest != nullptr ? describe_op(newest) : nb::none();
+           })
       .def("passes", [](Self self) { return tuple_of(Catalog(self).passes(), describe_pass); })
       .def("formats", [](Self self) { return tuple_of(Catalog(self).formats(), describe_format); })
       .def("plugins", [](Self self) { return tuple_of(Catalog(self).plugins(), describe_plugin); })
@@ -113,6 +125,8 @@ void bind(nb::module_& module) {
   bind_context(module);
   bind_array(module);
   bind_graph(module);
+  bind_editor(module);
+  bind_plugin(module);
   bind_run(module);
 }
 

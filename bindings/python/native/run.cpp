@@ -6,17 +6,44 @@ namespace {
 
 using namespace nb::literals;
 
-frl_run_options run_options(const State* state, std::optional<uint64_t> seed) {
-  return {.state = state != nullptr ? state->get() : nullptr,
-          .seed = seed.value_or(0),
-          .flags = seed ? uint64_t{FRL_RUN_SEEDED} : 0};
-}
+using Seed = std::optional<uint64_t>;
 
-nb::object to_list(std::vector<Array> arrays) {
-  nb::list result;
-  for (Array& array : arrays) result.append(to_python(std::move(array)));
-  return result;
-}
+/// A profile belongs to one thread at a time, and a run gives up the GIL.
+class ProfileObject {
+ public:
+  const Profile& get() const {
+    require(!busy_, "the profile is in use by another run");
+    return profile_;
+  }
+
+  template <class Run>
+  void record(const frl_run_options& options, Run run) {
+    const frl_run_options attached = get().attach(options);
+    const auto clear = [](bool* flag) { *flag = false; };
+    const std::unique_ptr<bool, decltype(clear)> claim(&(busy_ = true));
+    run(attached);
+  }
+
+ private:
+  Profile profile_;
+  bool busy_ = false;
+};
+
+/// The keywords of a call.
+struct RunKeywords {
+  frl_run_options options() const {
+    return {.state = state != nullptr ? state->get() : nullptr,
+            .stream = reinterpret_cast<void*>(stream.value_or(0)),  // NOLINT(performance-no-int-to-ptr)
+            .seed = seed.value_or(0),
+            .flags = (seed ? uint64_t{FRL_RUN_SEEDED} : 0) | (stream ? uint64_t{FRL_RUN_ON_STREAM} : 0)};
+  }
+
+  nb::handle out;
+  const State* state = nullptr;
+  Seed seed;
+  Stream stream;
+  ProfileObject* profile = nullptr;
+};
 
 /// The inputs or the outputs of a graph, for matching a caller's objects to them.
 class Ports {
@@ -79,42 +106,53 @@ class CachedOpObject {
 
   const CachedOp& op() const { return op_; }
 
-  std::vector<Array> run(nb::handle given, nb::handle out, const State* state, std::optional<uint64_t> seed) const {
+  nb::list run(nb::handle given, const RunKeywords& keywords) const {
     std::vector<Array> inputs(inputs_.size());
     std::vector<Array> outputs(outputs_.size());
-    inputs_.match(given, [&](size_t i, nb::handle object) { inputs[i] = input(i, object, state != nullptr); });
-    if (!out.is_none()) {
+    inputs_.match(given, [&](size_t i, nb::handle object) { inputs[i] = input(i, object, keywords); });
+    if (const nb::handle out = keywords.out; !out.is_none()) {
       const bool lone = nb::hasattr(out, "__dlpack__");
       outputs_.match(lone ? nb::make_tuple(out) : nb::borrow(out),
-                     [&](size_t i, nb::handle object) { outputs[i] = output(i, object); });
+                     [&](size_t i, nb::handle object) { outputs[i] = output(i, object, keywords.stream); });
     }
-    without_gil([&] { op_.run_into(inputs, outputs, run_options(state, seed)); });
-    return outputs;
+    const auto run = [&](const frl_run_options& options) {
+      without_gil([&] { op_.run_into(inputs, outputs, options); });
+    };
+    keywords.profile != nullptr ? keywords.profile->record(keywords.options(), run) : run(keywords.options());
+
+    nb::list results;
+    for (Array& array : outputs) {
+      ArrayObject result{std::move(array)};
+      if (keywords.stream) result.queue_on(*keywords.stream, context_);
+      results.append(instantiate("Array", std::move(result)));
+    }
+    return results;
   }
 
  private:
-  Array input(size_t index, nb::handle object, bool may_be_tied) const {
+  Array input(size_t index, nb::handle object, const RunKeywords& keywords) const {
     const Type& type = input_types_[index];
     const bool optional = type.kind == Kind::optional || type.kind == Kind::optional_sequence;
     if (!object || (object.is_none() && !optional)) {
-      if (may_be_tied) return {};
+      if (keywords.state != nullptr) return {};  // It may be tied.
       if (!optional) inputs_.reject(concat(inputs_.label(index), " is missing"));
     } else if (!optional) {
-      if (Array array = share(context_, object)) return array;
+      if (Array array = share(context_, object, keywords.stream)) return array;
     }
-    return convert("as_input", object ? object : nb::none(), inputs_.label(index), static_cast<int32_t>(type.dtype),
-                   to_string(type.kind));
+    return convert("as_input", keywords.stream, object ? object : nb::none(), inputs_.label(index),
+                   static_cast<int32_t>(type.dtype), to_string(type.kind));
   }
 
-  Array output(size_t index, nb::handle object) const {
+  Array output(size_t index, nb::handle object, Stream stream) const {
     if (!object || object.is_none()) return {};
-    if (Array array = share(context_, object)) return array;
-    return convert("as_output", object, outputs_.label(index));
+    if (Array array = share(context_, object, stream)) return array;
+    return convert("as_output", stream, object, outputs_.label(index));
   }
 
   template <class... Args>
-  Array convert(const char* function, const Args&... args) const {
-    return nb::cast<ArrayObject&>(lookup("ferrule._convert", function)(to_python(context_), args...)).array;
+  Array convert(const char* function, Stream stream, const Args&... args) const {
+    const nb::object converted = lookup("ferrule._convert", function)(to_python(context_), args..., stream);
+    return nb::cast<ArrayObject&>(converted).ready(stream);
   }
 
   CachedOp op_;
@@ -128,7 +166,17 @@ class CachedOpObject {
 
 void bind_run(nb::module_& module) {
   using Self = const CachedOpObject&;
-  using Seed = std::optional<uint64_t>;
+
+  nb::class_<ProfileObject>(module, "Profile")
+      .def(nb::init<>())
+      .def("_rows",
+           [](const ProfileObject& self) {
+             return tuple_of(self.get().rows(), [](const frl_profile_row* row) {
+               return nb::make_tuple(row->node_name, row->domain, row->op_name, row->plugin, row->device, row->calls,
+                                     row->duration_ns, row->operations);
+             });
+           })
+      .def("_save", [](const ProfileObject& self, const nb::bytes& path) { self.get().save_trace(path.c_str()); });
 
   nb::class_<State>(module, "State")
       .def(
@@ -140,10 +188,14 @@ void bind_run(nb::module_& module) {
       .def("reset", [](const State& self) { without_gil([&] { self.reset(); }); })
       .def("_get", [](const State& self,
                       const std::string& name) { return to_python(without_gil([&] { return self.value(name); })); })
-      .def("_set", [](const State& self, const std::string& name,
-                      const ArrayObject& value) { without_gil([&] { self.set_value(name, value.array); }); })
-      .def("_tie", [](const State& self, const std::string& output, const std::string& input,
-                      const ArrayObject& initial) { without_gil([&] { self.tie(output, input, initial.array); }); });
+      .def("_set",
+           [](const State& self, const std::string& name, const ArrayObject& value) {
+             without_gil([&, &array = value.ready()] { self.set_value(name, array); });
+           })
+      .def("_tie",
+           [](const State& self, const std::string& output, const std::string& input, const ArrayObject& initial) {
+             without_gil([&, &array = initial.ready()] { self.tie(output, input, array); });
+           });
 
   nb::class_<CachedOpObject>(module, "CachedOp")
       .def_prop_ro("graph", [](Self self) { return to_python(self.op().graph()); })
@@ -167,20 +219,21 @@ void bind_run(nb::module_& module) {
           "model"_a, "state"_a.none())
       .def(
           "run",
-          [](Self self, nb::handle inputs, nb::handle out, const State* state, Seed seed) {
-            return to_list(self.run(inputs, out, state, seed));
-          },
+          [](Self self, nb::handle inputs, nb::handle out, const State* state, Seed seed, Stream stream,
+             ProfileObject* profile) { return self.run(inputs, {out, state, seed, stream, profile}); },
           "inputs"_a = nb::tuple(), nb::kw_only(), "out"_a = nb::none(), "state"_a = nb::none(), "seed"_a = nb::none(),
+          "stream"_a = nb::none(), "profile"_a = nb::none(),
           "Runs on inputs by name or in order, and returns the list of outputs.")
       .def(
           "__call__",
-          [](Self self, const nb::args& inputs, nb::handle out, const State* state, Seed seed) -> nb::object {
-            std::vector<Array> outputs = self.run(inputs, out, state, seed);
-            if (outputs.size() == 1) return to_python(std::move(outputs[0]));
-            return nb::tuple(to_list(std::move(outputs)));
+          [](Self self, const nb::args& inputs, nb::handle out, const State* state, Seed seed, Stream stream,
+             ProfileObject* profile) -> nb::object {
+            const nb::list outputs = self.run(inputs, {out, state, seed, stream, profile});
+            if (outputs.size() == 1) return outputs[0];
+            return nb::tuple(outputs);
           },
-          "inputs"_a, "out"_a = nb::none(), "state"_a = nb::none(), "seed"_a = nb::none(),
-          "Runs on inputs in order, and returns the one output or a tuple of them.");
+          "inputs"_a, "out"_a = nb::none(), "state"_a = nb::none(), "seed"_a = nb::none(), "stream"_a = nb::none(),
+          "profile"_a = nb::none(), "Runs on inputs in order, and returns the one output or a tuple of them.");
 
   module.def("compile", [](const Graph& graph, const nb::dict& settings, const std::string& device, int64_t threads,
                            int64_t max_plans, int64_t max_frames, bool cpu_fallback) {
@@ -193,7 +246,9 @@ void bind_run(nb::module_& module) {
          int64_t output_count, Seed seed) {
         const NodeDesc desc{op, to_attrs(attrs), output_count};
         const std::vector<Array> arrays = to_arrays(inputs);
-        return to_list(without_gil([&] { return run_op(context, desc, arrays, run_options(nullptr, seed)); }));
+        const auto outputs =
+            without_gil([&] { return run_op(context, desc, arrays, RunKeywords{.seed = seed}.options()); });
+        return nb::list(tuple_of(outputs, nb::overload_cast<Array>(to_python)));
       },
       "context"_a, "op"_a, "inputs"_a, "attrs"_a, "output_count"_a, "seed"_a.none());
 }

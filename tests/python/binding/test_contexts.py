@@ -1,5 +1,6 @@
 import ctypes
 import pickle
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from support import BUILD, assert_close, load, one_node, typed
+from support import BUILD, assert_close, assert_imports_work_together, load, one_node, typed
 
 X = np.array([-2, 0.25, 1], np.float32)
 SHRUNK = np.array([-1.5, 0, 0.5], np.float32)
@@ -42,7 +43,7 @@ def test_schemas_are_listed(context):
     ops = {op.op: op for op in context.ops()}
     shrink = ops["example::SoftShrink"]
     assert (shrink.plugin, shrink.version, shrink.pure, shrink.has_gradient) == ("softshrink", 1, True, True)
-    assert shrink.inputs == (ferrule.PortInfo("X", "", ("float32", "float64"), ("dense",), False, False),)
+    assert shrink.inputs == (ferrule.PortInfo("X", "", ("float32", "float64"), ("dense",), False, False, 1),)
     assert shrink.attrs == (ferrule.AttrInfo("lambda", "", "float", False, 0.5),)
     assert ops["Concat"].inputs[0].variadic
     assert ops["Concat"].attrs[0].required
@@ -133,3 +134,30 @@ def test_the_gil_is_released_during_a_run(run_script):
         go.set()
         assert any(op(x, x) is not None and seen for _ in range(100_000))
     """)
+
+
+def test_exit_is_clean_while_a_daemon_thread_runs_a_python_op(run_script):
+    run_script("""
+        plugin = ferrule.Plugin("mine")
+        plugin.op("my::Nap")(lambda: time.sleep(0.001) or 1)
+        ferrule.load_plugin(plugin)
+        def work():
+            while True:
+                ferrule.ops.my.Nap()
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+    """)
+
+
+def test_a_name_also_finds_the_plugin_of_a_wheel(context, tmp_path, monkeypatch):
+    (tmp_path / "ferrule_plugins").mkdir()
+    shutil.copy(BUILD / "examples" / "softshrink.so", tmp_path / "ferrule_plugins" / "installed.so")
+    with pytest.raises(ferrule.NotFoundError, match='"installed"'):
+        context.load_plugin("installed")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert context.load_plugin("installed") == "softshrink"
+
+
+@pytest.mark.parametrize("modules", ["ferrule, onnx, onnxruntime", "onnxruntime, onnx, ferrule"])
+def test_it_shares_a_process_with_onnx_and_onnx_runtime(modules):
+    assert_imports_work_together(modules)

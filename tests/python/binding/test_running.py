@@ -1,3 +1,4 @@
+import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import MappingProxyType
@@ -210,3 +211,27 @@ def test_the_onnx_backend_runs_a_node_and_names_outputs():
     assert_close(onnx_backend.run_model(one_node("Neg", X)[0], X), [-X])
     assert onnx_backend.supports_device("CPU")
     assert not onnx_backend.supports_device("TPU:0")
+
+
+def test_a_profile_adds_up_the_runs_that_are_given_it(tmp_path):
+    x = np.ones((4, 4), np.float32)
+    op, profile = ferrule.compile(ferrule.trace(lambda x: ferrule.ops.Softmax(x @ x), x)), ferrule.Profile()
+    op(x, profile=profile)
+    op(x)
+    op.run([x], profile=profile)
+    assert [(row.op, row.device, row.calls) for row in profile.rows] == [("MatMul", "cpu", 2), ("Softmax", "cpu", 2)]
+    assert profile.rows[0].operations == 2 * 2 * 4**3
+    assert "(Softmax)" in str(profile)
+    profile.save(tmp_path / "é trace.json")
+    events = json.loads((tmp_path / "é trace.json").read_text())["traceEvents"]
+    assert sum(event["ph"] == "X" for event in events) == 4
+
+
+def test_a_profile_serves_one_run_at_a_time(context):
+    plugin, profile = ferrule.Plugin("nested"), ferrule.Profile()
+    plugin.op("my::Look")(lambda: len(profile.rows))
+    context.load_plugin(plugin)
+    op = ferrule.compile(ferrule.trace(lambda: ferrule.ops.my.Look(), context=context))
+    with pytest.raises(ferrule.InvalidArgumentError, match="in use by another run"):
+        op(profile=profile)
+    assert op().item() == 0

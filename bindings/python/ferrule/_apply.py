@@ -1,0 +1,114 @@
+"""Applies an op: at once to arrays, or as a new node while a graph is being built."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ferrule import _convert, _native, _options
+from ferrule._catalog import PortInfo
+from ferrule._context import Context, default_context
+from ferrule._errors import InvalidArgumentError
+from ferrule._types import dtype_code
+
+if TYPE_CHECKING:
+    from ferrule._editor import Editor
+
+active_editor: ContextVar[Editor | None] = ContextVar("editor", default=None)
+
+_ANY_PORT = PortInfo("", "", (), (), False, False)
+
+
+class Traced:
+    """A symbol or a dim: what stands for a value that exists only when a graph runs."""
+
+    __slots__ = ()
+
+
+def is_traced(value: Any) -> bool:
+    return any(map(is_traced, value)) if isinstance(value, list | tuple) else isinstance(value, Traced)
+
+
+def current_editor() -> Editor:
+    if (editor := active_editor.get()) is None:
+        raise InvalidArgumentError("no graph is being built: this works only inside a trace, a pass or a rule")
+    return editor
+
+
+def apply(
+    op: str,
+    inputs: Sequence[Any],
+    attrs: Mapping[str, Any] | None = None,
+    output_count: int | None = 1,
+    *,
+    record: bool = False,
+    seed: int | None = None,
+) -> list[Any]:
+    """Adds a node if an input is traced or `record` is set, and otherwise runs the op."""
+    editor = current_editor() if record or is_traced(inputs) else None
+    context = default_context()
+    values = _with_dtypes(context, op, inputs)
+    if editor is not None:
+        return editor._add_node(op, values, attrs or {}, output_count)
+    if output_count is None:
+        raise InvalidArgumentError(f"{op} has subgraphs, so it works only inside a trace, a pass or a rule")
+    return _native.run_op(context, op, values, _options.attributes(context, attrs or {}), output_count, seed)
+
+
+def like(number: Any, model: Any) -> Any:
+    """A number, a dim or a list of them, as an array or a symbol with the dtype of `model`."""
+    if not is_traced(number) and model.dtype is not None:
+        return _convert.as_array(default_context(), number, dtype_code(model.dtype))
+    value = as_value(number, "the operand")
+    if value.dtype == np.float64 and model.dtype is not None and "float" not in model.dtype.name:
+        raise InvalidArgumentError(f"expected {model.dtype}, which cannot hold a fraction")
+    return value if value.dtype is not None and value.dtype == model.dtype else apply("CastLike", [value, model])[0]
+
+
+def has_no_dtype(value: Any) -> bool:
+    """Python's numbers and dims take the dtype that is wanted."""
+    if isinstance(value, list | tuple):
+        return all(map(has_no_dtype, value))
+    return type(value) in (bool, int, float) or (isinstance(value, Traced) and not hasattr(value, "dtype"))
+
+
+def _with_dtypes(context: Context, op: str, inputs: Sequence[Any]) -> list[Any]:
+    """A number takes the dtype of an input that the schema ties it to, or else one that its port allows."""
+    values = [x if x is None or has_no_dtype(x) else as_value(x, f"input {i}") for i, x in enumerate(inputs)]
+    numbers = [i for i, value in enumerate(values) if has_no_dtype(value)]
+    schema = context.schema(op) if numbers else None
+    declared = (schema.inputs if schema else ()) or (_ANY_PORT,)
+    ports = [declared[min(i, len(declared) - 1)] for i in range(len(inputs))]
+    for i in numbers:
+        group = ports[i].dtype_group
+        tied = [x for x, port in zip(values, ports) if group and port.dtype_group == group and x is not None]
+        if typed := [x for x in tied if not has_no_dtype(x)]:
+            with _convert.labelled(f"input {i}"):
+                values[i] = like(values[i], typed[0])
+        elif is_traced(values[i]):
+            values[i] = as_value(values[i], f"input {i}")
+        else:
+            dtype = _dtype_for([x for x in tied or [values[i]] if not is_traced(x)], ports[i].dtypes)
+            values[i] = _convert.as_input(context, values[i], f"input {i}", dtype_code(dtype))
+    return values
+
+
+def _dtype_for(numbers: list[Any], allowed: Sequence[str]) -> str:
+    natural = np.result_type(*(np.asarray(number) for number in numbers)).name
+    wider = ["float32", "float64"] if natural == "float64" else ["int64", "int32", "float32", "float64"]
+    return next((dtype for dtype in [natural, *wider] if dtype in allowed), allowed[0] if allowed else natural)
+
+
+def as_value(source: Any, label: str) -> Any:
+    """An array or a symbol. A list of traced scalars is a vector, such as a shape, and any other a sequence."""
+    if isinstance(source, Traced):
+        return source if hasattr(source, "dtype") else source.compute()  # type: ignore[attr-defined]
+    if not is_traced(source):
+        return _convert.as_input(default_context(), source, label)
+    if getattr(source[0], "shape", None):
+        return apply("SequenceConstruct", source)[0]
+    items = [apply("Unsqueeze", [item, [0]])[0] if is_traced(item) else [item] for item in source]
+    return apply("Concat", items, {"axis": 0})[0]

@@ -1,0 +1,45 @@
+"""Where the time of some runs went."""
+
+import os
+from typing import NamedTuple
+
+from ferrule import _native
+from ferrule._context import Path
+
+
+class ProfileRow(NamedTuple):
+    """The totals of one node."""
+
+    node: str
+    op: str
+    plugin: str  # The kernel's owner.
+    device: str
+    calls: int
+    seconds: float  # Without the kernels of the subgraphs that it ran.
+    operations: float  # Multiplications and additions, where the kernel states them.
+
+
+class Profile(_native.Profile):
+    """Each run that is given it as `profile=` adds to it, one run at a time."""
+
+    __slots__ = ()
+
+    @property
+    def rows(self) -> list[ProfileRow]:
+        """In the order in which the nodes first finished."""
+        return [
+            ProfileRow(node, f"{domain}::{op}".removeprefix("::"), plugin, device, calls, nanoseconds / 1e9, operations)
+            for node, domain, op, plugin, device, calls, nanoseconds, operations in self._rows()
+        ]
+
+    def save(self, path: Path) -> None:
+        """Writes each kernel's run as JSON in the Trace Event format, which Perfetto opens."""
+        self._save(os.fsencode(path))
+
+    def __str__(self) -> str:
+        """A table, with the slowest node first."""
+        rows = sorted(self.rows, key=lambda row: -row.seconds)
+        total = sum(row.seconds for row in rows) or 1
+        lines = [f"{'ms':>10} {'share':>6} {'calls':>6}  node"]
+        lines += [f"{r.seconds * 1e3:10.3f} {r.seconds / total:6.1%} {r.calls:6}  {r.node} ({r.op})" for r in rows]
+        return "\n".join(lines)
