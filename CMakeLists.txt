@@ -17,11 +17,16 @@ add_subdirectory(src)
 add_subdirectory(src/cli)
 include(cmake/Package.cmake)
 add_subdirectory(plugins)
-add_subdirectory(examples)
 add_subdirectory(bindings/onnxruntime)
+if(NOT SKBUILD)  # A wheel has no examples.
+  add_subdirectory(examples)
+endif()
 if(FERRULE_PYTHON)
   add_subdirectory(bindings/python)
 endif()
+
+# After every other install rule, since it works on what those have installed.
+add_subdirectory(cmake/bundle)
 
 if(FERRULE_TESTS)
   enable_testing()

@@ -7,7 +7,7 @@ target_include_directories(ferrule_headers INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/c_api>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/bindings/cpp/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(ferrule_headers INTERFACE dlpack::dlpack)
+target_link_libraries(ferrule_headers INTERFACE $<BUILD_INTERFACE:dlpack::dlpack>)
 target_compile_features(ferrule_headers INTERFACE c_std_99 cxx_std_20)
 
 add_library(ferrule_plugin INTERFACE)

@@ -40,6 +40,13 @@ function(ferrule_unite_folders target)
     UNITY_BUILD ${FERRULE_UNITY} UNITY_BUILD_MODE GROUP UNITY_BUILD_RELOCATABLE ON)
 endfunction()
 
+# Gives a target its own libstdc++, so that it loads on a system, or into a program, that has an older one.
+function(ferrule_link_own_runtime target)
+  if(NOT FERRULE_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--exclude-libs,libstdc++.a)
+  endif()
+endfunction()
+
 # The build tree has the layout of an installation, so that lookups relative to the library work in both.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -6,6 +6,7 @@ function(ferrule_add_plugin name)
   target_link_libraries(${name}_plugin PRIVATE Ferrule::plugin)
   set_target_properties(${name}_plugin PROPERTIES
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferrule INSTALL_RPATH_USE_LINK_PATH ON)
+  ferrule_link_own_runtime(${name}_plugin)
   add_dependencies(product ${name}_plugin)
   install(TARGETS ${name}_plugin DESTINATION ${CMAKE_INSTALL_LIBDIR}/ferrule)
 endfunction()

@@ -25,8 +25,7 @@ target_link_libraries(ferrule
   PRIVATE ferrule_ops ferrule_passes ferrule_formats nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(ferrule PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
 set_target_properties(ferrule PROPERTIES SOVERSION 1 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
-
-# With its own libstdc++, the library loads into programs that already have an older one.
+ferrule_link_own_runtime(ferrule)
 if(NOT FERRULE_SANITIZE)
-  target_link_options(ferrule PRIVATE -static-libstdc++ LINKER:--no-undefined)
+  target_link_options(ferrule PRIVATE LINKER:--no-undefined)
 endif()

@@ -9,6 +9,7 @@ target_link_libraries(ferrule_python PRIVATE Ferrule::ferrule)
 set_target_properties(ferrule_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 add_dependencies(product ferrule_python)
 ferrule_unite_folders(ferrule_python)
+ferrule_link_own_runtime(ferrule_python)
 
 # Links, so that an edit to the Python source needs no build.
 file(MAKE_DIRECTORY ${package})
@@ -16,3 +17,22 @@ file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule
 foreach(module IN LISTS modules ITEMS py.typed)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ferrule/${module} ${package}/${module} SYMBOLIC)
 endforeach()
+
+# Where Python may not write bytecode itself, compiling the source would triple the time of each import.
+list(TRANSFORM modules PREPEND ferrule/)
+add_custom_command(OUTPUT bytecode.stamp DEPENDS ${modules}
+  COMMAND Python::Interpreter -m compileall -q ${package}
+  COMMAND ${CMAKE_COMMAND} -E touch bytecode.stamp)
+add_custom_target(ferrule_bytecode ALL DEPENDS bytecode.stamp)
+add_dependencies(product ferrule_bytecode)
+
+# In a wheel the package's folder is the installation's prefix.
+if(SKBUILD)
+  install(TARGETS ferrule_python DESTINATION .)
+  install(DIRECTORY ferrule/ DESTINATION . PATTERN __pycache__ EXCLUDE)
+
+  add_custom_command(OUTPUT ops.pyi DEPENDS ferrule_python ${modules} WORKING_DIRECTORY ${package}/..
+    COMMAND Python::Interpreter -B -m ferrule --stubs > ${CMAKE_CURRENT_BINARY_DIR}/ops.pyi)
+  add_custom_target(ferrule_stubs ALL DEPENDS ops.pyi)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ops.pyi DESTINATION .)
+endif()

@@ -12,6 +12,7 @@ target_link_libraries(ferrule_cli PRIVATE Ferrule::ferrule CLI11::CLI11 nlohmann
 target_compile_options(ferrule_cli PRIVATE -O0)
 add_dependencies(product ferrule_cli)
 ferrule_unite_folders(ferrule_cli)
+ferrule_link_own_runtime(ferrule_cli)
 install(TARGETS ferrule_cli)
 
 # The templates of `ferrule new` become the entries of a C++ table.

@@ -1,0 +1,100 @@
+"""What `./dev package` wrote to dist/, used with nothing but the system's Python, compiler and CMake."""
+
+import shlex
+import tarfile
+import zipfile
+
+import numpy as np
+import pytest
+
+import ferrule
+from bare import SYSTEM, Bare
+from support import ROOT, make_model, node
+
+X = np.float32([2, -3])
+
+
+def newest(pattern):
+    return max((ROOT / "dist").glob(pattern), key=lambda path: path.stat().st_mtime)
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    bare = Bare(tmp_path_factory.mktemp("wheel") / "some where")
+    bare.install(newest("ferrule-*.whl"))
+    return bare
+
+
+def save_model(folder, op):
+    (folder / "model.onnx").write_bytes(make_model([node(op, "x", "y")], {"x": X}, "y").SerializeToString())
+    np.save(folder / "x.npy", X)
+
+
+def test_the_wheel_runs_a_model_with_a_plugin_that_is_built_against_it(installed):
+    flags = shlex.split(installed.run("python", "-m", "ferrule", "--cflags"))
+    installed.run("cc", "-shared", "-fPIC", *flags, ROOT / "examples/extensions/cube/cube.c", "-o", "cube.so")
+    save_model(installed.folder, "example::Cube")
+    code = 'ferrule.load_plugin("./cube.so"); print(ferrule.compile(ferrule.load("model.onnx"))([2, -3]).tolist())'
+    assert installed.python(code) == "[8.0, -27.0]"
+    assert "example::Cube: ok" in installed.run("ferrule", "check", "./cube.so")
+
+
+def test_the_wheel_needs_only_the_systems_libraries(installed):
+    package = installed.folder / installed.python("print(ferrule.__path__[0])")
+    binaries = [path for path in package.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")]
+    assert {"ferrule", "libferrule.so.1", "libferrule_onnxruntime.so"} < {path.name for path in binaries}
+    for binary in binaries:
+        installed.assert_self_contained(binary, package)
+    assert (package / "lib" / "libferrule.so.1").stat().st_size < 12_000_000
+
+
+def test_the_wheel_has_each_first_party_plugin_and_its_stubs(installed):
+    names = zipfile.ZipFile(newest("ferrule-*.whl")).namelist()
+    built = (ferrule.cmake_dir().parents[1] / "ferrule").glob("*.so")
+    assert {f"ferrule/lib/ferrule/{path.name}" for path in built} <= set(names)
+    assert {"ferrule/py.typed", "ferrule/ops.pyi", "ferrule/_native.pyi"} <= set(names)
+    assert installed.python("print(ferrule.ops.Relu([-1, 2]).tolist())") == "[0, 2]"
+
+
+def test_a_program_links_against_the_wheel(installed):
+    flags = [
+        flag for part in ("--cflags", "--libs") for flag in shlex.split(installed.run("python", "-m", "ferrule", part))
+    ]
+    installed.run("cc", ROOT / "examples/clients/run_model.c", *flags, "-o", "run_model")
+    installed.assert_self_contained(installed.folder / "run_model", installed.folder)
+
+
+@pytest.mark.parametrize("language", ["c", "cpp"])
+def test_a_new_project_makes_a_wheel_that_is_found_by_name(installed, language):
+    name = f"in_{language}"
+    installed.run("ferrule", "new", name, "--lang", language)
+    cmake_dir = installed.run("python", "-m", "ferrule", "--cmake-dir")
+    installed.pip("wheel", f"./{name}", "--wheel-dir", f"{name}/dist", "-C", f"cmake.define.Ferrule_DIR={cmake_dir}")
+    (wheel,) = (installed.folder / name / "dist").iterdir()
+    assert "-py3-none-" in wheel.name
+    installed.install(wheel)
+    code = f'ferrule.load_plugin("{name}"); print(ferrule.ops.{name}.ScaledSquare([3.0], scale=2).tolist())'
+    assert installed.python(code) == "[18.0]"
+    assert "ScaledSquare" in installed.run("ferrule", "inspect", name)
+
+
+def test_a_cmake_project_builds_against_the_sdk(tmp_path):
+    with tarfile.open(newest("ferrule-*.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    (sdk,) = tmp_path.iterdir()
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(outside C CXX)
+        find_package(Ferrule 0.1 REQUIRED)
+        add_executable(run_model "{ROOT}/examples/clients/run_model.c")
+        target_link_libraries(run_model Ferrule::ferrule)
+        add_library(softshrink MODULE "{ROOT}/examples/extensions/softshrink/softshrink.cpp")
+        target_link_libraries(softshrink Ferrule::plugin)
+    """)
+    SYSTEM.run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={sdk}", cwd=tmp_path)
+    SYSTEM.run("cmake", "--build", "build", cwd=tmp_path)
+    save_model(tmp_path, "example::SoftShrink")
+    SYSTEM.run("build/run_model", "--plugin", "build/libsoftshrink.so", "model.onnx", "y.npy", "x.npy", cwd=tmp_path)
+    assert np.load(tmp_path / "y.npy").tolist() == [1.5, -2.5]
+    for binary in (tmp_path / "build" / "run_model", sdk / "bin" / "ferrule"):
+        SYSTEM.assert_self_contained(binary, sdk)
