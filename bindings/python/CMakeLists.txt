@@ -1,6 +1,12 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module GLOBAL)
 find_package(nanobind CONFIG REQUIRED HINTS ${Python_SITELIB}/nanobind/cmake)
 
+# Debian's pyconfig.h includes one from the system's folder for the architecture, which conda's compiler does not search.
+file(GLOB native_config ${Python_INCLUDE_DIRS}/../*-linux-*/python*/pyconfig.h)
+if(native_config)
+  add_compile_options(-idirafter${Python_INCLUDE_DIRS}/..)
+endif()
+
 set(package ${PROJECT_BINARY_DIR}/python/ferrule)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
