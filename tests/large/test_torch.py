@@ -11,7 +11,7 @@ from torch.nn import functional
 import ferrule
 import ferrule.torch
 from ferrule import Type, ops
-from support import assert_close, assert_imports_work_together, run, run_examples
+from support import BUILD, assert_close, assert_imports_work_together, run, run_examples
 
 SHAPES = [[4, 6], [2, 3]]
 
@@ -198,6 +198,20 @@ def test_optional_and_variadic_inputs_and_several_outputs(mine, tmp_path):
         assert check(lambda *inputs: function(*inputs)[::2], (x, a))
     path = export(Call(function), (x, a), tmp_path / "mix.onnx")
     assert_close(run(path, [x.detach(), a.detach()]), [y.detach() for y in expected])
+
+
+@pytest.mark.filterwarnings("ignore:test..DescribeAttrs")
+def test_optional_and_variadic_outputs_are_a_list(tmp_path):
+    hosted, x = ferrule.torch.register(BUILD / "tests" / "hosted_ops.so"), torch.randn(6, 2, requires_grad=True)
+    torch.library.opcheck(hosted.Cut, [x], {"output_count": 3})
+    torch.library.opcheck(hosted.Signs, [x])
+
+    def function(x):
+        return hosted.Join([*hosted.Signs(x, output_count=2), hosted.Cut(x, output_count=3)[1]])
+
+    expected = with_gradients(lambda x: torch.cat([-x, x.abs(), x[2:4]]), x)
+    torch.testing.assert_close(with_gradients(function, x), expected)
+    assert_close(run(export(Call(function), (x,), tmp_path / "lists.onnx"), [x.detach()]), [expected[0].detach()])
 
 
 def test_inference_that_needs_numbers_makes_pytorch_specialise(mine):

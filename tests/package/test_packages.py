@@ -64,12 +64,15 @@ def test_a_program_links_against_the_wheel(installed):
     installed.assert_self_contained(installed.folder / "run_model", installed.folder)
 
 
-@pytest.mark.parametrize("language", ["c", "cpp"])
-def test_a_new_project_makes_a_wheel_that_is_found_by_name(installed, language):
+@pytest.mark.parametrize(("language", "isolated"), [("c", True), ("cpp", False)])
+def test_a_new_project_makes_a_wheel_that_is_found_by_name(installed, language, isolated):
     name = f"in_{language}"
     installed.run("ferrule", "new", name, "--lang", language)
     cmake_dir = installed.run("python", "-m", "ferrule", "--cmake-dir")
-    installed.pip("wheel", f"./{name}", "--wheel-dir", f"{name}/dist", "-C", f"cmake.define.Ferrule_DIR={cmake_dir}")
+    if not isolated:
+        installed.install("scikit-build-core")
+    way = f"-Ccmake.define.Ferrule_DIR={cmake_dir}" if isolated else "--no-build-isolation"
+    installed.pip("wheel", f"./{name}", "--wheel-dir", f"{name}/dist", way)
     (wheel,) = (installed.folder / name / "dist").iterdir()
     assert "-py3-none-" in wheel.name
     installed.install(wheel)

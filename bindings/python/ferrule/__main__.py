@@ -11,7 +11,8 @@ from ferrule._errors import Error
 
 def run_command() -> NoReturn:
     """Becomes the native command, which then also finds the plugins that wheels have installed."""
-    folders = filter(None, [os.environ.get("FERRULE_PLUGIN_PATH"), *_context.wheel_plugin_folders()])
+    first_party = str(_paths.PREFIX / "lib" / "ferrule")  # Before the wheels, as in `load_plugin`.
+    folders = filter(None, [os.environ.get("FERRULE_PLUGIN_PATH"), first_party, *_context.wheel_plugin_folders()])
     environment = os.environ | {"FERRULE_PLUGIN_PATH": ":".join(folders)}
     os.execve(_paths.PREFIX / "bin" / "ferrule", ["ferrule", *sys.argv[1:]], environment)
 

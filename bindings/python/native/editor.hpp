@@ -59,7 +59,8 @@ frl_error* call_python(Body body) noexcept {
       } catch (const abi::__forced_unwind&) {  // See `take_gil`.
         while (true) pause();
       } catch (const nb::python_error& error) {
-        const nb::object described = lookup("ferrule._errors", "from_callback")(error.value(), error.traceback());
+        const nb::object traceback = error.traceback() ? error.traceback() : nb::none();
+        const nb::object described = lookup("ferrule._errors", "from_callback")(error.value(), traceback);
         throw Error(nb::cast<int32_t>(described[0]), nb::cast<std::string>(described[1]));
       }
     });
