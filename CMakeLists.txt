@@ -17,7 +17,9 @@ add_subdirectory(src)
 add_subdirectory(src/cli)
 include(cmake/Package.cmake)
 add_subdirectory(plugins)
-add_subdirectory(bindings/onnxruntime)
+if(NOT FERRULE_SANITIZE)  # Its host has no sanitizer.
+  add_subdirectory(bindings/onnxruntime)
+endif()
 if(NOT SKBUILD)  # A wheel has no examples.
   add_subdirectory(examples)
 endif()

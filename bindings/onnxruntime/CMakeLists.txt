@@ -13,9 +13,7 @@ target_link_libraries(ferrule_onnxruntime PRIVATE Ferrule::ferrule)
 # It stays loaded, because ONNX Runtime never says when it has finished with an op's descriptor.
 target_link_options(ferrule_onnxruntime PRIVATE
   LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-if(NOT FERRULE_SANITIZE)
-  target_link_options(ferrule_onnxruntime PRIVATE -static-libstdc++ LINKER:--no-undefined)
-endif()
+target_link_options(ferrule_onnxruntime PRIVATE -static-libstdc++ LINKER:--no-undefined)
 set_target_properties(ferrule_onnxruntime PROPERTIES INSTALL_RPATH "$ORIGIN")
 ferrule_unite_folders(ferrule_onnxruntime)
 add_dependencies(product ferrule_onnxruntime)

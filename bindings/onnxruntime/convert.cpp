@@ -128,7 +128,7 @@ Array borrow(const Context& context, Ort::ConstValue tensor, uint64_t flags) {
 }
 
 void copy_into(Ort::UnownedValue tensor, const Array& array) {
-  const DType expected{tensor.GetTensorTypeAndShapeInfo().GetElementType()};
+  const auto expected = static_cast<DType>(tensor.GetTensorTypeAndShapeInfo().GetElementType());
   require(array.dtype() == expected, "an output is ", array.dtype(), ", but ONNX Runtime expects ", expected);
   if (expected != DType::string) {
     std::copy_n(array.data<const char>(), array.byte_size(), static_cast<char*>(tensor.GetTensorMutableRawData()));

@@ -6,16 +6,12 @@
 namespace ferrule::ort {
 namespace {
 
-bool has_port(const frl_port* const* ports, int64_t count, uint32_t flag) {
-  return std::any_of(ports, ports + count, [=](const frl_port* port) { return (port->flags & flag) != 0; });
-}
-
 /// Whether a dim's text stands for one size wherever it appears. A "?" is a symbol that has no name.
 bool is_named(const std::string& dim) { return !dim.empty() && dim.find('?') == std::string::npos; }
 
 /// `symbols` has those that earlier inputs have named.
 Type input_type(Ort::ConstTensorTypeAndShapeInfo given, Editor graph, std::map<std::string, Dim>& symbols) {
-  Type type(DType{given.GetElementType()});
+  Type type(static_cast<DType>(given.GetElementType()));
   const Ints sizes = given.GetShape();
   const std::vector<const char*> names = given.GetSymbolicDimensions();
   // ONNX Runtime shows an unknown rank as 0.
@@ -49,7 +45,8 @@ Ort::TensorTypeAndShapeInfo output_type(const Type& type) {
 
 bool can_infer(const Op& op) {
   // It does not say how many outputs a node has.
-  return !has_port(op.schema->outputs, op.schema->output_count, FRL_PORT_VARIADIC);
+  return std::ranges::none_of(std::span(op.schema->outputs, op.schema->output_count),
+                              [](const frl_port* port) { return (port->flags & FRL_PORT_VARIADIC) != 0; });
 }
 
 void infer(const Op& op, OrtShapeInferContext* node) {

@@ -20,7 +20,7 @@ Kernel::Kernel(const Op& op, Ort::ConstKernelInfo node) : context_(op.context) {
       inputs[slot] = graph.constant(borrow(context_, constant));
     } else {
       // Without its shape, which a model may declare wrongly and still run.
-      const DType dtype{node.GetInputTypeInfo(slot).GetTensorTypeAndShapeInfo().GetElementType()};
+      const auto dtype = static_cast<DType>(node.GetInputTypeInfo(slot).GetTensorTypeAndShapeInfo().GetElementType());
       inputs[slot] = graph.add_input(concat("input ", slot), Type(dtype));
       input_slots_.push_back(slot);
     }

@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from support import BUILD, assert_close, const, make_model, node, one_node, run, typed
+from support import BUILD, assert_close, const, make_graph, make_model, node, one_node, run, typed
 
 LIBRARY = BUILD / "lib" / "libferrule_onnxruntime.so"
 EXAMPLES = "cube softshrink noisy_relu streaming_filter sparse_transpose nms deformable_attention qlinear_add wordpiece"
@@ -95,6 +95,16 @@ def test_plugin_ops_run_between_the_hosts_own(rng):
     ]
     cube = np.tanh(x) ** 3
     assert_close(session_of(make_model(nodes, {"x": x}, "y")).run(None, {"x": x}), [cube / (1 + np.exp(-cube))])
+
+
+def test_a_plugin_op_runs_inside_a_branch_on_outer_values():
+    def cube(name):
+        return make_graph([node("example::Cube", name, f"{name}3")], {}, {f"{name}3": typed("float32", 1)})
+
+    choice = node("If", "c", "y", then_branch=cube("x"), else_branch=cube("w"))
+    x = np.float32([2])
+    session = session_of(make_model([choice], {"c": np.array(True), "x": x}, "y", {"w": np.float32([3])}))
+    assert [session.run(None, {"c": np.array(c), "x": x})[0][0] for c in (True, False)] == [8, 27]
 
 
 def test_the_host_learns_symbolic_shapes():
