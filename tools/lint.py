@@ -1,4 +1,4 @@
-"""Runs clang-format, clang-tidy, ruff and mypy, on everything or on the given files."""
+"""Runs the formatters and linters of every language, on everything or on the given files."""
 
 import argparse
 import hashlib
@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 CLEAN_RESULTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ferrule" / "clang-tidy"
 HEADERS = {".h", ".hpp", ".cuh"}
 SOURCES = {".c", ".cpp"}
+CRATE = ["--offline", "--manifest-path=bindings/rust/Cargo.toml"]
 
 
 def output_of(*command: str | Path, cwd: Path = ROOT) -> str:
@@ -104,6 +105,12 @@ def mypy(files: list[Path]) -> bool:
     return all(results)
 
 
+def gofmt(files: list[Path]) -> bool:
+    changes = subprocess.run(["gofmt", "-d", *files], stdout=subprocess.PIPE, text=True, check=False)
+    print(changes.stdout, end="")
+    return changes.returncode == 0 and not changes.stdout
+
+
 def is_test(file: Path) -> bool:
     return file.is_relative_to(ROOT / "tests") or file.name.startswith("test_")
 
@@ -126,18 +133,23 @@ def main() -> None:
     files = [file for file in project_files() if any(file.is_relative_to(path) for path in chosen)]
     native = [file for file in files if file.suffix in {*SOURCES, *HEADERS, ".cu"}]
     python = [file for file in files if file.suffix in {".py", ".pyi"}]
+    rust = [file for file in files if file.suffix == ".rs"]
+    go = [file for file in files if file.suffix == ".go"]
 
     results = {
         "clang-format": not native or passes("clang-format", "--dry-run", "--Werror", *native),
         "ruff check": not python or passes("ruff", "check", *python),
         "ruff format": not python or passes("ruff", "format", "--diff", *python),
         "mypy": mypy([file for file in python if not is_test(file)]),
+        "rustfmt": not rust or passes("rustfmt", "--check", *rust),
+        "clippy": not rust or passes("cargo", "clippy", *CRATE, "--all-targets", "--", "--deny=warnings"),
+        "gofmt": not go or gofmt(go),
         "the function table": passes(sys.executable, ROOT / "tools" / "generate_table.py", "--check"),
         "clang-tidy": clang_tidy(native, arguments.build.resolve()),
     }
     if failed := [name for name, passed in results.items() if not passed]:
         sys.exit(f"lint failed: {', '.join(failed)}")
-    print(f"lint: {len(native) + len(python)} files are clean")
+    print(f"lint: {len(native + python + rust + go)} files are clean")
 
 
 if __name__ == "__main__":
