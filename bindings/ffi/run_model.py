@@ -9,7 +9,7 @@ from typing import Any
 
 
 class GraphInfo(ctypes.Structure):
-    """`frl_graph_info`, as in <ferrule/graph.h>."""
+    """The start of `frl_graph_info`, from <ferrule/graph.h>. The library fills in only `struct_size` bytes."""
 
     _fields_ = (
         ("struct_size", c_uint64),
@@ -20,26 +20,18 @@ class GraphInfo(ctypes.Structure):
         ("outputs", c_void_p),
         ("output_names", POINTER(c_char_p)),
         ("output_count", c_int64),
-        ("nodes", c_void_p),
-        ("node_count", c_int64),
-        ("constants", c_void_p),
-        ("constant_count", c_int64),
-        ("metadata_keys", POINTER(c_char_p)),
-        ("metadata_values", POINTER(c_char_p)),
-        ("metadata_count", c_int64),
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", default="libferrule.so")
     parser.add_argument("--plugin", type=os.fsencode, action="append", default=[])
     parser.add_argument("model", type=os.fsencode)
     parser.add_argument("output", type=os.fsencode)
     parser.add_argument("inputs", type=os.fsencode, nargs="*")
     arguments = parser.parse_args()
 
-    library = ctypes.CDLL(arguments.library)
+    library = ctypes.CDLL(os.environ.get("FERRULE_LIBRARY", "libferrule.so.1"))
     library.frl_error_message.restype = c_char_p
 
     def call(name: str, *values: Any) -> None:
