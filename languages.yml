@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - rust
-  - go-nocgo  # cgo still works, with the C compiler of environment.yml.
+  - rust=1.96  # Each release of clippy has new lints.
+  - go-nocgo>=1.25  # cgo still works, with the C compiler of environment.yml.
   - openjdk>=22  # For the foreign function API.
   - luajit

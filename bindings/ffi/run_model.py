@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--plugin", type=os.fsencode, action="append", default=[])
     parser.add_argument("model", type=os.fsencode)
     parser.add_argument("output", type=os.fsencode)
-    parser.add_argument("inputs", type=os.fsencode, nargs="*")
+    parser.add_argument("inputs", type=os.fsencode, nargs="*", default=[])
     arguments = parser.parse_args()
 
     library = ctypes.CDLL(os.environ.get("FERRULE_LIBRARY", "libferrule.so.1"))
