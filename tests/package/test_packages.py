@@ -81,6 +81,17 @@ def test_a_new_project_makes_a_wheel_that_is_found_by_name(installed, language, 
     assert "ScaledSquare" in installed.run("ferrule", "inspect", name)
 
 
+def test_a_rust_project_makes_a_wheel_too(installed, monkeypatch):
+    toolchains = ROOT / ".dev" / "languages" / "bin"
+    if not (toolchains / "cargo").exists():
+        pytest.skip("cargo is not in .dev/languages: `./dev languages ./dev test-package` installs it")
+    monkeypatch.setattr(installed, "path", f"{installed.path}:{toolchains}")
+    installed.run("ferrule", "new", "in_rust", "--lang", "rust")
+    installed.install("./in_rust")
+    code = 'ferrule.load_plugin("in_rust"); print(ferrule.ops.in_rust.ScaledSquare([3.0], scale=2).tolist())'
+    assert installed.python(code) == "[18.0]"
+
+
 def test_a_cmake_project_builds_against_the_sdk(tmp_path):
     with tarfile.open(newest("ferrule-*.tar.gz")) as archive:
         archive.extractall(tmp_path, filter="data")
