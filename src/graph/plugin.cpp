@@ -171,6 +171,12 @@ DeviceEntry::DeviceEntry(const Plugin& plugin, const frl_device_v1* raw, UserDat
   desc.general_kernel = &general_kernel;
 }
 
+LoaderEntry::LoaderEntry(const Plugin& plugin, const frl_loader_v1* raw, UserData user_data)
+    : Entry(plugin), user_data(std::move(user_data)), desc(read_struct(raw, "the loader's table")) {
+  desc.symbol = keep(required_text(desc.symbol, "the loader's symbol").c_str());
+  if (desc.create == nullptr) invalid("the loader's table has no create function");
+}
+
 Plugin::Plugin(const frl_plugin_desc& raw, std::string path, std::shared_ptr<const void> library, bool may_override)
     : library(std::move(library)),
       name(required_text(raw.name, "the plugin's name")),
@@ -207,7 +213,12 @@ void Plugin::add_format(const frl_format_desc* raw) {
 void Plugin::add_interface(const frl_interface* raw) {
   UserData user_data = UserData::of(raw);
   const frl_interface offered = read_struct(raw, "the interface");
-  if (required_text(offered.name, "the interface's name") != FRL_DEVICE_V1) {
+  const std::string kind = required_text(offered.name, "the interface's name");
+  if (kind == FRL_LOADER_V1) {
+    loaders.emplace_back(*this, static_cast<const frl_loader_v1*>(offered.table), std::move(user_data));
+    return;
+  }
+  if (kind != FRL_DEVICE_V1) {
     fail(FRL_ERROR_UNSUPPORTED, "this version of Ferrule does not know the interface ", quote(offered.name));
   }
   const auto* table = static_cast<const frl_device_v1*>(offered.table);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ferrule/device.h>
+#include <ferrule/loader.h>
 #include <ferrule/plugin.h>
 
 #include <deque>
@@ -86,6 +87,13 @@ struct DeviceEntry : Entry {
   frl_kernel_desc general_kernel{};  // What `desc` points at, if it has one.
 };
 
+struct LoaderEntry : Entry {
+  LoaderEntry(const Plugin& plugin, const frl_loader_v1* raw, UserData user_data);
+
+  UserData user_data;
+  frl_loader_v1 desc;
+};
+
 /// Whatever may call a plugin's code shares ownership of this. Its members go in reverse: first the entries' user data,
 /// then the plugin's instance, and last its library.
 class Plugin : public std::enable_shared_from_this<Plugin> {
@@ -110,6 +118,7 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   std::deque<PassEntry> passes;
   std::deque<FormatEntry> formats;
   std::deque<DeviceEntry> devices;
+  std::deque<LoaderEntry> loaders;
 
  private:
   mutable std::mutex mutex_;

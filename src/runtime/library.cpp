@@ -4,6 +4,7 @@
 #include <link.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
 #include <ranges>
@@ -19,7 +20,8 @@ namespace fs = std::filesystem;
 constexpr const char* kEntryPoint = "frl_plugin_init";
 
 [[noreturn]] void fail_as_no_plugin() {
-  fail(FRL_ERROR_PLUGIN, "it is not a Ferrule plugin: it does not export ", kEntryPoint);
+  fail(FRL_ERROR_PLUGIN, "it is not a Ferrule plugin: it does not export ", kEntryPoint,
+       ". A library for another framework needs that framework's plugin to be loaded first");
 }
 
 std::vector<fs::path> search_folders() {
@@ -45,7 +47,7 @@ Header read_header(std::string_view bytes, uint64_t offset) {
 
 /// Returns how much address space the library takes. It also refuses what the loader would not survive, a truncated
 /// file, and a library whose initialisers there is no reason to run.
-uintptr_t examine(std::string_view bytes) {
+uintptr_t examine(std::string_view bytes, const std::vector<const char*>& foreign_symbols) {
   if (!bytes.starts_with(ELFMAG)) fail(FRL_ERROR_PLUGIN, "it is not a shared library");
   const auto header = read_header<ElfW(Ehdr)>(bytes, 0);
   if (header.e_phentsize != sizeof(ElfW(Phdr))) fail(FRL_ERROR_PLUGIN, "it is not a shared library for this machine");
@@ -56,7 +58,8 @@ uintptr_t examine(std::string_view bytes) {
     if (segment.p_filesz > 0) read_header<char>(bytes, segment.p_offset + segment.p_filesz - 1);
     extent = std::max<uintptr_t>(extent, segment.p_vaddr + segment.p_memsz);
   }
-  if (bytes.find(kEntryPoint) == std::string_view::npos) fail_as_no_plugin();
+  const auto mentions = [&](const char* symbol) { return bytes.find(symbol) != std::string_view::npos; };
+  if (!mentions(kEntryPoint) && std::ranges::none_of(foreign_symbols, mentions)) fail_as_no_plugin();
   return extent;
 }
 
@@ -94,10 +97,11 @@ Library::Identity Library::identify(const InputFile& file) {
           status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
 }
 
-Library::Library(const fs::path& path, InputFile& file) : identity_(identify(file)) {
+Library::Library(const fs::path& path, InputFile& file, const std::vector<const char*>& foreign_symbols)
+    : identity_(identify(file)) {
   std::string bytes(file.size(), '\0');
   file.read(bytes.data());
-  code_.size = examine(bytes);
+  code_.size = examine(bytes, foreign_symbols);
 
   // Beside the original, so that dependencies are still found through $ORIGIN.
   std::optional<TemporaryFile> copy;
@@ -113,10 +117,14 @@ Library::Library(const fs::path& path, InputFile& file) : identity_(identify(fil
   }
 
   void* entry = dlsym(handle_.get(), kEntryPoint);
+  for (size_t i = 0; entry == nullptr && i < foreign_symbols.size(); ++i) {
+    entry = dlsym(handle_.get(), foreign_symbols[i]);
+    foreign_symbol_ = i;
+  }
   Dl_info info;
   if (entry == nullptr || dladdr(entry, &info) == 0) fail_as_no_plugin();
   code_.begin = reinterpret_cast<uintptr_t>(info.dli_fbase);
-  descriptor_ = reinterpret_cast<decltype(&frl_plugin_init)>(entry)();
+  if (!foreign_symbol_) descriptor_ = reinterpret_cast<decltype(&frl_plugin_init)>(entry)();
 }
 
 void Library::Closer::operator()(void* handle) const { dlclose(handle); }

@@ -4,7 +4,8 @@
 #include <ferrule/plugin.h>
 
 #include <array>
-#include <tuple>
+#include <optional>
+#include <vector>
 
 #include "runtime/posix_file.hpp"
 
@@ -31,12 +32,19 @@ class Library {
 
   /// Opens a private copy, where the folder can be written to. The loader would otherwise answer with the old code for
   /// a rebuilt file, and overwriting the file would pull the old code from under those who still use it.
-  Library(const std::filesystem::path& path, InputFile& file);
+  /// It must export the entry point of a plugin, or else one of `foreign_symbols`.
+  Library(const std::filesystem::path& path, InputFile& file, const std::vector<const char*>& foreign_symbols);
 
   const Identity& identity() const { return identity_; }
   const frl_plugin_desc* descriptor() const { return descriptor_; }
+  /// Which of the `foreign_symbols` it has, if it is no plugin.
+  std::optional<size_t> foreign_symbol() const { return foreign_symbol_; }
   AddressRange code() const { return code_; }
-  void keep_resident() { std::ignore = handle_.release(); }
+  /// Returns the handle, which is then never closed.
+  void* keep_resident() { return handle_.release(); }
+
+  /// The plugin whose code stands between the host and a foreign library.
+  std::shared_ptr<const void> loader;
 
  private:
   struct Closer {
@@ -46,6 +54,7 @@ class Library {
   Identity identity_;
   std::unique_ptr<void, Closer> handle_;
   const frl_plugin_desc* descriptor_ = nullptr;
+  std::optional<size_t> foreign_symbol_;
   AddressRange code_;
 };
 

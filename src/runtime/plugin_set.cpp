@@ -41,10 +41,17 @@ const char* PluginSet::load(const std::string& library, bool may_override) {
   for (const auto& plugin : current->plugins) {
     if (plugin->path == path && library_of(*plugin)->identity() == Library::identify(file)) return intern(plugin->name);
   }
+  std::vector<const LoaderEntry*> loaders;
+  std::vector<const char*> symbols;
+  for (const auto& plugin : current->plugins) {
+    for (const LoaderEntry& loader : plugin->loaders) loaders.push_back(&loader), symbols.push_back(loader.desc.symbol);
+  }
   return within([&] { return "cannot load the plugin " + quote(path.native()); },
                 [&] {
-                  const auto opened = std::make_shared<Library>(path, file);
-                  const auto plugin = create(opened->descriptor(), path, opened, may_override);
+                  const auto opened = std::make_shared<Library>(path, file, symbols);
+                  const auto foreign = opened->foreign_symbol();
+                  const auto plugin = foreign ? adopt(*loaders[*foreign], path, opened, may_override)
+                                              : create(opened->descriptor(), path, opened, may_override);
                   const char* name = intern(plugin->name);
                   install(plugin);
                   return name;
@@ -70,6 +77,23 @@ std::shared_ptr<const Plugin> PluginSet::create(const frl_plugin_desc* raw, std:
   void* instance = desc.user_data;
   check(desc.create(api_, to_handle<frl_registrar>(&registrar), &instance));
   plugin->instance = {instance, desc.destroy};
+  return plugin;
+}
+
+std::shared_ptr<const Plugin> PluginSet::adopt(const LoaderEntry& loader, const std::filesystem::path& path,
+                                               const std::shared_ptr<Library>& library, bool may_override) const {
+  std::string name = path.filename();
+  name = name.substr(0, name.find(".so"));
+  if (name.size() > 3 && name.starts_with("lib")) name.erase(0, 3);
+  const frl_plugin_desc desc{.struct_size = sizeof desc,
+                             .min_abi = loader.plugin.desc.min_abi,
+                             .name = name.c_str(),
+                             .flags = FRL_PLUGIN_RESIDENT};
+  library->loader = loader.plugin.hold("the library " + quote(path.native()));
+  auto plugin = std::make_shared<Plugin>(desc, path, library, may_override);
+  Registrar registrar{{}, context_, plugin.get()};
+  check(loader.desc.create(loader.user_data.get(), library->keep_resident(), path.c_str(),
+                           to_handle<frl_registrar>(&registrar)));
   return plugin;
 }
 

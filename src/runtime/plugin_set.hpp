@@ -33,6 +33,8 @@ class PluginSet {
  private:
   std::shared_ptr<const Plugin> create(const frl_plugin_desc* raw, std::string path,
                                        const std::shared_ptr<Library>& library, bool may_override) const;
+  std::shared_ptr<const Plugin> adopt(const LoaderEntry& loader, const std::filesystem::path& path,
+                                      const std::shared_ptr<Library>& library, bool may_override) const;
   void install(const std::shared_ptr<const Plugin>& plugin);
   const char* intern(const std::string& name);
 
