@@ -27,6 +27,7 @@ struct InputArgs {
 
 struct RunArgs {
   std::string model;
+  std::vector<std::string> load_options;  ///< KEY=VALUE
   PluginArgs plugins;
   PassArgs passes;
   InputArgs inputs;
@@ -41,6 +42,7 @@ struct RunArgs {
 
 struct InspectArgs {
   std::string target;
+  std::vector<std::string> load_options;
   PluginArgs plugins;
   std::string device;  ///< If any: where to show the placement for.
   PassArgs passes;
@@ -50,6 +52,7 @@ struct InspectArgs {
 
 struct OptimizeArgs {
   std::string model;
+  std::vector<std::string> load_options;
   std::string output;
   PluginArgs plugins;
   PassArgs passes;

@@ -157,7 +157,7 @@ void inspect(const InspectArgs& args) {
     return args.json ? print_json(plugin) : print_plugin(plugin);
   }
 
-  const Graph graph = Graph::load(context, args.target);
+  const Graph graph = load_model(context, args.target, args.load_options);
   if (!args.device.empty()) return print_placement(graph, args);
   if (!args.svg.empty()) write_file(args.svg, draw_svg(graph));
   if (is_array_file(graph)) {

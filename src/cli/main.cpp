@@ -28,6 +28,10 @@ void add_plugin_options(CLI::App& command, PluginArgs& args) {
   add_list(command, "--override", "LIB", args.overrides, "Load a plugin that may replace ops and passes");
 }
 
+void add_load_option(CLI::App& command, std::vector<std::string>& settings) {
+  add_list(command, "--load-option", "KEY=VALUE", settings, "An option of MODEL's format, such as params=m.params");
+}
+
 void add_pass_options(CLI::App& command, PassArgs& args) {
   add_list(command, "--pass", "NAME[:KEY=VALUE,...]", args.requests, "Run a pass; a list is written KEY=A,B,C");
   add_list(command, "--disable", "PASS", args.disabled, "Skip a default pass");
@@ -49,6 +53,7 @@ void add_device_option(CLI::App& command, std::string& device) {
 
 void add_run_options(CLI::App& command, RunArgs& args) {
   add_text(command, "MODEL", "", args.model, "The model file")->required();
+  add_load_option(command, args.load_options);
   add_plugin_options(command, args.plugins);
   add_pass_options(command, args.passes);
   add_input_option(command, args.inputs);
@@ -86,6 +91,7 @@ void add_bench(CLI::App& app) {
 void add_inspect(CLI::App& app) {
   const auto [command, args] = add_command(app, "inspect", "Describe a model, an array file or a plugin", inspect);
   add_text(command, "MODEL|LIB", "", args.target, "A file, the name of a plugin, or builtin")->required();
+  add_load_option(command, args.load_options);
   add_plugin_options(command, args.plugins);
   CLI::Option* json = command.add_flag("--json", args.json, "Print JSON");
   CLI::Option* svg = add_text(command, "--svg", "FILE", args.svg, "Draw the graph with Graphviz");
@@ -100,6 +106,7 @@ void add_optimize(CLI::App& app) {
   const auto [command, args] = add_command(app, "optimize", "Run passes on a model and save it", optimize_model);
   add_text(command, "MODEL", "", args.model, "The model file")->required();
   add_text(command, "-o,--output", "OUT", args.output, "The file to write; its suffix picks the format")->required();
+  add_load_option(command, args.load_options);
   add_plugin_options(command, args.plugins);
   add_pass_options(command, args.passes);
   command.add_flag("--diff", args.diff, "Print the nodes that each pass removes and adds");

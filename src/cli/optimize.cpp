@@ -61,7 +61,7 @@ void optimize_model(const OptimizeArgs& args) {
     print_report(report, args);
   };
 
-  const Graph before = Graph::load(context, args.model);
+  const Graph before = load_model(context, args.model, args.load_options);
   const Graph after = optimize(before, options);
   if (!awaited.empty()) fail("--dump-after names the pass \"", *awaited.begin(), "\", which did not run");
   after.save(args.output, file_options);

@@ -98,7 +98,7 @@ Floats measure(const CachedOp& op, const Arrays& inputs, const Arrays& first_out
 
 void run_model(const RunArgs& args) {
   const Context context = open_context(args.plugins, {.threads = args.threads});
-  const CachedOp op = compile_as_asked(Graph::load(context, args.model), args);
+  const CachedOp op = compile_as_asked(load_model(context, args.model, args.load_options), args);
   const Graph graph = op.graph();
 
   const Arrays inputs = read_inputs(graph, args.inputs.files);
@@ -126,7 +126,7 @@ void bench_model(const RunArgs& args) {
   const Context context = open_context(args.plugins, {.threads = args.threads});
   Graph model;
   CachedOp op;
-  const double load = seconds_for([&] { model = Graph::load(context, args.model); });
+  const double load = seconds_for([&] { model = load_model(context, args.model, args.load_options); });
   const double compile = seconds_for([&] { op = compile_as_asked(model, args); });
   const Graph graph = op.graph();
 

@@ -67,6 +67,21 @@ Attr parse_option(const Context& context, std::string_view setting, AttrList dec
   }
 }
 
+Graph load_model(const Context& context, const std::string& path, const Strings& settings) {
+  // The contents may decide the format, so any reader's declaration gives the type. The host checks the rest.
+  const Catalog catalog(context);
+  std::vector<const frl_attr*> declared;
+  for (const frl_format_desc* format : catalog.formats()) {
+    if (format->read != nullptr)
+      declared.insert(declared.end(), format->options, format->options + format->option_count);
+  }
+  FileOptions file;
+  for (const std::string& setting : settings) {
+    file.options.push_back(parse_option(context, setting, {declared.data(), std::ssize(declared)}, "--load-option"));
+  }
+  return Graph::load(context, path, file);
+}
+
 const frl_pass_desc& find_pass(const Catalog& catalog, const std::string& name) {
   Strings known;
   for (const frl_pass_desc* pass : catalog.passes()) {

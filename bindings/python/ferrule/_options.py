@@ -50,6 +50,8 @@ def _attribute(context: Context, value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, np.dtype | type):
         return dtype_code(value)
+    if isinstance(value, Mapping):  # Options have no such type, so it stands for a list of "KEY=VALUE".
+        return [f"{key}={np.dtype(item) if isinstance(item, type) else item}" for key, item in value.items()]
     if isinstance(value, list | tuple | range):
         items = [_attribute(context, item) for item in value]
         mixed = {type(item) for item in items} == {int, float}
