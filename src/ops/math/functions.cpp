@@ -131,6 +131,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .output("output", same(kNumbersAndBool))
       .infer(infer_same_shape)
       .gradient(zero_gradient)
+      .decompose([](Decomposition& d) { return apply("Identity", {d.input()}); })  // For saving as ONNX.
       .example({Sample::random({2, 3}, DType::int32)});
 
   add_signs_and_rounding(plugin);
