@@ -71,9 +71,9 @@ void PassManager::optimize() {
   clean_up_if_changed(clean);
 }
 
-void PassManager::lower(const std::function<bool(const Node&)>& has_kernel) {
+void PassManager::lower(const Target& target) {
   GraphPtr before = graph_;
-  graph_ = bind_captures(*decompose_unless(*graph_, has_kernel));
+  graph_ = bind_captures(*decompose_for(*graph_, target));
   clean_up_if_changed(before);
   before = graph_;
   run_stage(FRL_STAGE_LOWERING);

@@ -12,8 +12,8 @@ class PassManager {
 
   /// The clean-up passes, the requested ones, and clean-up again.
   void optimize();
-  /// What only a cached op needs: decomposition of the nodes that `has_kernel` refuses, and the lowering passes.
-  void lower(const std::function<bool(const Node&)>& has_kernel);
+  /// What only a cached op needs: decomposition of the nodes that have no kernel, and the lowering passes.
+  void lower(const Target& target);
 
   const GraphPtr& graph() const { return graph_; }
 

@@ -23,6 +23,7 @@ class Expansion {
   /// False if the op has no decomposition, or it declined.
   explicit operator bool() const { return expanded_; }
 
+  const Graph& graph() const { return scratch_.graph(); }
   /// What stands for an output of the node, in the expansion's own graph.
   const Value& result(const Value& output) const { return *results_[output.output_index]; }
 

@@ -141,23 +141,24 @@ GraphPtr bind_captures(const Graph& graph) {
   return result_of(editor, graph);
 }
 
-GraphPtr decompose_unless(const Graph& graph, const std::function<bool(const Node&)>& has_kernel) {
+GraphPtr decompose_for(const Graph& graph, const Target& target) {
   const auto qualifies = [&](const Node& node) {
     // New nodes go to the end of the graph, which would change the order of effects.
     const bool may_move = node.spec->pure && node.spec->op->decomposition != nullptr;
-    return may_move && can_apply_rules(node) && !has_kernel(node);
+    return may_move && can_apply_rules(node) && !target.has_kernel(node);
   };
   GraphPtr current = &graph;
   for (int round = 0; round < kDecompositionRounds; ++round) {
     if (current->nesting == 0 && std::ranges::none_of(current->nodes, [&](Node* node) { return qualifies(*node); }))
       break;
     Editor editor(*current);
-    if (round == 0) transform_subgraphs(editor, [&](const Graph& body) { return decompose_unless(body, has_kernel); });
+    if (round == 0) transform_subgraphs(editor, [&](const Graph& body) { return decompose_for(body, target); });
     for (Node* node : std::vector(editor.graph().nodes)) {
       if (!qualifies(*node)) continue;
       try {
         const Expansion expansion(*node, Expansion::Errors::thrown);
-        if (expansion) substitute(editor, *node, expansion.add_to(editor, node->inputs));
+        if (!expansion || !target.gains(*node, expansion.graph())) continue;
+        substitute(editor, *node, expansion.add_to(editor, node->inputs));
       } catch (const Error& error) {
         // A plan tries again with numbers and constants, and reports the error if the node is really to run.
         if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;

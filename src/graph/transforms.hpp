@@ -17,8 +17,15 @@ GraphPtr rebind(const Graph& graph);
 /// uses go. Other inputs lose their shapes, which files declare wrongly and loops may change.
 GraphPtr bind_captures(const Graph& graph);
 
-/// Replaces by its decomposition each node that `has_kernel` refuses, as far as that can be done before a plan.
-GraphPtr decompose_unless(const Graph& graph, const std::function<bool(const Node&)>& has_kernel);
+/// What decomposing has to know of the device.
+struct Target {
+  std::function<bool(const Node&)> has_kernel;
+  /// Whether the node is better off as this graph, its decomposition.
+  std::function<bool(const Node&, const Graph&)> gains;
+};
+
+/// Replaces by its decomposition each node that has no kernel, as far as that can be done before a plan.
+GraphPtr decompose_for(const Graph& graph, const Target& target);
 
 /// Makes the values of these names the outputs, and drops the pure nodes that they do not need.
 GraphPtr with_outputs(const Graph& graph, std::span<const char* const> names);

@@ -89,7 +89,8 @@ class Scheduler {
       return add_kernel(node, *kernel, false);
     }
     if (const frl_kernel_desc* kernel = find_kernel(node, device)) return add_kernel(node, *kernel, has_device);
-    if (const Expansion expansion(node, Expansion::Errors::thrown); expansion) return add_expansion(node, expansion);
+    const Expansion expansion(node, Expansion::Errors::thrown);
+    if (expansion && gains_by_decomposing(node, expansion.graph(), device)) return add_expansion(node, expansion);
     const frl_kernel_desc* fallback = has_device ? find_kernel(node, nullptr) : nullptr;
     if (fallback == nullptr) fail_for_lack_of_kernel(node, kind_of(device));
     if (!program_.cpu_fallback) {

@@ -67,9 +67,9 @@ Replayer::History& Replayer::history_of(const Frame& frame) {
 bool Replayer::observe(const Frame& frame, History& history) {
   if (!history.recordable) return false;
   // The first call runs plainly: a plan may never be used again, and libraries may set things up on first use.
-  const bool is_first = history.given.empty();
+  const bool is_first = !std::exchange(history.has_run, true);
   const size_t count = frame.input_links_.size() + frame.output_links_.size();
-  history.given.resize(count + 1);
+  history.given.resize(count);
   history.moves.resize(count);
   int64_t copied = 0;
   for (size_t i = 0; const auto* links : {&frame.input_links_, &frame.output_links_}) {

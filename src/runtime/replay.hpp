@@ -15,14 +15,15 @@ class Replayer {
   void run(Frame& frame);
 
  private:
-  /// The calls of one plan in this frame. Its lists go by link: those of the inputs, then those of the outputs.
+  /// The calls of one plan in this frame.
   struct History {
     std::weak_ptr<const Plan> plan;
-    bool recordable = false;
+    bool recordable = false, has_run = false;
     std::vector<size_t> uploads;  // The steps that copy an input from the host. They run before the recording.
+    // By link, those of the inputs first: where the caller's array was, and whether that has ever changed.
     std::vector<void*> given;
     std::vector<bool> moves;
-    std::vector<void*> recorded;  // The arena's address comes last.
+    std::vector<void*> recorded;  // The addresses that the recording holds.
     Device::Handle recording;
   };
 

@@ -29,9 +29,12 @@ bool accepts(const frl_kernel_desc& kernel, const Node& node) {
 GraphPtr lower_for(const Graph& graph, const frl_optimize_options* options, const DeviceEntry* device) {
   PassManager passes(graph, options, kind_of(device));
   passes.optimize();
-  passes.lower([&](const Node& node) {
-    return !has_typed_inputs(node) || is_view(node) || find_kernel(node, device) != nullptr;
-  });
+  passes.lower(
+      {.has_kernel =
+           [&](const Node& node) {
+             return !has_typed_inputs(node) || is_view(node) || find_kernel(node, device) != nullptr;
+           },
+       .gains = [&](const Node& node, const Graph& parts) { return gains_by_decomposing(node, parts, device); }});
   return passes.graph();
 }
 
@@ -47,6 +50,14 @@ const frl_kernel_desc* find_kernel(const Node& node, const DeviceEntry* device) 
   }
   const frl_kernel_desc* general = device != nullptr ? device->desc.general_kernel : nullptr;
   return general != nullptr && accepts(*general, node) ? general : nullptr;
+}
+
+bool gains_by_decomposing(const Node& node, const Graph& parts, const DeviceEntry* device) {
+  const auto has_same_lack = [&](const Node* part) {
+    return !part->removed && part->spec->op && &part->spec->op->schema == &node.spec->op->schema &&
+           has_typed_inputs(*part) && find_kernel(*part, device) == nullptr;
+  };
+  return device == nullptr || std::ranges::none_of(parts.nodes, has_same_lack) || find_kernel(node, nullptr) == nullptr;
 }
 
 std::vector<bool> find_shape_arithmetic(std::span<const Node* const> nodes, std::set<const Value*> shapes) {

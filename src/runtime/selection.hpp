@@ -18,6 +18,10 @@ bool has_typed_inputs(const Node& node);
 /// The first kernel on the device that accepts the node, or null. The dtypes of its inputs must be known.
 const frl_kernel_desc* find_kernel(const Node& node, const DeviceEntry* device);
 
+/// False if the CPU has a kernel for the node, and its decomposition, `parts`, only leads to another node of the same
+/// op that the device lacks. Such a one is written for the dtypes that the CPU lacks, and would here never end.
+bool gains_by_decomposing(const Node& node, const Graph& parts, const DeviceEntry* device);
+
 /// By a node's id: whether it is arithmetic on a few numbers that leads to one of the `shapes`, which the host needs.
 /// `nodes` are in running order.
 std::vector<bool> find_shape_arithmetic(std::span<const Node* const> nodes, std::set<const Value*> shapes);

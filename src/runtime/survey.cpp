@@ -23,6 +23,17 @@ frl_placement place(const Node& node, const DeviceEntry* device) {
   return fallback != nullptr ? at(FRL_PLACE_FALLBACK, fallback) : at(FRL_PLACE_UNDECIDED);
 }
 
+void visit_all(const Graph& graph, const DeviceEntry* device, const std::function<void(const frl_placement&)>& visit) {
+  for (const Node* node : graph.nodes) {
+    const frl_placement placement = place(*node, device);
+    visit(placement);
+    // A kernel that only queues work calls no subgraph: it has compiled that into itself.
+    if (placement.place == FRL_PLACE_DEVICE && (find_kernel(*node, device)->flags & FRL_KERNEL_CAPTURE_SAFE) != 0)
+      continue;
+    for (const Graph* subgraph : node->spec->subgraphs()) visit_all(*subgraph, device, visit);
+  }
+}
+
 }  // namespace
 
 void survey_placement(const Graph& graph, const frl_compile_options* raw,
@@ -32,7 +43,7 @@ void survey_placement(const Graph& graph, const frl_compile_options* raw,
   const GraphPtr lowered = lower_for(graph, options.optimize, named.entry);
   require_ops(*lowered);
   lowered->publish();
-  lowered->for_each_node([&](const Node& node) { visit(place(node, named.entry)); });
+  visit_all(*lowered, named.entry, visit);
 }
 
 }  // namespace frl

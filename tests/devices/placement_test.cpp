@@ -29,6 +29,16 @@ TEST_F(Placement, ADecompositionIsPreferredToTheCpu) {
   EXPECT_THAT(placement(on_device(graph), {vector({1})}), ElementsAre("Add@sim:0"));
 }
 
+TEST_F(Placement, ADecompositionThatLeadsBackToItsOwnOpIsNot) {
+  add_plugin([](Plugin& plugin) {
+    unary(plugin, "Again").pure().kernel(filling(7)).decompose([](Decomposition& d) {
+      return apply("test::Again", {d.input() + d.input()});
+    });
+  });
+  const Graph graph = graph_of([](Value x) { return apply("test::Again", {x}); });
+  EXPECT_THAT(placement(on_device(graph), {vector({1})}), ElementsAre("Again@cpu"));
+}
+
 TEST_F(Placement, ViewsAndShapeArithmeticNeedNoKernel) {
   const Graph graph = graph_of([&](Value x) {
     const Editor editor(x);
