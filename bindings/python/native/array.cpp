@@ -135,19 +135,10 @@ void ArrayObject::queue_on(uintptr_t handle, const Context& owner) {
   stream = handle;
 }
 
-/// A copy to the host is done when it returns, so copying one byte in the stream's order waits for the stream.
 void ArrayObject::wait() const {
   const Context owner = context;
-  frl_view byte = array.raw();
-  byte.rank = 0, byte.strides = nullptr, byte.dtype = FRL_DTYPE_UINT8;
-  const Array source = Array::adopt(detail::get<frl_array*>(api().array_wrap, owner.get(), &byte, nullptr, nullptr));
-  const Array target = Array::create(owner, DType::uint8, {});
-  frl_array *input = source.get(), *output = target.get();
-  const frl_node_desc identity{.struct_size = sizeof identity, .op_name = "Identity"};
-  const frl_run_options options{.struct_size = sizeof options,
-                                .stream = reinterpret_cast<void*>(stream.value_or(0)),  // NOLINT(*-int-to-ptr)
-                                .flags = FRL_RUN_ON_STREAM};
-  check(without_gil([&] { return api().op_run(owner.get(), &identity, &options, &input, 1, &output, 1); }));
+  void* const handle = reinterpret_cast<void*>(stream.value_or(0));  // NOLINT(*-int-to-ptr)
+  check(without_gil([&] { return api().array_synchronize(owner.get(), array.get(), handle); }));
   context = {};
 }
 
