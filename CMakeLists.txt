@@ -3,12 +3,14 @@ project(Ferrule VERSION 0.1.0 DESCRIPTION "A tensor-graph runtime behind a stabl
 
 option(FERRULE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(FERRULE_PYTHON "Build the Python package" ON)
+option(FERRULE_CUDA "Build the plugin cuda, and the examples' CUDA kernels, if the toolkit is found" ON)
 option(FERRULE_UNITY "Compile each folder as one unit" ON)
 option(FERRULE_WERROR "Treat compiler warnings as errors" OFF)
 set(FERRULE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 include(cmake/Settings.cmake)
 include(cmake/Headers.cmake)
+include(cmake/Cuda.cmake)
 
 add_custom_target(product)    # Everything but the tests.
 add_custom_target(generated)  # The generated headers, which clang-tidy needs.

@@ -13,7 +13,8 @@ target_compile_features(ferrule_headers INTERFACE c_std_99 cxx_std_20)
 add_library(ferrule_plugin INTERFACE)
 add_library(Ferrule::plugin ALIAS ferrule_plugin)
 target_link_libraries(ferrule_plugin INTERFACE ferrule_headers)
-target_compile_options(ferrule_plugin INTERFACE -fvisibility=hidden)
+target_compile_options(ferrule_plugin INTERFACE
+  $<IF:$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>,-Xcompiler=-fvisibility=hidden,-fvisibility=hidden>)
 target_link_options(ferrule_plugin INTERFACE
   $<BUILD_INTERFACE:LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/plugin.map>
   $<INSTALL_INTERFACE:LINKER:--version-script=$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/cmake/Ferrule/plugin.map>)

@@ -1,6 +1,7 @@
 // An op of real size: scratch memory, threads, a gradient that is an op of its own, and generated examples.
 #include <ferrule/plugin.hpp>
 
+#include "kernels.hpp"
 #include "sampling.hpp"
 
 using namespace ferrule;
@@ -26,15 +27,18 @@ Shape result_shape(const Infer& infer) {
   return result;
 }
 
-Sizes prepare_sizes(Prepare& prepare) {
+Sizes sizes_of(const Prepare& prepare) {
   const Ints value = prepare.dims(kValue), weights = prepare.dims(kWeights);
-  prepare.scratch<Level>(weights[3]);
   return {value[0], value[1], value[2], value[3], weights[1], weights[3], weights[4]};
 }
 
+Sizes prepare_sizes(Prepare& prepare) {
+  prepare.scratch<Level>(sizes_of(prepare).levels);
+  return sizes_of(prepare);
+}
+
 /// The images' sizes are data, so they are checked on each call.
-const Level* find_levels(const Call& call, const Sizes& n) {
-  auto* levels = call.scratch<Level>();
+const Level* find_levels(const Call& call, const Sizes& n, Level* levels) {
   const auto shapes = call.in<int64_t>(kShapes);
   int64_t start = 0;
   for (int64_t i = 0; i < n.levels; ++i) {
@@ -50,7 +54,7 @@ const Level* find_levels(const Call& call, const Sizes& n) {
 
 template <class T>
 void forward(Call& call, const Sizes& n) {
-  const Level* levels = find_levels(call, n);
+  const Level* levels = find_levels(call, n, call.scratch<Level>());
   const auto value = call.in<T>(kValue), locations = call.in<T>(kLocations), weights = call.in<T>(kWeights);
   call.parallel_for(n.batch * n.queries * n.heads, 64, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
@@ -67,7 +71,7 @@ void forward(Call& call, const Sizes& n) {
 
 template <class T>
 void backward(Call& call, const Sizes& n) {
-  const Level* levels = find_levels(call, n);
+  const Level* levels = find_levels(call, n, call.scratch<Level>());
   const auto value = call.in<T>(kValue), locations = call.in<T>(kLocations), weights = call.in<T>(kWeights);
   const auto value_grad = call.out<T>(0), location_grad = call.out<T>(1), weight_grad = call.out<T>(2);
   for (const auto grad : {value_grad, location_grad, weight_grad}) std::ranges::fill(grad, 0);
@@ -107,6 +111,30 @@ OpBuilder& with_inputs(OpBuilder& op) {
 }
 
 }  // namespace
+
+#ifdef WITH_CUDA
+// These lie dormant until the device is used. The shapes stay on the host, and if they are constant, a plan with these
+// kernels can be replayed as a CUDA graph.
+FERRULE_PLUGIN_PART(plugin) {
+  const auto prepare = []<class T>(Prepare& prepare) {
+    return [n = sizes_of(prepare)](Call& call) {
+      Problem<T> problem{n, {}, call.in<T>(kValue).data(), call.in<T>(kLocations).data(), call.in<T>(kWeights).data()};
+      find_levels(call, n, problem.levels);
+      const auto out = [&](int index) { return call.out<T>(index).data(); };
+      if (!call.input(kOutputGrad)) return launch_forward(problem, out(0), call.stream());
+      launch_backward(problem, {call.in<T>(kOutputGrad).data(), out(0), out(1), out(2)}, call.stream());
+    };
+  };
+  const auto has_few_levels = [](Node node) {
+    const Dim levels = node.input(kShapes).shape()[0];
+    return !levels.known() || levels.value() <= kMaxLevels;
+  };
+  const KernelOptions options{
+      .device = "cuda", .host_inputs = FRL_BIT(kShapes), .flags = FRL_KERNEL_CAPTURE_SAFE, .accepts = has_few_levels};
+  plugin.attach("example", "DeformableAttention").kernel<float, double>(prepare, options);
+  plugin.attach("example", "DeformableAttentionGrad").kernel<float, double>(prepare, options);
+}
+#endif
 
 FERRULE_PLUGIN(deformable_attention, plugin) {
   with_inputs(plugin.op("example", "DeformableAttention"))

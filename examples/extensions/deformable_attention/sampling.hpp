@@ -4,6 +4,12 @@
 #include <cmath>
 #include <cstdint>
 
+#ifdef __CUDACC__
+#define HOST_DEVICE __host__ __device__
+#else
+#define HOST_DEVICE
+#endif
+
 /// value is [batch, pixels, heads, channels], and weights are [batch, queries, heads, levels, points].
 struct Sizes {
   int64_t batch, pixels, heads, channels, queries, levels, points;
@@ -25,8 +31,8 @@ struct Corner {
 
 /// Calls `visit` for each pixel that one head of one query reads. Pixels outside the image count as zero.
 template <class T, class Visit>
-void for_each_corner(const Sizes& n, const Level* levels, const T* locations, int64_t image, int64_t query,
-                     int64_t head, Visit visit) {
+HOST_DEVICE void for_each_corner(const Sizes& n, const Level* levels, const T* locations, int64_t image, int64_t query,
+                                 int64_t head, Visit visit) {
   const int64_t first = ((image * n.queries + query) * n.heads + head) * n.levels * n.points;
   for (int64_t k = 0; k < n.levels * n.points; ++k) {
     const auto [start, height, width] = levels[k / n.points];

@@ -1,17 +1,11 @@
 // A random op. Its numbers come from the call, so a seeded run repeats itself on any number of threads.
-#include <cmath>
 #include <ferrule/plugin.hpp>
-#include <numbers>
+
+#include "noise.hpp"
 
 using namespace ferrule;
 
 namespace {
-
-/// The Box-Muller transform of two random words.
-float normal(uint32_t a, uint32_t b) {
-  const float radius = std::sqrt(-2 * std::log((static_cast<float>(a >> 8) + 1) * 0x1p-24F));
-  return radius * std::cos(static_cast<float>(b >> 8) * 0x1p-23F * std::numbers::pi_v<float>);
-}
 
 template <class T>
 void add_noise_and_rectify(Call& call, float sigma) {
@@ -24,7 +18,7 @@ void add_noise_and_rectify(Call& call, float sigma) {
       const int64_t count = std::min(kBlock, end - at);
       call.random(2 * at, std::span(words, 2 * count));  // Each element has its own place in the stream.
       for (int64_t i = 0; i < count; ++i) {
-        y[at + i] = std::max<T>(x[at + i] + sigma * normal(words[2 * i], words[2 * i + 1]), 0);
+        y[at + i] = noisy_relu(x[at + i], sigma, words[2 * i], words[2 * i + 1]);
       }
     }
   });
@@ -45,5 +39,16 @@ FERRULE_PLUGIN(noisy_relu, plugin) {
             return [sigma = prepare.attr<float>("sigma")](Call& call) { add_noise_and_rectify<T>(call, sigma); };
           },
           {.in_place = 1})
+#ifdef WITH_CUDA
+      .kernel<float, double>(
+          []<class T>(Prepare& prepare) {
+            return [sigma = prepare.attr<float>("sigma")](Call& call) {
+              const auto [seed, sequence] = call.random_key();
+              launch_noisy_relu(call.in<T>().data(), call.out<T>().data(), call.output().size(), sigma, seed, sequence,
+                                call.stream());
+            };
+          },
+          {.in_place = 1, .device = "cuda"})
+#endif
       .gradient([](Gradient& g) { return g.output_grad() * (g.output() > 0); });
 }

@@ -1,0 +1,33 @@
+// Attention for what cuDNN has no engine for. A warp takes one query through the keys, with a running softmax.
+// `mask` may be null. Given: T, and kColumns, the columns of the result that each thread holds.
+KERNEL(T* y, const T* q, const T* k, const T* v, const T* mask, i64 rows, i64 heads, i64 queries, i64 keys, i64 depth,
+       i64 width, double scale, HeadStrides y_at, HeadStrides q_at, HeadStrides k_at, HeadStrides v_at,
+       HeadStrides mask_at) {
+  i64 batch = row_index();
+  if (batch >= rows) return;
+  const i64 query = take(batch, queries), head = take(batch, heads);
+  const auto start = [&](const HeadStrides& at, i64 row) { return batch * at.batch + head * at.head + row * at.row; };
+  y += start(y_at, query), q += start(q_at, query), k += start(k_at, 0), v += start(v_at, 0);
+
+  float peak = lowest<float>(), total = 0, sums[kColumns] = {};
+  for (i64 key = 0; key < keys; ++key) {
+    float score = 0;
+    for (i64 d = threadIdx.x; d < depth; d += 32)
+      score += widen(q[d * q_at.column]) * widen(k[d * k_at.row + key * k_at.column]);
+    score = row_sum(score) * float(scale);
+    if (mask != nullptr) score += widen(mask[start(mask_at, query) + key * mask_at.column]);
+    if (score == lowest<float>()) continue;
+
+    const float raised = larger(peak, score), fading = exp(peak - raised), weight = exp(score - raised);
+    peak = raised;
+    total = total * fading + weight;
+    for (int c = 0; c < kColumns; ++c) {
+      const i64 column = threadIdx.x + 32 * c;
+      if (column < width) sums[c] = sums[c] * fading + weight * widen(v[key * v_at.row + column * v_at.column]);
+    }
+  }
+  for (int c = 0; c < kColumns; ++c) {
+    const i64 column = threadIdx.x + 32 * c;
+    if (column < width) y[column * y_at.column] = narrow<T>(keys > 0 ? sums[c] / total : 0);
+  }
+}

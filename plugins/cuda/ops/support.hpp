@@ -1,0 +1,84 @@
+/// What the ops' kernels share: their registration, the names of types, and walks.
+#pragma once
+
+#include <ferrule/plugin.hpp>
+
+#include "runtime/kernel.hpp"
+
+namespace ferrule::cuda {
+
+/// The domain of the ops that the lowering passes make. Like `ferrule.internal`, it carries no promise.
+constexpr const char* kDomain = "ferrule.cuda";
+
+constexpr DTypes kHalves = DType::float16 | DType::bfloat16;
+
+using Runner = std::function<void(Call&)>;
+
+struct Traits {
+  DTypes dtypes = kNumbersAndBool;
+  uint64_t in_place = 0;
+  uint64_t host_inputs = 0;  ///< Those that `prepare` reads as constants, so that they are not uploaded.
+  bool (*accepts)(Node) = nullptr;
+};
+
+/// Adds a kernel that is safe to capture, for nodes that pass `has_plain_values`.
+OpBuilder& add_kernel(OpBuilder& op, Runner (*prepare)(Prepare&), const Traits& traits = {});
+
+/// Whether all inputs and outputs are dense arrays of numbers or bools, with no more axes than a Walk has.
+bool has_plain_values(Node node);
+
+/// The type that stores an element in a kernel.
+std::string c_type(DType dtype);
+/// A type of 1, 2, 4, 8 or 16 bytes, for moving them.
+std::string cell_type(int64_t bytes);
+
+// Lines that go before a kernel's file.
+inline std::string with_type(const char* name, const std::string& type) {
+  return concat("using ", name, " = ", type, ";\n");
+}
+inline std::string with_type(const char* name, DType dtype) { return with_type(name, c_type(dtype)); }
+inline std::string with_flag(const char* name, bool value) {
+  return concat("constexpr bool ", name, " = ", +value, ";\n");
+}
+
+Ints row_major_strides(const Ints& dims);
+/// The strides of an array of `dims` along the axes of `target`, which it is broadcast to.
+Ints broadcast_strides(const Ints& dims, const Ints& target);
+/// Axes are given outermost first. Neighbours that continue each other are merged.
+Walk make_walk(std::span<const int64_t> dims, std::span<const int64_t> strides);
+
+/// An array as [outer, length, inner].
+struct Lines {
+  Lines(const Ints& dims, int64_t axis);
+
+  int64_t rows() const { return outer * inner; }
+  /// Neighbouring threads read neighbouring elements: of one row if it is contiguous, and else of several.
+  Grid grid() const;
+
+  int64_t outer, length, inner;
+};
+
+/// How many threads share a contiguous row.
+int lanes_for(int64_t length);
+
+inline Ints constant_ints(const Prepare& prepare, int64_t input) {
+  return prepare.constant(input).to_vector<int64_t>();
+}
+inline Ints dims_of(const Array& array) { return {array.dims().begin(), array.dims().end()}; }
+
+template <class List>
+List permuted(const List& list, const Ints& order) {
+  List result;
+  for (const int64_t axis : order) result.push_back(list.at(normalize_axis(axis, std::ssize(list))));
+  return result;
+}
+
+/// The `perm` of a Transpose.
+Ints order_of(Node transpose);
+inline Value transposed(Value x, const Ints& order) { return apply("Transpose", {x}, {{"perm", order}}); }
+
+// Between [batch, channel, height, width] and [batch, height, width, channel].
+inline Ints to_channels_last() { return {0, 2, 3, 1}; }
+inline Ints to_channels_first() { return {0, 3, 1, 2}; }
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,134 @@
+// Finds attention on 16-bit operands, for which cuDNN has one kernel.
+#include <limits>
+
+#include "passes/support.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+/// Where an operand comes from, before any scaling, transposing and widening.
+struct Origin {
+  Value value;
+  Ints order{0, 1, 2, 3};
+  double scale = 1;
+};
+
+/// PyTorch swaps the last two of four axes by merging the first two, transposing, and splitting them again.
+Value before_merged_swap(Value x) {
+  const Node split = x.producer(), swap = split.is("Reshape") ? split.input().producer() : Node();
+  if (!is_ours(swap, "Transpose") || order_of(swap) != Ints{0, 2, 1} || !is_ours(swap.input().producer(), "Reshape"))
+    return {};
+  const Value source = swap.input().producer().input();
+  if (source.rank() != 4) return {};
+  const Shape from = source.shape(), merged = swap.input().shape();
+  return std::equal(from.begin() + 2, from.end(), merged.begin() + 1) && permuted(from, {0, 1, 3, 2}) == x.shape()
+             ? source
+             : Value();
+}
+
+Origin origin_of(const Pass& pass, Value x, bool may_scale) {
+  for (Origin origin{x};;) {
+    const Node node = origin.value.producer();
+    const auto scaling = may_scale ? Scaling::of(pass, node) : std::nullopt;
+    if (scaling) {
+      origin = {scaling->x, origin.order, origin.scale * scaling->factor};
+    } else if (is_ours(node, "Transpose")) {
+      origin = {node.input(), permuted(order_of(node), origin.order), origin.scale};
+    } else if (const Value source = before_merged_swap(origin.value)) {
+      origin = {source, permuted(Ints{0, 1, 3, 2}, origin.order), origin.scale};
+    } else if (is_ours(node, "Cast") && origin.value.dtype() == DType::float32 &&
+               kHalves.contains(node.input().dtype())) {
+      origin.value = node.input();
+    } else {
+      return origin;
+    }
+  }
+}
+
+class AttentionFinder {
+ public:
+  Value operator()(Match& m) {
+    const auto has_four_axes = [&](const char* name) { return m[name].rank() == 4; };
+    if (!std::ranges::all_of(m.matched_nodes(), [](Node node) { return is_ours(node); }) ||
+        !std::ranges::all_of(std::array{"q", "k", "v", "weights"}, has_four_axes)) {
+      return m.decline("its operands are not plain arrays of rank 4");
+    }
+    const auto is_float = [](Node node) {
+      return !node.is("Cast") || (kFloats.contains(node.input().dtype()) && kFloats.contains(node.output().dtype()));
+    };
+    const Origin q = origin_of(m, m["q"], true), k = origin_of(m, m["k"], true), v = origin_of(m, m["v"], false);
+    const DType dtype = m.root().dtype();
+    if (!kHalves.contains(dtype) || q.value.dtype() != dtype || k.value.dtype() != dtype || v.value.dtype() != dtype ||
+        !std::ranges::all_of(m.matched_nodes(), is_float)) {
+      return m.decline("it is not in one 16-bit dtype");
+    }
+    const Node softmax = m["weights"].producer();
+    if (normalize_axis(softmax.attr<int64_t>("axis"), 4) != 3) return m.decline("the softmax is not over the keys");
+    const Ints order = m["turned"] ? order_of(m["turned"].producer()) : Ints{0, 1, 2, 3};
+    // Products and a softmax are faster than the plugin's own kernel, which is there for what only a plan can tell.
+    const auto is_odd = [](Dim size) { return size.known() && (size.value() % 8 != 0 || size.value() > 256); };
+    if (is_odd(m["q"].shape()[3]) || is_odd(m["v"].shape()[3]) || q.order[3] != 3 || k.order[2] != 3 ||
+        v.order[3] != 3 || order[3] != 3) {
+      return m.decline("cuDNN has no kernel for heads of this size or layout");
+    }
+    const auto scaling = m["scaled"] ? Scaling::of(m, m["scaled"].producer()) : Scaling{{}, 1};
+    if (!scaling) return m.decline("the scale is no number");
+
+    const Value mask = m["mask"];
+    const NodeDesc desc{.op = "ferrule.cuda::Attention",
+                        .attrs = {{"scale", q.scale * k.scale * scaling->factor},
+                                  {"q_perm", q.order},
+                                  {"k_perm", k.order},
+                                  {"v_perm", v.order},
+                                  {"y_perm", order}},
+                        .name = softmax.name()};
+    const Value y = m.add_node(desc, {q.value, k.value, v.value, mask ? finite(m, mask, dtype) : Value()}).output();
+    return mask && m["guarded"] ? m.op("Where", {sees_nothing(m, mask, order), m.scalar(0, y), y}) : y;
+  }
+
+ private:
+  /// Some releases of cuDNN give NaN for a block of keys that is masked by -infinity.
+  Value finite(const Editor& editor, Value mask, DType dtype) {
+    Value& made = finite_[{mask.get(), dtype}];
+    const double floor = dtype == DType::float16 || mask.dtype() == DType::float16 ? -65504 : -1e30;
+    return made ? made : made = cast(editor.op("Max", {mask, editor.scalar(floor, mask)}), dtype);
+  }
+
+  /// Where the softmax would have been NaN, in a shape that broadcasts to the result.
+  Value sees_nothing(const Editor& editor, Value mask, const Ints& order) {
+    Value& made = blind_[{mask.get(), order}];
+    if (made) return made;
+    Value full = mask;
+    while (full.rank() < 4) full = editor.op("Unsqueeze", {full, editor.ints({0})});
+    return made = equal(transposed(editor.op("ReduceMax", {full, editor.ints({3})}), order),
+                        -std::numeric_limits<double>::infinity());
+  }
+
+  // Layers share their mask.
+  std::map<std::pair<const frl_value*, DType>, Value> finite_;
+  std::map<std::pair<const frl_value*, Ints>, Value> blind_;
+};
+
+void fuse_attention(Pass& pass) {
+  const std::string product = "Cast?(MatMul(q, k))";
+  const std::string scores = concat("(scaled=(Mul(", product, ", #factor) | Div(", product, ", #factor))) | ", product);
+  const std::string weights = concat("(weights=Softmax(Cast?(Add?(Cast?(", scores, "), mask))))");
+  const std::string result =
+      concat("MatMul(Cast?((guarded=Where(IsNaN(weights), 0, ", weights, ")) | ", weights, "), v)");
+  AttentionFinder finder;
+  pass.rewrite(concat("Cast?((turned=Transpose(", result, ")) | ", result, ")"), std::ref(finder));
+}
+
+}  // namespace
+
+FERRULE_PLUGIN_PART(plugin) {
+  lowering(plugin, "cuda_attention", 4, fuse_attention)
+      .doc("Fuses the products, scale, mask, softmax and transpositions of attention in float16 or bfloat16.")
+      .example([](Editor& graph, uint64_t /*seed*/) {
+        const Value x = graph.add_input("x", {DType::float16, {1, 2, 3, 8}});
+        const Value scores = apply("MatMul", {x, transposed(x, {0, 1, 3, 2})}) * 0.125;
+        graph.add_output(apply("MatMul", {apply("Softmax", {scores}), x}), "y");
+      });
+}
+
+}  // namespace ferrule::cuda

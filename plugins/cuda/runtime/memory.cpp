@@ -1,0 +1,90 @@
+#include "runtime/memory.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ferrule::cuda {
+
+Pool::Pool(CUdevice device) {
+  const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                  .handleTypes = CU_MEM_HANDLE_TYPE_NONE,
+                                  .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+  pool_ = make_owned(driver().cuMemPoolDestroy, driver().cuMemPoolCreate, &properties);
+  // Freed blocks stay in the pool, and one whose last use is still queued is not handed out with a wait attached.
+  cuuint64_t kept = UINT64_MAX;
+  int may_wait = 0;
+  driver().cuMemPoolSetAttribute(pool_.get(), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
+  driver().cuMemPoolSetAttribute(pool_.get(), CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &may_wait);
+}
+
+void* Pool::allocate(int64_t size) {
+  CUdeviceptr memory = 0;
+  const auto attempt = [&] {
+    return driver().cuMemAllocFromPoolAsync.succeeds_unless(CUDA_ERROR_OUT_OF_MEMORY, &memory, size, pool_.get(),
+                                                            supply_.get());
+  };
+  if (!attempt()) {
+    drain();
+    driver().cuMemPoolTrimTo(pool_.get(), 0);
+    if (!attempt())
+      throw Error(FRL_ERROR_OUT_OF_MEMORY, concat("out of device memory: ", size, " bytes were asked for"));
+  }
+  driver().cuStreamSynchronize(supply_.get());  // It has no other work, and now any stream may use the block.
+  return reinterpret_cast<void*>(memory);       // NOLINT(performance-no-int-to-ptr)
+}
+
+void Pool::deallocate(void* memory) {
+  follow_all();
+  driver().cuMemFreeAsync(address(memory), follower_.get());
+}
+
+void Pool::enter(CUstream stream) {
+  const std::scoped_lock lock(mutex_);
+  entered_.push_back(stream);
+}
+
+void Pool::leave(CUstream stream) {
+  const std::scoped_lock lock(mutex_);
+  entered_.erase(std::ranges::find(entered_, stream));
+  // A caller's stream may be gone by the time that a block is freed. CU_STREAM_PER_THREAD is another in each thread.
+  if (stream == CU_STREAM_PER_THREAD || std::ranges::count(entered_, stream) == 0) follow(stream);
+}
+
+void Pool::drain() {
+  follow_all();
+  driver().cuStreamSynchronize(follower_.get());
+}
+
+void Pool::follow(CUstream stream) {
+  driver().cuEventRecord(mark_.get(), stream);
+  driver().cuStreamWaitEvent(follower_.get(), mark_.get(), 0);
+}
+
+void Pool::follow_all() {
+  const std::scoped_lock lock(mutex_);
+  for (CUstream stream : entered_) follow(stream);
+}
+
+void Uploader::upload(void* target, const void* source, int64_t size, CUstream stream) {
+  for (int64_t done = 0; done < size; done += kBufferSize) {
+    const std::scoped_lock lock(mutex_);
+    const Buffer& buffer = free_buffer();
+    const int64_t count = std::min(kBufferSize, size - done);
+    std::memcpy(buffer.bytes.get(), static_cast<const char*>(source) + done, count);
+    driver().cuMemcpyHtoDAsync(address(target) + done, buffer.bytes.get(), count, stream);
+    driver().cuEventRecord(buffer.read.get(), stream);
+  }
+}
+
+Uploader::Buffer& Uploader::free_buffer() {
+  const auto is_free = [](const Buffer& buffer) {
+    return driver().cuEventQuery.succeeds_unless(CUDA_ERROR_NOT_READY, buffer.read.get());
+  };
+  if (buffers_.empty() || (buffers_.size() < kMostBuffers && !is_free(buffers_.front())))
+    return buffers_.emplace_back();
+  driver().cuEventSynchronize(buffers_.front().read.get());
+  std::ranges::rotate(buffers_, buffers_.begin() + 1);
+  return buffers_.back();
+}
+
+}  // namespace ferrule::cuda

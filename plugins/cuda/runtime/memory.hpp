@@ -1,0 +1,71 @@
+/// A GPU's memory: the pool, and the way in from the host. Its context must be current for every call.
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "runtime/libraries.hpp"
+
+namespace ferrule::cuda {
+
+/// Its work has no order with that of the legacy default stream.
+inline Owned<CUstream> make_side_stream() {
+  return make_owned(driver().cuStreamDestroy, driver().cuStreamCreate, CU_STREAM_NON_BLOCKING);
+}
+
+inline Owned<CUevent> make_event() {
+  return make_owned(driver().cuEventDestroy, driver().cuEventCreate, CU_EVENT_DISABLE_TIMING);
+}
+
+/// Pinned host memory. Under unified addressing, kernels reach it by the same pointer.
+inline Owned<void*> make_pinned(int64_t size) {
+  return make_owned(driver().cuMemFreeHost, driver().cuMemHostAlloc, size, CU_MEMHOSTALLOC_DEVICEMAP);
+}
+
+/// Stream-ordered allocation. The host frees a block without saying which streams used it, so blocks are freed on a
+/// stream that does nothing else, and follows all work that the device was given. Nobody waits for that stream.
+class Pool {
+ public:
+  explicit Pool(CUdevice device);
+
+  void* allocate(int64_t size);
+  void deallocate(void* memory);
+
+  /// Work may be queued on `stream` between these two. They may nest.
+  void enter(CUstream stream);
+  void leave(CUstream stream);
+
+  /// Waits for all work so far. Unlike cuCtxSynchronize, it may be called while another thread captures a graph.
+  void drain();
+
+ private:
+  void follow(CUstream stream);
+  void follow_all();
+
+  Owned<CUmemoryPool> pool_;
+  Owned<CUstream> supply_ = make_side_stream(), follower_ = make_side_stream();
+  Owned<CUevent> mark_ = make_event();
+  std::mutex mutex_;
+  std::vector<CUstream> entered_;
+};
+
+/// Copies to the device through pinned buffers, so that the source is free at once and the caller does not wait.
+class Uploader {
+ public:
+  void upload(void* target, const void* source, int64_t size, CUstream stream);
+
+ private:
+  static constexpr int64_t kBufferSize = 2 << 20;
+  static constexpr size_t kMostBuffers = 16;
+
+  struct Buffer {
+    Owned<void*> bytes = make_pinned(kBufferSize);
+    Owned<CUevent> read = make_event();
+  };
+  Buffer& free_buffer();
+
+  std::mutex mutex_;
+  std::deque<Buffer> buffers_;  // The one that was used last is last.
+};
+
+}  // namespace ferrule::cuda
