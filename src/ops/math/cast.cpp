@@ -25,7 +25,7 @@ Narrowing narrowing_of(Node node) {
 }
 
 void infer_cast(const Infer& infer, DType to) {
-  infer.set_type(0, {to, infer.shape()});
+  infer.set_type(0, infer.type().ranked ? Type(to, infer.shape()) : Type(to));
   std::optional<Shape> elements = infer.elements(0);
   if (!elements) return;
   if (to == DType::boolean) {
@@ -148,6 +148,7 @@ FERRULE_PLUGIN_PART(plugin) {
   cast_op(plugin, "Cast")
       .doc("Converts each element to another dtype.")
       .required_attr<int64_t>("to", "The dtype of the output.")
+      .partial_types()
       .infer([](Infer& infer) { infer_cast(infer, target_of(infer.node())); })
       .kernel(prepare_cast)
       .example({Sample::random({2, 3})}, {{"to", DType::float64}})

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from support import check_op, run_node
+from support import check_op, inferred, run_node, typed
 
 NATIVE = [np.dtype(name) for name in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]]
 FLOAT8 = [np.dtype(getattr(ml_dtypes, f"float8_{name}")) for name in ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"]]
@@ -98,6 +98,10 @@ def test_text_is_read_in_the_forms_that_onnx_lists():
 def test_bad_attributes_are_errors(op, attrs, message):
     with pytest.raises(ferrule.Error, match=message):
         run_node(op, np.float32([1]), **attrs)
+
+
+def test_the_dtype_is_known_before_the_rank():
+    assert inferred("Cast", typed("float32", ranked=False), to=np.int32) == ["int32[...]"]
 
 
 def test_amp_cast_changes_only_mixed_precision_dtypes():
