@@ -178,7 +178,7 @@ class SymbolReader {
 }  // namespace
 
 bool looks_like_symbol(std::string_view bytes) {
-  const size_t start = bytes.find_first_not_of(" \t\r\n");
+  const size_t start = bytes.find_first_not_of("\xEF\xBB\xBF \t\r\n");  // A byte order mark too.
   return start != std::string_view::npos && bytes[start] == '{' && bytes.find('\0') == std::string_view::npos &&
          bytes.find("\"heads\"") != std::string_view::npos && bytes.find("\"arg_nodes\"") != std::string_view::npos;
 }

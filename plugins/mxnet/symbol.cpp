@@ -9,7 +9,6 @@ using Json = nlohmann::json;
 
 /// The number that MXNet gives a version which does not state one.
 constexpr int64_t kFirstVersion = 800;
-constexpr int64_t kMaxOutputs = 1 << 16;
 
 /// The ops whose outputs are not called "output", or "output0", "output1" and so on if there are several.
 constexpr std::pair<std::string_view, std::string_view> kOutputNames[] = {
@@ -17,6 +16,8 @@ constexpr std::pair<std::string_view, std::string_view> kOutputNames[] = {
     {"SliceChannel", "output0"},
     {"sort", "output0"},
     {"_contrib_box_nms", "output0"},
+    {"_npi_norm", "output0"},
+    {"_npi_average", "output0"},
     {"make_loss", "loss"},
     {"_npi_matmul", "out"},
     {"_npi_concatenate", "out"},

@@ -5,6 +5,9 @@
 
 namespace ferrule::mxnet {
 
+/// Of one node. It keeps a small file from asking for much memory.
+constexpr int64_t kMaxOutputs = 1 << 14;
+
 /// One output of a node.
 struct Entry {
   size_t node = 0;

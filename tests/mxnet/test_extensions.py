@@ -74,10 +74,11 @@ def test_op_between_built_in_layers(load, rng):
     ],
     ids=["stateless", "unused output", "two outputs", "stateful"],
 )
-def test_backward(make, load, rng):
+@pytest.mark.parametrize("shapes", [{}, {"x": (3, 3), "y": (3, 3)}], ids=["open", "given"])
+def test_backward(make, shapes, load, rng):
     symbol = mx.sym.sum(mx.sym.square(make()), name="loss")
     inputs = {name: rng.standard_normal((3, 3), np.float32) for name in "xy"}
-    graph = load(symbol, shapes={"x": (3, 3), "y": (3, 3)})
+    graph = load(symbol, shapes=shapes)
     assert_close(
         run(ferrule.grad(graph, of="loss_output", wrt=["x", "y"]), inputs), outputs_and_gradients(symbol, inputs)
     )

@@ -70,8 +70,8 @@ class Case:
     def expected(self):
         with mx.np_shape(self.numpy):
             arrays = {k: mx.nd.array(v, dtype=v.dtype) for k, v in (self.inputs | self.weights | self.labels).items()}
-            if "_npx_nonzero" in self.json:  # An executor loses the shape of its result.
-                return [mx.nd.CachedOp(self.symbol)(*arrays.values()).asnumpy()]
+            if re.search("_npx_nonzero|_npi_delete", self.json):  # An executor loses the shapes of these results.
+                return [mx.nd.CachedOp(mx.sym.BlockGrad(self.symbol))(*arrays.values()).asnumpy()]
             executor = self.symbol.bind(mx.cpu(), arrays, grad_req="null", aux_states=arrays)
             return [output.asnumpy() for output in executor.forward()]
 
@@ -115,6 +115,34 @@ def test_random_operator_has_the_distribution_of_mxnet(text, mean, deviation, rn
     for (draws,) in (case.expected(), run(ferrule.load(case.save(tmp_path), context=context), case.inputs, seed=1)):
         assert draws.shape == (99, 99)
         assert (draws.mean(), draws.std()) == pytest.approx((mean, deviation), abs=0.04 * deviation)
+
+
+def test_hostile_attributes_and_inputs_give_an_error_or_a_graph(rng, tmp_path):
+    context = ferrule.Context(memory_limit=2**24)
+    context.load_plugin("mxnet")
+    values = ["0", "-1", "()", "(0, 0)", "(9, -9, 9)", "None", "nan", "2147483647", "-2147483648", "(2147483647,)" * 3]
+    seen, refused = set(), 0
+    for text in CASES:
+        case = Case(text, rng)
+        case.save(tmp_path)
+        document = json.loads(case.json)
+        node = document["nodes"][document["heads"][0][0]]
+        attrs, inputs = node.get("attrs", {}), node["inputs"]
+        damages = [((key, value), {"attrs": attrs | {key: value}}) for key in attrs for value in values]
+        damages += [(count, {"inputs": (inputs[::-1] * 3)[:count]}) for count in range(len(inputs) + 2)]
+        for label, damage in damages:
+            if (node["op"], label) in seen:
+                continue
+            seen.add((node["op"], label))
+            node.update({"attrs": attrs, "inputs": inputs} | damage)
+            used = {document["nodes"][entry[0]]["name"] for entry in node["inputs"]}
+            shapes = {name: array.shape for name, array in case.inputs.items() if name in used}
+            try:
+                source = json.dumps(document).encode()
+                ferrule.load(source, params=tmp_path / "m.params", shapes=shapes, context=context).optimize()
+            except ferrule.Error:
+                refused += 1
+    assert refused > 1000
 
 
 def written_name(alias):

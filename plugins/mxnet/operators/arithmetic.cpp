@@ -16,6 +16,10 @@ Value modulo(Value a, Value b) {
   return where(divides, where(rest * apply("Sign", {b}) < 0, rest + b, rest), 0);
 }
 
+Value floor_divide(Value a, Value b) {
+  return kFloats.contains(element_type(a)) ? floor(a / b) : (a - modulo(a, b)) / b;
+}
+
 Value angle(Value y, Value x) {
   const Value half_turn = where(y < 0, Editor(y).scalar(-std::numbers::pi, y), std::numbers::pi);
   const Value principal = apply("Atan", {where(is_nonzero(y), y / x, 0)});
@@ -46,7 +50,7 @@ std::function<Value(Value, Value)> bitwise_op(const char* name) {
 
 /// Classic comparisons give 0 and 1 in the dtype of their operands.
 Value compute(const Op& op, const Binary& binary, Value a, Value b) {
-  if (!op.is_numpy_op()) return convert_like(binary.function(a, b), a);
+  if (!op.is_numpy_op()) return cast_like(binary.function(a, b), a);
   const Values alike = promoted({a, b});
   return binary.real ? binary.function(as_float(alike[0]), as_float(alike[1])) : binary.function(alike[0], alike[1]);
 }
@@ -56,8 +60,8 @@ Value compute_with_number(const Op& op, const Binary& binary, bool reversed) {
   const double number = op.number("scalar", 1);
   const bool whole = op.flag("is_int", !op.is_numpy_op() || number == std::trunc(number));
   if (binary.real && op.is_numpy_op()) x = as_float(x);
-  if (!whole && !kFloats.contains(element_type(x))) x = convert(x, DType::float64);
-  if (x.dtype() == DType::boolean) x = convert(x, DType::int64);
+  if (!whole && !kFloats.contains(element_type(x))) x = cast(x, DType::float64);
+  if (x.dtype() == DType::boolean) x = cast(x, DType::int64);
   const Value y = op.scalar(number, x);
   return reversed ? compute(op, binary, y, x) : compute(op, binary, x, y);
 }
@@ -96,7 +100,7 @@ Values promoted(Values values) {
     return dtype == DType::boolean ? 0 : bits_of(dtype) + (kFloats.contains(dtype) ? 64 : 0);
   };
   const DType widest = std::ranges::max_element(values, {}, precedence)->dtype();
-  for (Value& value : values) value = convert(value, widest);
+  for (Value& value : values) value = cast(value, widest);
   return values;
 }
 
@@ -123,6 +127,7 @@ void add_arithmetic(Rules& rules) {
       {"", "", "_npi_bitwise_and", bitwise_op("And")},
       {"", "", "_npi_bitwise_or", bitwise_op("Or")},
       {"", "", "_npi_bitwise_xor", bitwise_op("Xor")},
+      {"", "", "_npi_floor_divide", floor_divide},
       {"", "", "_npi_arctan2", angle, true},
       {"", "", "_npi_copysign", [](Value a, Value b) { return where(b < 0, -abs(a), abs(a)); }},
       {"", "", "_npi_ldexp", [](Value a, Value b) { return a * pow(2, b); }, true}};

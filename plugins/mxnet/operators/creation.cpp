@@ -28,7 +28,7 @@ Value counting(const Op& op, double count) {
 Value progression(const Op& op, Value indices, double start, double step, DType dtype) {
   const double repeat = op.integer("repeat", 1);
   require(repeat > 0, "repeat is ", repeat);
-  return convert(convert(repeat > 1 ? indices / repeat : indices, DType::float64) * step + start, dtype);
+  return cast(cast(repeat > 1 ? indices / repeat : indices, DType::float64) * step + start, dtype);
 }
 
 Value arange(const Op& op) {
@@ -54,7 +54,7 @@ Value linspace(const Op& op) {
 Value eye(const Op& op) {
   const int64_t rows = op.integer("N"), columns = op.integer("M", rows);
   const Value column = counting(op, columns == 0 && !op.is_numpy_op() ? rows : columns);
-  return convert(equal(unsqueeze(counting(op, rows), {1}) + op.number("k", 0), column), made_dtype(op));
+  return cast(equal(unsqueeze(counting(op, rows), {1}) + op.number("k", 0), column), made_dtype(op));
 }
 
 Value random_like(const Op& op, Value like, bool normal) {
@@ -67,7 +67,7 @@ Value random_like(const Op& op, Value like, bool normal) {
 Value numpy_random(const Op& op, bool normal) {
   size_t used = 0;
   const auto parameter = [&](const char* key) {
-    return op.has(key) ? op.scalar(op.number(key), made_dtype(op)) : convert(op.in(used++), made_dtype(op));
+    return op.has(key) ? op.scalar(op.number(key), made_dtype(op)) : cast(op.in(used++), made_dtype(op));
   };
   const Value a = parameter(normal ? "loc" : "low"), b = parameter(normal ? "scale" : "high");
   const Value like = op.has("size") ? fill(op.scalar(0, a), made_shape(op, "size")) : a + b;

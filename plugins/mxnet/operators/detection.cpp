@@ -60,14 +60,14 @@ Value multibox_prior(const Op& op) {
   for (size_t i = 1; i < ratios.size(); ++i) add_anchor(sizes[0], ratios[i]);
 
   const Value image = op.in(), is_x = floats(op, {1, 0, 1, 0}), is_y = 1 - is_x;
-  const auto length = [&](int64_t axis) { return convert(extent(image, 2 + axis), DType::float32); };
+  const auto length = [&](int64_t axis) { return cast(extent(image, 2 + axis), DType::float32); };
   const auto centres = [&](int64_t axis) {
-    const Value cells = convert(positions(image, 2 + axis), DType::float32) + offsets[axis];
+    const Value cells = cast(positions(image, 2 + axis), DType::float32) + offsets[axis];
     return unsqueeze(steps[axis] > 0 ? cells * steps[axis] : cells / length(axis), axes_from(1, 4 - axis));
   };
   const Value corners = reshape(floats(op, reach), {-1, 4}) * (is_x * (length(0) / length(1)) + is_y);
   const Value anchors = reshape(centres(0) * is_y + centres(1) * is_x + corners, {1, -1, 4});
-  return convert_like(op.flag("clip") ? clipped_to_image(anchors) : anchors, image);
+  return cast_like(op.flag("clip") ? clipped_to_image(anchors) : anchors, image);
 }
 
 // The rest works on rows [B,N,K], and on keys and flags [B,N].
@@ -78,20 +78,20 @@ Value rows_at(Value rows, Value indices) {
   return apply("GatherND", {rows, unsqueeze(indices, {2})}, {{"batch_dims", 1}});
 }
 Value flags_at(Value flags, Value indices) {
-  return is_nonzero(apply("GatherElements", {convert(flags, DType::int32), indices}, {{"axis", 1}}));
+  return is_nonzero(apply("GatherElements", {cast(flags, DType::int32), indices}, {{"axis", 1}}));
 }
 Value blank_unless(Value kept, Value rows) { return where(unsqueeze(kept, {2}), rows, -1); }
 
 /// Which valid boxes overlap no earlier survivor of their class too much. `classes` may be false.
 Value survivors(const Op& op, const Halves& boxes, Value valid, Value classes, double overlap) {
-  const Value priority = convert(extent(valid, 1) - positions(valid, 1), DType::float32);
+  const Value priority = cast(extent(valid, 1) - positions(valid, 1), DType::float32);
   Value competes = unsqueeze(valid, {1});
   if (classes) {
-    const Value ids = where(valid, convert(classes, DType::int64), 0);
+    const Value ids = where(valid, cast(classes, DType::int64), 0);
     competes = both(competes, equal(unsqueeze(ids, {1}), unsqueeze(apply("Unique", {ids}), {1})));
   }
   // ONNX would turn an inside-out box around, while to MXNet it is empty.
-  const Value corners = convert(Halves(boxes.first, maximum(boxes.first, boxes.second)).joined(), DType::float32);
+  const Value corners = cast(Halves(boxes.first, maximum(boxes.first, boxes.second)).joined(), DType::float32);
   const Value chosen = op.emit("NonMaxSuppression", {corners, where(competes, priority, 0), extent(valid, 1),
                                                      floats(op, {std::clamp(overlap, 0.0, 1.0)}), floats(op, {0.5})});
   const Value places = apply("Gather", {chosen, op.ints({0, 2})}, {{"axis", 1}});
@@ -122,7 +122,7 @@ Value box_nms(const Op& op) {
     const Value converted = where(slice(boxes, 2, 0, 1) < 0, boxes, turned.joined());  // As MXNet does.
     rows = concatenate({slice(rows, 2, 0, start), converted, slice(rows, 2, start + 4, kEnd)}, 2);
   }
-  rows = rows_at(blank_unless(kept, rows), best_first(convert(kept, DType::float32), extent(kept, 1)));
+  rows = rows_at(blank_unless(kept, rows), best_first(cast(kept, DType::float32), extent(kept, 1)));
   const Value pads = join_sizes(op, {0, 0, 0, 0, count - extent(kept, 1), 0});
   return reshape(apply("Pad", {rows, pads, op.scalar(-1, x)}), {extents(x)});
 }
@@ -130,7 +130,7 @@ Value box_nms(const Op& op) {
 /// Rows of class, score and corners. A suppressed row stays in its place, with the class -1.
 Value multibox_detection(const Op& op) {
   const Value foreground = slice(op.in(0), 1, 1, kEnd), score = reduce("ReduceMax", foreground, {1}, false);
-  const Value best = convert_like(apply("ArgMax", {foreground}, {{"axis", 1}, {"keepdims", 0}}), score);
+  const Value best = cast_like(apply("ArgMax", {foreground}, {{"axis", 1}, {"keepdims", 0}}), score);
   Value boxes = decode(op, reshape(op.in(1), {0, -1, 4}), Halves(op.in(2)).to_center(),
                        op.numbers("variances", {0.1, 0.1, 0.2, 0.2}));
   if (op.flag("clip", true)) boxes = clipped_to_image(boxes);
@@ -139,7 +139,7 @@ Value multibox_detection(const Op& op) {
   const bool suppresses = 0 < overlap && overlap <= 1;
   Value valid = score >= op.number("threshold", 0.01);
   const Value order =
-      best_first(suppresses ? where(valid, score, -kInfinity) : convert_like(valid, score), extent(score, 1));
+      best_first(suppresses ? where(valid, score, -kInfinity) : cast_like(valid, score), extent(score, 1));
   valid = flags_at(valid, order);
   const Value rows =
       blank_unless(valid, rows_at(concatenate({unsqueeze(best, {2}), unsqueeze(score, {2}), boxes}, 2), order));

@@ -74,8 +74,7 @@ Values multicast(const Op& op) {
 
 void add_real_functions(Rules& rules) {
   const auto add = [&](const std::string& name, const std::function<Value(Value)>& function) {
-    rules.add(name, "", [=](const Op& op) { return convert_like(function(as_float(op.in())), op.in()); })
-        .with(same_shape);
+    rules.add(name, "", [=](const Op& op) { return cast_like(function(as_float(op.in())), op.in()); }).with(same_shape);
     rules.add("_npi_" + name, "", [=](const Op& op) { return function(as_float(op.in())); }).with(same_shape);
   };
   for (const std::string& pair : split("exp=Exp log=Log sqrt=Sqrt sin=Sin cos=Cos tan=Tan arcsin=Asin arccos=Acos "
@@ -116,7 +115,7 @@ void add_rounding(Rules& rules) {
       .add("_npi_around", "decimals",
            [](const Op& op) {
              const double scale = std::pow(10.0, op.integer("decimals", 0));
-             return convert_like(apply("Round", {as_float(op.in()) * scale}) / scale, op.in());
+             return cast_like(apply("Round", {as_float(op.in()) * scale}) / scale, op.in());
            })
       .with(same_shape);
 }
@@ -145,11 +144,11 @@ void add_functions(Rules& rules) {
       {"negative _npi_negative", [](Value x) { return -x; }},
       {"square _npi_square", [](Value x) { return x * x; }},
       {"relu _npx_relu", [](Value x) { return apply("Relu", {x}); }},
-      {"logical_not", [](Value x) { return convert_like(negation(is_nonzero(x)), x); }},
+      {"logical_not", [](Value x) { return cast_like(negation(is_nonzero(x)), x); }},
       {"_npi_bitwise_not",
        [](Value x) { return apply(element_type(x) == DType::boolean ? "Not" : "BitwiseNot", {x}); }},
       {"BlockGrad stop_gradient", [](Value x) { return apply("ferrule::StopGradient", {x}); }},
-      {"_contrib_div_sqrt_dim", [](Value x) { return x / sqrt(convert_like(extent(x, -1), x)); }}};
+      {"_contrib_div_sqrt_dim", [](Value x) { return x / sqrt(cast_like(extent(x, -1), x)); }}};
   for (const auto& [names, function] : exact)
     rules.add(names, "", [function](const Op& op) { return function(op.in()); }).with(same_shape);
 
@@ -183,11 +182,11 @@ void add_functions(Rules& rules) {
   add("LogisticRegressionOutput", "grad_scale", [](const Op& op) { return sigmoid(op.in()); }).reads_only(1);
 
   add("Cast cast _npi_cast", "dtype", [](const Op& op) {
-    return convert(op.in(), dtype_named(op.text("dtype")));
+    return cast(op.in(), dtype_named(op.text("dtype")));
   }).converts();
   add("amp_cast", "dtype", [](const Op& op) {
     const DTypes changed = DType::float32 | DType::float16 | DType::bfloat16;
-    return changed.contains(element_type(op.in())) ? convert(op.in(), dtype_named(op.text("dtype"))) : op.in();
+    return changed.contains(element_type(op.in())) ? cast(op.in(), dtype_named(op.text("dtype"))) : op.in();
   }).converts();
   rules.add("amp_multicast", "num_outputs cast_narrow", multicast).with(first_has_same_shape).converts();
   add("cast_storage", "stype=default|csr|row_sparse", [](const Op& op) {

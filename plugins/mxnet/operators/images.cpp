@@ -16,7 +16,7 @@ Value resized_extent(const Op& op, int64_t axis, const char* size_key, const cha
   const std::string mode = op.text("mode", "size");
   if (mode == "like") return extent(op.in(1), axis);
   const Value size = extent(op.in(), axis), odd = apply("Mod", {size, op.ints({2})});
-  const auto scaled = [&](Value x) { return convert(convert(x, DType::float32) * op.number(scale_key), DType::int64); };
+  const auto scaled = [&](Value x) { return cast(cast(x, DType::float32) * op.number(scale_key), DType::int64); };
   if (mode == "size") return op.has(scale_key) ? scaled(size) : op.ints({op.integer(size_key, 1)});
   if (mode == "odd_scale") return scaled(size - odd) + odd;
   const Value change = mode.starts_with("to_even") ? odd : 1 - odd;
@@ -38,7 +38,7 @@ Value averaging_bins(const Op& op, int64_t axis, int64_t count) {
   const Value size = extent(op.in(), axis), cell = positions(op.in(), axis);
   const Value bin = unsqueeze(apply("Range", {editor.integer(0), editor.integer(count), editor.integer(1)}), {1});
   const auto bins = static_cast<double>(count);
-  const Value inside = convert_like(both((cell + 1) * bins > bin * size, cell * bins < (bin + 1) * size), op.in());
+  const Value inside = cast_like(both((cell + 1) * bins > bin * size, cell * bins < (bin + 1) * size), op.in());
   return inside / reduce("ReduceSum", inside, {1}, true);
 }
 
@@ -59,8 +59,8 @@ Value generate_grid(const Op& op) {
   const Value x = op.in();
   if (op.text("transform_type") == "affine") return transpose(affine_grid(op, x), {0, 3, 1, 2});
   const auto warped = [&](int64_t channel, int64_t axis) {
-    const Value pixels = slice(x, 1, channel, channel + 1) + along(convert_like(positions(x, axis), x), x, axis);
-    return pixels / ((convert_like(extent(x, axis), x) - 1) / 2) - 1;
+    const Value pixels = slice(x, 1, channel, channel + 1) + along(cast_like(positions(x, axis), x), x, axis);
+    return pixels / ((cast_like(extent(x, axis), x) - 1) / 2) - 1;
   };
   return concatenate({warped(0, -1), warped(1, -2)}, 1);
 }
@@ -68,7 +68,7 @@ Value generate_grid(const Op& op) {
 Value roi_align(const Op& op) {
   const Value regions = op.in(1);
   const Ints size = pair_of(op, "pooled_size", 0);
-  return op.emit("RoiAlign", {op.in(), slice(regions, 1, 1, 5), convert(pick(regions, 1, 0), DType::int64)},
+  return op.emit("RoiAlign", {op.in(), slice(regions, 1, 1, 5), cast(pick(regions, 1, 0), DType::int64)},
                  {{"output_height", size[0]},
                   {"output_width", size[1]},
                   {"spatial_scale", op.number("spatial_scale")},
@@ -127,11 +127,17 @@ void add_images(Rules& rules) {
   rules.add("_contrib_ROIAlign", "pooled_size spatial_scale sample_ratio aligned position_sensitive=0", roi_align)
       .with(ranks({4, 2}));
 
-  rules
-      .add("_image_to_tensor", "",
-           [](const Op& op) { return move_axis(convert(op.in(), DType::float32), -1, -3) / 255; })
+  rules.add("_image_to_tensor", "", [](const Op& op) { return move_axis(cast(op.in(), DType::float32), -1, -3) / 255; })
       .with(same_rank)
       .converts();
+  rules
+      .add("_image_crop", "x y width height",
+           [](const Op& op) {
+             const Value start = op.ints({op.integer("y"), op.integer("x")});
+             return op.emit("Slice", {op.in(), start, start + op.ints({op.integer("height"), op.integer("width")}),
+                                      op.ints({-3, -2})});
+           })
+      .with(same_rank);
   rules.add("_image_normalize", "mean std", normalize_image).with(same_shape);
 }
 

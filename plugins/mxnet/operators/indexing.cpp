@@ -4,7 +4,7 @@
 namespace ferrule::mxnet {
 namespace {
 
-Value as_indices(Value x) { return convert(x, DType::int64); }
+Value as_indices(Value x) { return cast(x, DType::int64); }
 
 /// Brings indices into an axis of `x`, as the attribute mode says.
 Value bounded(const Op& op, Value indices, Value x, int64_t axis) {
@@ -60,7 +60,7 @@ Values top_k(const Op& op) {
         reshape(apply("ScatterElements", {target, top[1], fill_like(top[0], 1)}, {{"axis", op.integer("axis", -1)}}),
                 {extents(zeros)})};
   }
-  const Value indices = convert(top[1], op.dtype("dtype", DType::float32));
+  const Value indices = cast(top[1], op.dtype("dtype", DType::float32));
   return wanted == "both" ? Values{top[0], indices} : Values{indices};
 }
 
@@ -99,7 +99,7 @@ void add_indexing(Rules& rules) {
   rules.add("sort _npi_sort", "axis is_ascend", [](const Op& op) { return ordered(op, 0, true)[0]; });
   rules
       .add("argsort _npi_argsort", "axis is_ascend dtype",
-           [](const Op& op) { return convert(ordered(op, 0, true)[1], op.dtype("dtype", DType::float32)); })
+           [](const Op& op) { return cast(ordered(op, 0, true)[1], op.dtype("dtype", DType::float32)); })
       .converts();
 }
 

@@ -4,20 +4,6 @@
 namespace ferrule::mxnet {
 namespace {
 
-Value strided_slice(const Op& op) {
-  const auto begin = op.bounds("begin"), end = op.bounds("end"), step = op.bounds("step");
-  require(begin.size() == end.size() && (step.empty() || step.size() == begin.size()),
-          "begin, end and step differ in length");
-  Ints starts, stops, steps;
-  for (size_t i = 0; i < begin.size(); ++i) {
-    steps.push_back(step.empty() ? 1 : step[i].value_or(1));
-    starts.push_back(begin[i].value_or(steps[i] > 0 ? 0 : -1));
-    stops.push_back(end[i].value_or(steps[i] > 0 ? kEnd : -kEnd));
-  }
-  return op.emit("Slice",
-                 {op.in(), op.ints(starts), op.ints(stops), op.ints(axes_from(0, std::ssize(starts))), op.ints(steps)});
-}
-
 Value slice_like(const Op& op) {
   Value x = op.in();
   const Ints axes = op.integers("axes");
@@ -120,8 +106,23 @@ Value pad(const Op& op) {
 
 }  // namespace
 
+Value strided_slice(const Op& op, Value x) {
+  const auto begin = op.bounds("begin"), end = op.bounds("end"), step = op.bounds("step");
+  require(begin.size() == end.size() && (step.empty() || step.size() == begin.size()),
+          "begin, end and step differ in length");
+  Ints starts, stops, steps;
+  for (size_t i = 0; i < begin.size(); ++i) {
+    steps.push_back(step.empty() ? 1 : step[i].value_or(1));
+    starts.push_back(begin[i].value_or(steps[i] > 0 ? 0 : -1));
+    stops.push_back(end[i].value_or(steps[i] > 0 ? kEnd : -kEnd));
+  }
+  return op.emit("Slice",
+                 {x, op.ints(starts), op.ints(stops), op.ints(axes_from(0, std::ssize(starts))), op.ints(steps)});
+}
+
 void add_movement(Rules& rules) {
-  rules.add("slice crop _npi_slice", "begin end step", strided_slice).with(same_rank);
+  rules.add("slice crop _npi_slice", "begin end step", [](const Op& op) { return strided_slice(op, op.in()); })
+      .with(same_rank);
   rules
       .add(
           "slice_axis", "axis begin end",

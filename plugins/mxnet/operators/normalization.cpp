@@ -42,7 +42,7 @@ Value l2_normalization(const Op& op) {
 
 /// Over the elements where `mask` is true, if there is one. The others give 0, or for a logarithm `masked`.
 Value softmax(const Op& op, const char* kind, Value x, Value mask, double masked = 0) {
-  x = convert(as_float(x), op.dtype("dtype", as_float(x).dtype()));
+  x = cast(as_float(x), op.dtype("dtype", as_float(x).dtype()));
   if (op.has("temperature")) x = x / op.number("temperature");
   const Attrs attrs{{"axis", op.integer("axis", -1)}};
   return mask ? where(mask, op.emit(kind, {where(mask, x, -kInfinity)}, attrs), masked) : op.emit(kind, {x}, attrs);
@@ -51,7 +51,7 @@ Value softmax(const Op& op, const char* kind, Value x, Value mask, double masked
 Value within_length(const Op& op) {
   if (!op.flag("use_length")) return {};
   const int64_t axis = op.integer("axis", -1);
-  return along(positions(op.in(), axis), op.in(), axis) < unsqueeze(convert(op.in(1), DType::int64), {axis});
+  return along(positions(op.in(), axis), op.in(), axis) < unsqueeze(cast(op.in(1), DType::int64), {axis});
 }
 
 /// By default over all axes but the first.

@@ -25,7 +25,7 @@ Value Op::emit(std::string op, const Values& inputs, Attrs attrs) const {
 }
 
 Values Op::emit(std::string op, const Values& inputs, Attrs attrs, int64_t output_count) const {
-  require(output_count > 0, "it has no outputs");
+  require(0 < output_count && output_count <= kMaxOutputs, "it cannot have ", output_count, " outputs");
   return add_node({std::move(op), std::move(attrs), output_count, {}, node_.name}, inputs).outputs();
 }
 
@@ -127,16 +127,12 @@ Value positions(Value x, int64_t axis) {
   return apply("Range", {editor.integer(0), squeeze(extent(x, axis), {0}), editor.integer(1)});
 }
 
-Value convert(Value x, DType dtype) {
-  return x.type().ranked || x.dtype() == dtype ? cast(x, dtype) : apply("CastLike", {x, Editor(x).scalar(0, dtype)});
+Value cast_like(Value x, Value like) {
+  return like.dtype() != DType::unknown ? cast(x, like.dtype()) : apply("CastLike", {x, like});
 }
 
-Value convert_like(Value x, Value like) {
-  return like.dtype() != DType::unknown ? convert(x, like.dtype()) : apply("CastLike", {x, like});
-}
-
-Value as_float(Value x) { return kFloats.contains(element_type(x)) ? x : convert(x, DType::float32); }
-Value is_nonzero(Value x) { return convert(x, DType::boolean); }
+Value as_float(Value x) { return kFloats.contains(element_type(x)) ? x : cast(x, DType::float32); }
+Value is_nonzero(Value x) { return cast(x, DType::boolean); }
 Value fill(Value scalar, Value shape) { return apply("Expand", {scalar, shape}); }
 Value fill_like(Value x, double number) { return fill(Editor(x).scalar(number, x), extents(x)); }
 

@@ -86,9 +86,7 @@ Ints axes_from(int64_t begin, int64_t end);
 /// 0, 1, 2... as int64, for each index of an axis.
 Value positions(Value x, int64_t axis);
 
-/// Unlike `cast`, these give a known dtype though the rank is unknown.
-Value convert(Value x, DType dtype);
-Value convert_like(Value x, Value like);
+Value cast_like(Value x, Value like);
 /// Integers and bools become float32.
 Value as_float(Value x);
 Value is_nonzero(Value x);

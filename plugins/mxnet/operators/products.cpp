@@ -69,7 +69,7 @@ Value head_part(const Op& op, size_t input, int64_t parts, int64_t index) {
 }
 
 Value scores(Value queries, Value keys) {
-  const Value scale = 1 / sqrt(convert_like(squeeze(extent(queries, 2), {0}), queries));
+  const Value scale = 1 / sqrt(cast_like(squeeze(extent(queries, 2), {0}), queries));
   return matrix_product(queries, transpose(keys, {0, 2, 1})) * scale;
 }
 

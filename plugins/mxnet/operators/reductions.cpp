@@ -15,6 +15,9 @@ Ints reduced_axes(const Op& op, const char* key = "axis") {
 }
 
 Value reduced(const Op& op, const char* kind, Value x, const char* key = "axis") {
+  if (!op.has(key) && !op.flag("keepdims")) {  // A loss, most likely. In this form it needs no rank.
+    return reduce(kind, reshape(x, {-1}), {0}, !op.has_numpy_shapes());
+  }
   const Value y = reduce(kind, x, reduced_axes(op, key), op.flag("keepdims"));
   return op.flag("keepdims") ? y : op.no_scalar(y);
 }
@@ -22,8 +25,8 @@ Value reduced(const Op& op, const char* kind, Value x, const char* key = "axis")
 /// The input in the dtype that NumPy sums in.
 Value summand(const Op& op) {
   const Value x = op.in();
-  if (op.has("dtype")) return convert(x, op.dtype("dtype", DType::unknown));
-  return x.dtype() == DType::boolean ? convert(x, DType::int64) : x;
+  if (op.has("dtype")) return cast(x, op.dtype("dtype", DType::unknown));
+  return x.dtype() == DType::boolean ? cast(x, DType::int64) : x;
 }
 
 Value squared_deviations(const Op& op, const char* key) {
@@ -35,7 +38,7 @@ Value variance(const Op& op) {
   const Value squares = squared_deviations(op, "axis");
   Value count = op.ints({1});
   for (const int64_t axis : reduced_axes(op)) count = count * extent(squares, axis);
-  return reduced(op, "ReduceSum", squares) / (convert_like(squeeze(count, {0}), squares) - op.number("ddof", 0));
+  return reduced(op, "ReduceSum", squares) / (cast_like(squeeze(count, {0}), squares) - op.number("ddof", 0));
 }
 
 /// Classic forms give the index in the input's dtype.
@@ -45,7 +48,28 @@ Value arg_extreme(const Op& op, const char* kind) {
   Value index = op.has("axis") ? op.emit(kind, {x}, {{"axis", op.integer("axis")}, {"keepdims", keep}})
                                : op.emit(kind, {reshape(x, {-1})}, {{"keepdims", 0}});
   if (!op.has("axis") && keep) index = reshape(index, {Ints(rank_of(x), 1)});
-  return op.is_numpy_op() ? index : convert_like(op.no_scalar(index), x);
+  return op.is_numpy_op() ? index : cast_like(op.no_scalar(index), x);
+}
+
+/// Over two axes, only Frobenius's norm is a plain reduction. The flags 1 and -2 ask for that.
+Value numpy_norm(const Op& op) {
+  const double order = op.number("ord", 2);
+  const int64_t kind = op.integer("flag", -1);
+  if (kind != 1 && kind != -2 && reduced_axes(op).size() != 1) {
+    throw Error(FRL_ERROR_UNSUPPORTED, concat("the matrix norm of order ", order, " is not supported"));
+  }
+  const Value x = as_float(op.in());
+  if (order == 0) return reduced(op, "ReduceSum", cast_like(is_nonzero(x), x));
+  return order == 2 ? reduced(op, "ReduceL2", x) : pow(reduced(op, "ReduceSum", pow(abs(x), order)), 1 / order);
+}
+
+Value average(const Op& op) {
+  const Value x = as_float(op.in());
+  if (!op.flag("weighted", true)) return reduced(op, "ReduceMean", x);
+  Value weights = cast_like(op.in(1), x);
+  if (rank_of(weights) < rank_of(x))
+    weights = along(weights, x, op.integers("axis").size() == 1 ? op.integers("axis")[0] : -1);
+  return reduced(op, "ReduceSum", x * weights) / reduced(op, "ReduceSum", fill(weights, extents(x)));
 }
 
 Dims reduction_needs(const Use& use) {
@@ -74,22 +98,24 @@ void add_reductions(Rules& rules) {
   add("nansum", [](const Op& op) { return reduced(op, "ReduceSum", where(equal(op.in(), op.in()), op.in(), 0)); });
   add("nanprod", [](const Op& op) { return reduced(op, "ReduceProd", where(equal(op.in(), op.in()), op.in(), 1)); });
   add("_np_all _npi_all",
-      [](const Op& op) { return is_nonzero(reduced(op, "ReduceMin", convert(is_nonzero(op.in()), DType::int32))); });
+      [](const Op& op) { return is_nonzero(reduced(op, "ReduceMin", cast(is_nonzero(op.in()), DType::int32))); });
   add("_np_any _npi_any",
-      [](const Op& op) { return is_nonzero(reduced(op, "ReduceMax", convert(is_nonzero(op.in()), DType::int32))); });
+      [](const Op& op) { return is_nonzero(reduced(op, "ReduceMax", cast(is_nonzero(op.in()), DType::int32))); });
+  add("_npi_norm", numpy_norm, "ord flag=-2|-1|1");
+  add("_npi_average", average, "weighted returned=0");
   add("_npi_var", variance, "ddof");
   add("_npi_std", [](const Op& op) { return sqrt(variance(op)); }, "ddof");
   add(
       "norm",
       [](const Op& op) {
-        const Value x = convert(op.in(), op.dtype("out_dtype", element_type(op.in())));
+        const Value x = cast(op.in(), op.dtype("out_dtype", element_type(op.in())));
         return reduced(op, op.integer("ord", 2) == 1 ? "ReduceL1" : "ReduceL2", x);
       },
       "ord=1|2 out_dtype");
   add("argmax _npi_argmax", [](const Op& op) { return arg_extreme(op, "ArgMax"); });
   add("argmin _npi_argmin", [](const Op& op) { return arg_extreme(op, "ArgMin"); });
   rules.add("argmax_channel", "", [](const Op& op) {
-    return convert_like(op.emit("ArgMax", {op.in()}, {{"axis", 1}, {"keepdims", 0}}), op.in());
+    return cast_like(op.emit("ArgMax", {op.in()}, {{"axis", 1}, {"keepdims", 0}}), op.in());
   });
 
   rules.add("moments", "axes keepdims", [](const Op& op) {

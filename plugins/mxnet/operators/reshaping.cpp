@@ -109,7 +109,9 @@ Value repeat(const Op& op) {
   const Value x = op.has("axis") ? op.in() : reshape(op.in(), {-1});
   const int64_t rank = rank_of(x), axis = normalize_axis(op.integer("axis", 0), rank);
   Ints times(rank + 1, 1);
-  times[axis + 1] = op.integer("repeats");
+  const Ints repeats = op.integers("repeats");
+  if (repeats.size() != 1) throw Error(FRL_ERROR_UNSUPPORTED, concat("repeats=", repeats, " is not one number"));
+  times[axis + 1] = repeats[0];
   const Value size = extent(x, axis) * static_cast<double>(times[axis + 1]);
   return reshape(fill(unsqueeze(x, {axis + 1}), op.ints(times)), {extents(x, 0, axis), size, extents(x, axis + 1)});
 }
@@ -180,7 +182,7 @@ void add_reshaping(Rules& rules) {
            })
       .with(same_rank);
   rules.add("tile _npi_tile", "reps", tile);
-  rules.add("repeat _npi_repeat", "repeats axis", repeat).with([](const Use& use) {
+  rules.add("repeat _npi_repeat _npi_repeats", "repeats axis", repeat).with([](const Use& use) {
     return use.settings.has("axis") ? same_rank(use) : Dims();
   });
 

@@ -65,6 +65,7 @@ class Rules {
 void add_arithmetic(Rules& rules);
 void add_creation(Rules& rules);
 void add_detection(Rules& rules);
+void add_editing(Rules& rules);
 void add_functions(Rules& rules);
 void add_images(Rules& rules);
 void add_indexing(Rules& rules);
@@ -78,6 +79,9 @@ void add_windows(Rules& rules);
 
 /// NumPy's dtype for the result of arithmetic on all of `values`, except that integers never widen a float.
 Values promoted(Values values);
+
+/// The part of `x` that the attributes begin, end and step select.
+Value strided_slice(const Op& op, Value x);
 
 /// The op that `Op::defer` adds.
 void register_deferred_op(Plugin& plugin);

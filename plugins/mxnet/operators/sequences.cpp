@@ -40,7 +40,7 @@ Values recurrent(const Op& op) {
   };
 
   Value x = op.in();
-  const Value lengths = op.flag("use_sequence_length") ? convert(op.in(2 + states), DType::int32) : Value();
+  const Value lengths = op.flag("use_sequence_length") ? cast(op.in(2 + states), DType::int32) : Value();
   std::vector<Values> final_states(states);
   for (int64_t layer = 0; layer < layers; ++layer) {
     Values w, r, b;
@@ -66,7 +66,7 @@ Values recurrent(const Op& op) {
 
 // Time is the node's axis, 0 or 1, and the batch is the other of the two.
 
-Value sequence_lengths(const Op& op) { return convert(op.in(1), DType::int64); }
+Value sequence_lengths(const Op& op) { return cast(op.in(1), DType::int64); }
 
 Value sequence_mask(const Op& op) {
   const Value x = op.in();

@@ -95,13 +95,13 @@ Values hard_edged_samples(const Op& op, const Window& window) {
         along(positions(offsets, 2 + axis), offsets, 2 + axis) * static_cast<double>(window.dilate[axis]);
     const Value origins =
         along(positions(offsets, 5 + axis), offsets, 5 + axis) * static_cast<double>(window.stride[axis]);
-    const Value base = convert_like(taps + origins - static_cast<double>(window.pad[axis]), given);
-    const Value size = convert_like(extent(op.in(), 2 + axis), given);
+    const Value base = cast_like(taps + origins - static_cast<double>(window.pad[axis]), given);
+    const Value size = cast_like(extent(op.in(), 2 + axis), given);
     moved.push_back(minimum(offset, size - 1 - base));
     inside.push_back(both(base + offset >= 0, base + offset < size));
   }
   return {reshape(concatenate(moved, 4), {0, -1, cells}),
-          reshape(convert_like(both(inside[0], inside[1]), given), {0, -1, cells})};
+          reshape(cast_like(both(inside[0], inside[1]), given), {0, -1, cells})};
 }
 
 Value deformable_convolution(const Op& op, bool masked) {

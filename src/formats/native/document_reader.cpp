@@ -173,6 +173,7 @@ void read_document(std::string_view text, const Editor& editor, const LoadTensor
   const JsonDocument document(editor.context(), text, "document");
   const Json root = document.root();
   const std::optional<Json> format = root.is_object() ? root.find("format") : std::nullopt;
+  require(format || !root.is_object() || !root.find("arg_nodes"), "it is an MXNet symbol: load the plugin mxnet first");
   require(format && format->string() == kFormatName, R"(it is no Ferrule graph: it lacks "format": "ferrule")");
   const int64_t version = root.at("version").integer();
   require(version > 0, "there is no format version ", version);

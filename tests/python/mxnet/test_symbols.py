@@ -89,6 +89,11 @@ def test_published_model_gives_the_same_in_onnxruntime(name, shape, files, rng, 
     assert_matches(run(graph, inputs), run_onnxruntime(tmp_path / "m.onnx", inputs))
 
 
+def test_without_the_plugin_the_error_names_it(files, classifier):
+    with pytest.raises(ferrule.CorruptError, match="load the plugin mxnet"):
+        ferrule.load(files.write(classifier[0]), context=ferrule.Context())
+
+
 def test_param_loses_a_clash(files):
     document = json.loads(files.symbol(("_plus_scalar", "y", "x", {"scalar": 1}), section="attr"))
     document["nodes"][1]["param"] = {"scalar": "5"}
@@ -145,6 +150,8 @@ POWERS = np.exp(X) * MASK
         ("masked_softmax", {"axis": -1}, [MASK], POWERS / POWERS.sum(-1, keepdims=True)),
         ("_npi_sum", {"axis": (0, 2)}, [], X.sum((0, 2))),
         ("_npi_concatenate", {"axis": 2}, [X], np.concatenate([X, X], 2)),
+        ("_npi_repeats", {"repeats": (2,), "axis": 1}, [], X.repeat(2, 1)),
+        ("_npi_floor_divide_scalar", {"scalar": 0.5, "is_int": False}, [], X // 0.5),
         ("_npi_triu", {"k": 1}, [], np.triu(X, 1)),
         ("_npi_logical_xor", {}, [MASK], ~MASK),
         ("_npx_layer_norm", {"eps": 0}, [X[0, 0]] * 2, ((X.T - X.T.mean(0)) / X.T.std(0)).T * X[0, 0] + X[0, 0]),
