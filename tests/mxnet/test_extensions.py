@@ -106,6 +106,13 @@ def test_mutated_input_is_kept_from_call_to_call(load, rng):
     assert_close(state["y"].numpy(), kept.asnumpy())
 
 
+def test_mutated_input_of_the_model_becomes_an_output(load):
+    graph, inputs = load(mx.sym.detrend(X, Y, name="d")), {"x": np.float32([8]), "y": np.float32([4])}
+    assert [output.name for output in graph.outputs] == ["d_output", "y:next"]
+    assert_close(run(graph, inputs), [np.float32([3]), np.float32([5])])
+    assert inputs["y"] == 4
+
+
 @pytest.mark.parametrize("stype", ["csr", "row_sparse"])
 def test_sparse_arrays(stype, load, rng):
     x = mx.nd.array(rng.random((6, 3)) * (rng.random((6, 1)) < 0.6) * (rng.random((6, 3)) < 0.7)).tostype(stype)
@@ -121,8 +128,9 @@ def test_random_state_follows_the_seed_as_in_mxnet(load):
     x = np.zeros(9, np.float32)
     mx.random.seed(42)
     expected = [mx.nd.add_noise(mx.nd.array(x)).asnumpy() for _ in range(3)]
-    op = ferrule.compile(load(mx.sym.add_noise(X), seed=42))
-    np.testing.assert_array_equal([op(x).numpy() for _ in range(3)], expected)
+    for _ in range(2):
+        op = ferrule.compile(load(mx.sym.add_noise(X), seed=42))
+        np.testing.assert_array_equal([op(x).numpy() for _ in range(3)], expected)
 
 
 def test_random_state_otherwise_follows_the_seed_of_the_run(load):

@@ -315,6 +315,11 @@ void Library::destroy_state(void* state) noexcept {
   if (const auto destroy = find<void(void*)>("_opCallDestroyOpState", false)) destroy(state);
 }
 
+void Library::restart_fixed_seed() {
+  const std::scoped_lock lock(mutex_);
+  fixed_seed_ = -1;
+}
+
 /// With a `seed`, the generators start as they do after `mx.random.seed(seed)` and go on from call to call. Without
 /// one, they follow the run's seed. Seeding takes a millisecond, which is spared the ops that never draw.
 void Library::seed_generators(const OpCallbacks& op, const Call& call, int64_t seed) {

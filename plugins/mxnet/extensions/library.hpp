@@ -76,6 +76,9 @@ class Library {
   /// Only ABI 11 can, so the others leak it, as they do in MXNet.
   void destroy_state(void* state) noexcept;
 
+  /// Makes the next call that has a fixed seed start from it anew.
+  void restart_fixed_seed();
+
   /// Runs a kernel, or a method of `state` if that is not null. See `seed_generators` for `seed`.
   void compute(const OpCallbacks& op, bool forward, const AttrArrays& attrs, void* state, Tensors& inputs,
                Tensors& outputs, Workspace& workspace, const Call& call, int64_t seed);

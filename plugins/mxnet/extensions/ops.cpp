@@ -131,6 +131,7 @@ void ExtensionOp::declare(frl_registrar* registrar) {
 
 Values ExtensionOp::add_to(const Editor& editor, const SymbolNode& node, Values& inputs, int64_t seed) const {
   const auto [count, mutated] = arity(node.settings, inputs.size());
+  if (seed >= 0) library_->restart_fixed_seed();
   const NodeDesc desc{.op = "mxnet::" + callbacks_.name,
                       .attrs = {{"attrs", node.settings.pairs()}, {"seed", seed}},
                       .output_count = count + std::ssize(mutated) + is_stateful(),

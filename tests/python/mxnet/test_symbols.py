@@ -69,6 +69,13 @@ def test_oldest_form(files, classifier):
     assert_close(run(graph, inputs), expected)
 
 
+def test_float16_model_keeps_float32_statistics(files, classifier):
+    symbol, weights, inputs, expected = classifier
+    halves = {name: array if name.startswith("arg:b_") else np.float16(array) for name, array in weights.items()}
+    outputs = run(files.load(symbol, halves), {"data": np.float16(inputs["data"])})
+    assert_close(outputs, [np.float16(expected[0])], rtol=4e-3)
+
+
 def test_command_line_converts_with_options(files, classifier, tmp_path):
     symbol, weights, inputs, expected = classifier
     (tmp_path / "other.params").write_bytes(files.params(weights))
