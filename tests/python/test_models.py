@@ -22,7 +22,7 @@ from support import (
 LIBRARY = BUILD / "lib" / "libferrule.so"
 PROGRAMS = {
     "c": [BUILD / "examples" / "run_model"],
-    "ctypes": [sys.executable, "-S", ROOT / "examples" / "clients" / "run_model.py", "--library", LIBRARY],
+    "ctypes": ["env", f"FERRULE_LIBRARY={LIBRARY}", sys.executable, "-S", ROOT / "bindings" / "ffi" / "run_model.py"],
     "command": ["ferrule", "run"],
 }
 
