@@ -37,8 +37,6 @@ HWY_INLINE T* opaque(T* pointer) {
   return pointer;
 }
 
-#define FERRULE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
-
 /// One row of one image's output. `a` points at that image's input, and at the row's residual and output.
 struct DepthwiseRow {
   const WindowAxis &y, &x;
@@ -235,8 +233,6 @@ void gather_patches(const ConvShape& shape, const float* input, int64_t group, S
     }
   }
 }
-
-#undef FERRULE_INLINE_LAMBDA
 
 }  // namespace ferrule::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -5,39 +5,77 @@
 namespace ferrule::kernels {
 namespace {
 
-constexpr int64_t kPanelFloats = 6 * 1024;  // Stays in the first-level cache.
+constexpr int64_t kPanelFloats = 6 * 1024;    // Stays in the first-level cache.
+constexpr int64_t kCachedFloats = 64 * 1024;  // May well be in the second-level cache.
 
-void multiply(const Gemm& g, Span rows, Span columns, int64_t width) {
-  if (g.packed_b && g.k * columns.size() <= kPanelFloats && columns.size() >= 2 * width) {
+void multiply_packed(const Gemm& g, Span rows, Span columns) {
+  const int64_t width = panel_width();
+  if (g.k * columns.size() <= kPanelFloats && columns.size() >= 2 * width) {
     // All panels stay in the cache, so each tile of rows meets them in turn, and the output is written in order.
     const int64_t panels = columns.size() / width;
     const Panel first{g.packed_b + columns.begin * g.k, width, nullptr, width * g.k};
     multiply_pass(g, rows, {0, g.k}, {columns.begin, columns.begin + width}, first, panels);
     columns.begin += panels * width;
   }
-  if (g.packed_b) {
-    // Each further pass reads the output again, which costs more than a panel that spills into the next cache.
-    return for_each_pass(g, rows, 2 * kPanelFloats / width, [&](Span slab, Span depth) {
-      for (int64_t j = columns.begin; j < columns.end; j += width) {
-        const float* data = g.packed_b + j * g.k + depth.begin * width;
-        const float* next = j + width < columns.end ? data + width * g.k : nullptr;
-        multiply_pass(g, slab, depth, {j, std::min(j + width, columns.end)}, {data, width, next});
-      }
-    });
-  }
-  if (rows.size() <= kTileRows && g.b.column_stride == 1 && columns.size() >= width) {
-    // A single tile reads each panel once, so a copy would gain nothing. Shallow passes over a wide operand keep its
-    // rows few enough for the hardware to prefetch.
-    const int64_t panels = columns.size() / width;
-    for_each_pass(g, rows, panels > 8 ? 8 : g.k, [&](Span slab, Span depth) {
-      const Panel first{g.b.from(depth.begin, columns.begin).data, g.b.row_stride, nullptr, width};
-      multiply_pass(g, slab, depth, {columns.begin, columns.begin + width}, first, panels);
-    });
-    columns.begin += panels * width;
-  }
-  multiply_packing(g, rows, columns, [&](Span depth, Span panel, float* to) {
-    pack_panel(g.b.from(depth.begin, panel.begin), depth.size(), panel.size(), to);
+  // Each further pass reads the output again, which costs more than a panel that spills into the next cache.
+  for_each_pass(g, rows, 2 * kPanelFloats / width, [&](Span slab, Span depth) {
+    for (int64_t j = columns.begin; j < columns.end; j += width) {
+      const float* data = g.packed_b + j * g.k + depth.begin * width;
+      const float* next = j + width < columns.end ? data + width * g.k : nullptr;
+      multiply_pass(g, slab, depth, {j, std::min(j + width, columns.end)}, {data, width, next});
+    }
   });
+}
+
+/// For few rows and short rows of `b`, which threads would read in stutters if they shared out the columns. Each takes
+/// some of the depth instead, and their sums are then added. False if those do not fit.
+template <class T>
+bool share_depth(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
+  constexpr int64_t kPartialFloats = 16 * 1024;
+  const int64_t parts = std::min<int64_t>(parallel.threads, 4 * g.n * g.k / kTaskWork), size = g.m * g.n;
+  if (parts < 2 || size == 0 || parts * size > kPartialFloats || g.k < 64 * parts) return false;
+  alignas(64) float partial[kPartialFloats];
+  parallel(parts, 1, [&](int64_t begin, int64_t end, int32_t) {
+    for (int64_t part = begin; part < end; ++part) {
+      const Span depth = share(g.k, 8, part, parts);
+      const Gemm some{.m = g.m,
+                      .n = g.n,
+                      .k = depth.size(),
+                      .a = g.a.from(0, depth.begin),
+                      .c = partial + part * size,
+                      .c_stride = g.n};
+      multiply_few_rows(some, b.from(depth.begin, 0), {0, g.n});
+    }
+  });
+  constexpr float kOne = 1;
+  for (int64_t i = 0; i < g.m; ++i) {
+    const Gemm total{.m = 1,
+                     .n = g.n,
+                     .k = parts,
+                     .a = {&kOne, 0, 0},
+                     .c = g.c + i * g.c_stride,
+                     .epilogue = pass_epilogue(g, i, 0, {0, g.k})};
+    multiply_few_rows(total, Matrix{partial + i * g.n, size}, {0, g.n});
+  }
+  return true;
+}
+
+template <class T>
+void multiply_in_place(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
+  const bool few = g.m <= kFewRows && (b.column_stride == 1 || (b.row_stride == 1 && g.a.column_stride == 1));
+  if (few && b.column_stride == 1 && share_depth(g, b, parallel)) return;
+  share_out(g, parallel, [&](Span rows, Span columns) {
+    if (few) return multiply_few_rows(g, b, columns);
+    multiply_packing(g, rows, columns, [&](Span depth, Span panel, float* to) {
+      pack_panel(b.from(depth.begin, panel.begin), depth.size(), panel.size(), to);
+    });
+  });
+}
+
+template <class T>
+void pack_panels(int64_t k, int64_t n, MatrixOf<T> b, float* packed) {
+  const int64_t width = panel_width();
+  for (int64_t j = 0; j < n; j += width) pack_panel(b.from(0, j), k, std::min(width, n - j), packed + j * k);
 }
 
 }  // namespace
@@ -46,28 +84,16 @@ size_t packed_b_size(int64_t k, int64_t n) {
   return round_up(k * round_up(n, panel_width()), kMaxLanes) * sizeof(float);
 }
 
-void pack_b(int64_t k, int64_t n, Matrix b, float* packed) {
-  const int64_t width = panel_width();
-  for (int64_t j = 0; j < n; j += width) pack_panel(b.from(0, j), k, std::min(width, n - j), packed + j * k);
-}
+void pack_b(int64_t k, int64_t n, Matrix b, float* packed) { pack_panels(k, n, b, packed); }
+void pack_b(int64_t k, int64_t n, HalfMatrix b, float* packed) { pack_panels(k, n, b, packed); }
+
+bool packing_pays(int64_t m, int64_t k, int64_t n) { return m > kFewRows || k * n <= kCachedFloats; }
 
 void gemm(const Gemm& g, const Parallel& parallel) {
-  if (g.m == 0 || g.n == 0) return;
-  const int64_t width = panel_width();
-  // A thin product is bound by reading `b`, and costs about as much as one of a few rows.
-  const int64_t work = std::max<int64_t>(g.m, 4) * g.n * g.k;
-  if (parallel.threads == 1 || work < 2 * kTaskWork) return multiply(g, {0, g.m}, {0, g.n}, width);
-
-  // Threads that share out the columns each read only their part of `b`, but they need enough panels to be even.
-  const int64_t parts = std::min<int64_t>(parallel.threads, work / kTaskWork);
-  const bool by_columns = g.n >= 8 * width * parts || g.n >= g.m;
-  parallel(parts, 1, [&](int64_t begin, int64_t end, int32_t) {
-    for (int64_t part = begin; part < end; ++part) {
-      const Span rows = by_columns ? Span{0, g.m} : share(g.m, kTileRows, part, parts);
-      const Span columns = by_columns ? share(g.n, width, part, parts) : Span{0, g.n};
-      multiply(g, rows, columns, width);
-    }
-  });
+  if (g.packed_b == nullptr) return multiply_in_place(g, g.b, parallel);
+  share_out(g, parallel, [&](Span rows, Span columns) { multiply_packed(g, rows, columns); });
 }
+
+void gemm(const Gemm& g, HalfMatrix b, const Parallel& parallel) { multiply_in_place(g, b, parallel); }
 
 }  // namespace ferrule::kernels

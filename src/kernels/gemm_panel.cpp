@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include "gemm_vector-inl.hpp"
+#include "half-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {
@@ -275,6 +276,25 @@ void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel) {
   }
 }
 
+void pack_half_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel) {
+  if (b.column_stride == 1) {
+    if (columns < kWidth) std::fill_n(panel, depth * kWidth, 0.0f);
+    for (int64_t k = 0; k < depth; ++k) widen(b.from(k, 0).data, panel + k * kWidth, columns);
+    return;
+  }
+  constexpr int64_t kPiece = 32;
+  HWY_ALIGN float lines[kWidth * kPiece];
+  for (int64_t first = 0; first < depth; first += kPiece) {
+    const int64_t count = std::min(kPiece, depth - first);
+    for (int64_t j = 0; j < columns; ++j) {
+      const Float16* from = b.from(first, j).data;
+      if (b.row_stride == 1) widen(from, lines + j * kPiece, count);
+      for (int64_t k = 0; k < count && b.row_stride != 1; ++k) lines[j * kPiece + k] = from[k * b.row_stride];
+    }
+    HWY_NAMESPACE::pack_panel({lines, 1, kPiece}, count, columns, panel + first * kWidth);
+  }
+}
+
 }  // namespace ferrule::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -284,6 +304,7 @@ namespace ferrule::kernels {
 HWY_EXPORT(panel_width);
 HWY_EXPORT(multiply_panel);
 HWY_EXPORT(pack_panel);
+HWY_EXPORT(pack_half_panel);
 
 int64_t panel_width() { return HWY_DYNAMIC_DISPATCH(panel_width)(); }
 
@@ -291,6 +312,10 @@ void multiply_panel(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(multiply
 
 void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel) {
   HWY_DYNAMIC_DISPATCH(pack_panel)(b, depth, columns, panel);
+}
+
+void pack_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel) {
+  HWY_DYNAMIC_DISPATCH(pack_half_panel)(b, depth, columns, panel);
 }
 
 }  // namespace ferrule::kernels

@@ -11,6 +11,8 @@ namespace ferrule::kernels {
 
 /// Rows of the register tile: twelve accumulators, two panel vectors and a broadcast fit sixteen registers.
 inline constexpr int64_t kTileRows = 6;
+/// Up to this many rows, a product is bound by reading its right operand, and a copy of that would gain nothing.
+inline constexpr int64_t kFewRows = 8;
 /// Floats in the widest vector of any target.
 inline constexpr int64_t kMaxLanes = 16;
 /// Multiply-adds that repay waking another thread.
@@ -61,6 +63,7 @@ void multiply_panel(const PanelProduct& product);
 
 /// Copies `b[depth, columns]` to rows of `panel_width()` floats, all of which it initialises.
 void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel);
+void pack_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel);
 
 /// A half-open interval of indices.
 struct Span {
@@ -92,11 +95,12 @@ inline Epilogue pass_epilogue(const Gemm& product, int64_t row, int64_t column, 
   return pass;
 }
 
-/// Calls `pass(rows, depth)` for slabs of the left operand that fit the second-level cache.
-template <class Pass>
+/// Calls `pass(rows, depth)` for slabs of the left operand that fit the second-level cache. Each depth starts at a
+/// multiple of `kUnit`.
+template <int64_t kUnit = 1, class Pass>
 void for_each_pass(const Gemm& product, Span rows, int64_t max_depth, Pass pass) {
   constexpr int64_t kSlabFloats = 56 * 1024;
-  const int64_t depth_step = even_piece(product.k, max_depth);
+  const int64_t depth_step = round_up(even_piece(product.k, max_depth), kUnit);
   const int64_t slab_rows =
       rows.size() * depth_step <= kSlabFloats ? rows.size() : even_piece(rows.size(), kSlabFloats / depth_step);
   const int64_t row_step = round_up(slab_rows, kTileRows);
@@ -114,14 +118,40 @@ inline void multiply_pass(const Gemm& product, Span rows, Span depth, Span colum
                   pass_epilogue(product, rows.begin, columns.begin, depth), panels});
 }
 
+/// Computes some columns of a product of few rows, on this thread. The rows of `b` are contiguous, or else its columns
+/// and the rows of `a` are.
+void multiply_few_rows(const Gemm& product, Matrix b, Span columns);
+void multiply_few_rows(const Gemm& product, HalfMatrix b, Span columns);
+
+/// Calls `multiply(rows, columns)` for blocks that cover a product, one to a thread.
+template <class Multiply>
+void share_out(const Gemm& product, const Parallel& parallel, Multiply multiply) {
+  const int64_t m = product.m, n = product.n;
+  if (m == 0 || n == 0) return;
+  // A thin product is bound by reading `b`, and costs about as much as one of a few rows.
+  const int64_t work = std::max<int64_t>(m, 4) * n * product.k;
+  if (parallel.threads == 1 || work < 2 * kTaskWork) return multiply(Span{0, m}, Span{0, n});
+
+  // Threads that share out the columns each read only their part of `b`, but they need enough panels to be even.
+  const int64_t width = panel_width(), parts = std::min<int64_t>(parallel.threads, work / kTaskWork);
+  const bool by_columns = n >= 8 * width * parts || n >= m || m <= kFewRows;
+  parallel(parts, 1, [&](int64_t begin, int64_t end, int32_t) {
+    for (int64_t part = begin; part < end; ++part) {
+      multiply(by_columns ? Span{0, m} : share(m, kTileRows, part, parts),
+               by_columns ? share(n, width, part, parts) : Span{0, n});
+    }
+  });
+}
+
 /// Computes a block of `product` on this thread, with `pack(depth, columns, panel)` in place of its right operand.
 /// Several panels are packed at a time, so that a tile of `a` is reused and the output is written in longer runs.
+/// Each depth starts at a multiple of 16.
 template <class Pack>
 void multiply_packing(const Gemm& product, Span rows, Span columns, Pack pack) {
   constexpr int64_t kBufferFloats = 16 * 1024, kMaxDepth = 256;
   alignas(64) float buffer[kBufferFloats + kMaxLanes];
   const int64_t width = panel_width();
-  for_each_pass(product, rows, kMaxDepth, [&](Span slab, Span depth) {
+  for_each_pass<kMaxLanes>(product, rows, kMaxDepth, [&](Span slab, Span depth) {
     const int64_t panel_size = std::max<int64_t>(depth.size(), 1) * width;
     // Shallow panels still give long runs from a part of the buffer that fits the first-level cache.
     const int64_t most = (depth.size() <= 64 ? kBufferFloats / 4 : kBufferFloats) / panel_size;

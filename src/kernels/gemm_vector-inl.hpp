@@ -16,6 +16,7 @@
 // Arrays of vectors stay in registers only when every loop over them is unrolled.
 #ifndef FERRULE_UNROLL
 #define FERRULE_UNROLL _Pragma("GCC unroll 16")
+#define FERRULE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 #endif
 
 HWY_BEFORE_NAMESPACE();
@@ -83,6 +84,16 @@ HWY_INLINE void transpose_blocks(Vector (&v)[4]) {
   v[1] = hn::BitCast(kFloats, hn::InterleaveUpper(pairs, low01, low23));
   v[2] = hn::BitCast(kFloats, hn::InterleaveLower(pairs, high01, high23));
   v[3] = hn::BitCast(kFloats, hn::InterleaveUpper(pairs, high01, high23));
+}
+
+/// The sum of the lanes of each of four vectors, as the first four lanes of `to`, which has room for a whole vector.
+HWY_INLINE void total_each(Vector (&v)[4], float* to) {
+  transpose_blocks(v);
+  hn::StoreU(hn::Add(hn::Add(v[0], v[1]), hn::Add(v[2], v[3])), kFloats, to);
+  const hn::FixedTag<float, 4> quad;
+  auto totals = hn::LoadU(quad, to);
+  FERRULE_UNROLL for (int64_t i = 4; i < kLanes; i += 4) totals = hn::Add(totals, hn::LoadU(quad, to + i));
+  hn::StoreU(totals, quad, to);
 }
 
 /// Fills block `b` of a vector from `lines[4 * b] + offset`.

@@ -5,29 +5,13 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "lanes-inl.hpp"
+#include "half-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {
 namespace {
 
 /// `Lane` is Highway's name for the type `Half`.
-template <class Lane, class Half>
-void widen(const Half* from, float* to, int64_t count) {
-  const hn::Rebind<Lane, hn::DFromV<Floats>> narrow;
-  const hn::RebindToUnsigned<decltype(narrow)> bits;
-  for_each_vector(count, [=](int64_t i, auto access) HWY_ATTR {
-    const auto half = hn::BitCast(narrow, access.load(bits, &from[i].bits));
-    Floats wide = hn::PromoteTo(kFloats, half);
-    if constexpr (std::is_same_v<Half, Float16>) {
-      // Where Highway emulates the conversion, it reads infinity and NaN as numbers from 2^16 up.
-      const auto special = hn::Ge(hn::Abs(wide), splat(0x1p16f));
-      wide = hn::Or(wide, hn::IfThenElseZero(special, hn::Inf(kFloats)));
-    }
-    access.store(wide, kFloats, to + i);
-  });
-}
-
 template <class Lane, class Half>
 void narrow(const float* from, Half* to, int64_t count) {
   const hn::Rebind<Lane, hn::DFromV<Floats>> narrow;
@@ -39,8 +23,8 @@ void narrow(const float* from, Half* to, int64_t count) {
 
 }  // namespace
 
-void widen_float16(const Float16* from, float* to, int64_t count) { widen<hwy::float16_t>(from, to, count); }
-void widen_bfloat16(const BFloat16* from, float* to, int64_t count) { widen<hwy::bfloat16_t>(from, to, count); }
+void widen_float16(const Float16* from, float* to, int64_t count) { widen(from, to, count); }
+void widen_bfloat16(const BFloat16* from, float* to, int64_t count) { widen(from, to, count); }
 void narrow_float16(const float* from, Float16* to, int64_t count) { narrow<hwy::float16_t>(from, to, count); }
 void narrow_bfloat16(const float* from, BFloat16* to, int64_t count) { narrow<hwy::bfloat16_t>(from, to, count); }
 

@@ -67,45 +67,45 @@ void pack_panel(const UnsignedBytes& right, int64_t column, int64_t n, int64_t k
   });
 }
 
-/// The loops over rows are unrolled so that the sums stay in registers.
-template <int kRows>
+/// The loops over the tile are unrolled so that the sums stay in registers.
+template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_tile(const int16_t* left, const int16_t* panel, int64_t pairs, int64_t columns, int32_t* out,
                                 int64_t stride) {
-  Ints low[kRows], high[kRows];
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) low[row] = high[row] = hn::Zero(kInts);
+  Ints sums[kRows * kVectors];
+#pragma GCC unroll 16
+  for (Ints& sum : sums) sum = hn::Zero(kInts);
+#pragma GCC unroll 2
   for (int64_t i = 0; i < pairs; ++i, panel += 2 * kPanelWidth) {
-    const Shorts first = hn::LoadU(kShorts, panel);
-    const Shorts second = hn::LoadU(kShorts, panel + kPanelWidth);
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 16
+    for (int n = 0; n < kRows * kVectors; ++n) {
       int32_t pair;
-      std::memcpy(&pair, left + 2 * (row * pairs + i), sizeof pair);
+      std::memcpy(&pair, left + 2 * (n / kVectors * pairs + i), sizeof pair);
       const Shorts factor = hn::BitCast(kShorts, hn::Set(kInts, pair));
-      low[row] = hn::Add(low[row], hn::WidenMulPairwiseAdd(kInts, factor, first));
-      high[row] = hn::Add(high[row], hn::WidenMulPairwiseAdd(kInts, factor, second));
+      sums[n] = hn::Add(sums[n],
+                        hn::WidenMulPairwiseAdd(kInts, factor, hn::LoadU(kShorts, panel + n % kVectors * kPanelWidth)));
     }
   }
-  int32_t ragged[kRows][kPanelWidth];
-  const bool whole = columns == kPanelWidth;
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
-    int32_t* to = whole ? out + row * stride : ragged[row];
-    hn::StoreU(low[row], kInts, to);
-    hn::StoreU(high[row], kInts, to + kLanes);
+  const int64_t last = columns - (kVectors - 1) * kLanes;
+#pragma GCC unroll 16
+  for (int n = 0; n < kRows * kVectors; ++n) {
+    int32_t* to = out + n / kVectors * stride + n % kVectors * kLanes;
+    n % kVectors < kVectors - 1 || HWY_LIKELY(last == kLanes) ? hn::StoreU(sums[n], kInts, to)
+                                                              : hn::StoreN(sums[n], kInts, to, last);
   }
-  if (whole) return;
-  for (int row = 0; row < kRows; ++row) std::copy_n(ragged[row], columns, out + row * stride);
 }
+
+template <int kVectors>
+constexpr decltype(&multiply_tile<1, 1>) kTiles[] = {multiply_tile<1, kVectors>, multiply_tile<2, kVectors>,
+                                                     multiply_tile<3, kVectors>, multiply_tile<4, kVectors>,
+                                                     multiply_tile<5, kVectors>};
 
 void multiply(const int16_t* left, const int16_t* panel, int64_t pairs, int64_t rows, int64_t columns, int32_t* out,
               int64_t stride) {
-  static constexpr decltype(&multiply_tile<1>) kTiles[] = {multiply_tile<1>, multiply_tile<2>, multiply_tile<3>,
-                                                           multiply_tile<4>, multiply_tile<5>};
-  constexpr int64_t kTallest = std::size(kTiles);
+  constexpr int64_t kTallest = std::size(kTiles<1>);
+  const auto* tiles = columns > kLanes ? kTiles<2> : kTiles<1>;
   for (int64_t row = 0; row < rows; row += kTallest) {
-    kTiles[std::min(kTallest, rows - row) - 1](left + 2 * row * pairs, panel, pairs, columns, out + row * stride,
-                                               stride);
+    tiles[std::min(kTallest, rows - row) - 1](left + 2 * row * pairs, panel, pairs, columns, out + row * stride,
+                                              stride);
   }
 }
 

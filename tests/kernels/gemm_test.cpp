@@ -12,11 +12,13 @@ struct Operand {
     view = dice.coin() ? Matrix{nullptr, columns * inner + gap, inner} : Matrix{nullptr, inner, rows * inner + gap};
     values =
         dice.floats(rows * columns == 0 ? 0 : (rows - 1) * view.row_stride + (columns - 1) * view.column_stride + 1);
+    halves = round_to_halves(values);
     view.data = values.data();
   }
   double at(int64_t i, int64_t j) const { return values[i * view.row_stride + j * view.column_stride]; }
 
   std::vector<float> values;
+  std::vector<Float16> halves;  // The same numbers.
   Matrix view;
 };
 
@@ -46,13 +48,14 @@ void check(Dice& dice, int64_t m, int64_t n, int64_t k) {
   on_every_target([&] {
     const auto packed = poisoned(packed_b_size(k, n));
     pack_b(k, n, b.view, packed.get());
-    for (const bool use_packed : {false, true}) {
+    for (const std::string_view form : {"plain", "packed", "float16"}) {
       for (const Parallel& parallel : {Parallel{}, three_threads()}) {
         std::vector<float> c = before;
-        Gemm product{m, n, k, a.view, b.view, use_packed ? packed.get() : nullptr, c.data(), stride, e};
+        Gemm product{m, n, k, a.view, b.view, form == "packed" ? packed.get() : nullptr, c.data(), stride, e};
         if (e.residual && dice.coin()) product.epilogue.residual = c.data();
-        gemm(product, parallel);
-        EXPECT_TRUE(agrees(c, expected, 1e-5)) << "packed: " << use_packed << ", threads: " << parallel.threads;
+        const HalfMatrix halves{b.halves.data(), b.view.row_stride, b.view.column_stride};
+        form == "float16" ? gemm(product, halves, parallel) : gemm(product, parallel);
+        EXPECT_TRUE(agrees(c, expected, 1e-5)) << form << ", threads: " << parallel.threads;
       }
     }
   });
@@ -75,6 +78,8 @@ TEST(Gemm, MatchesPlainLoopsAcrossCacheBlocksAndThreads) {
     check(dice, 23, 420, 400);
     check(dice, 1, 600, 500);
     check(dice, 5, 333, 130);
+    check(dice, 8, 1100, 21);
+    check(dice, 240, 250, 270);
     check(dice, 900, 1, 400);
   }
 }

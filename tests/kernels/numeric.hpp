@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "draws.hpp"
+#include "kernels/half.hpp"
 #include "kernels/window.hpp"
 #include "support.hpp"
 
@@ -94,6 +95,13 @@ inline std::vector<Touch> touches(const Window& window) {
     all = std::move(longer);
   }
   return all;
+}
+
+/// Rounds the numbers to float16, and gives them in that form too.
+inline std::vector<Float16> round_to_halves(std::vector<float>& values) {
+  std::vector<Float16> halves(values.begin(), values.end());
+  values.assign(halves.begin(), halves.end());
+  return halves;
 }
 
 }  // namespace ferrule::kernels::test

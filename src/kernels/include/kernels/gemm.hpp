@@ -4,21 +4,26 @@
 #include <cstdint>
 
 #include "kernels/activation.hpp"
+#include "kernels/half.hpp"
 #include "kernels/parallel.hpp"
 
 namespace ferrule::kernels {
 
 /// A strided view: element (i, j) is `data[i * row_stride + j * column_stride]`. Swapping the strides transposes it.
-struct Matrix {
-  const float* data = nullptr;
+template <class T>
+struct MatrixOf {
+  const T* data = nullptr;
   int64_t row_stride = 0;
   int64_t column_stride = 1;
 
   /// The part that starts at the given element.
-  Matrix from(int64_t row, int64_t column) const {
+  MatrixOf from(int64_t row, int64_t column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
 };
+
+using Matrix = MatrixOf<float>;
+using HalfMatrix = MatrixOf<Float16>;
 
 /// Turns a product into `clamp(alpha * product + row_bias[i] + column_bias[j] + residual[i, j])`. Null terms drop out.
 struct Epilogue {
@@ -46,8 +51,15 @@ size_t packed_b_size(int64_t k, int64_t n);
 
 /// Lays out a right operand that many products will use, whatever their `m`. `packed` is aligned to 64 bytes.
 void pack_b(int64_t k, int64_t n, Matrix b, float* packed);
+void pack_b(int64_t k, int64_t n, HalfMatrix b, float* packed);
 
-/// Needs no scratch, so that a parallel task can call it with the default `parallel`. Uses up to 80 KiB of stack.
+/// Whether `gemm` gains from `pack_b`. A few rows read a large operand faster as it is.
+bool packing_pays(int64_t m, int64_t k, int64_t n);
+
+/// Needs no scratch, so that a parallel task can call it with the default `parallel`. Uses up to 90 KiB of stack.
 void gemm(const Gemm& product, const Parallel& parallel = {});
+
+/// The same with `b` as the right operand, which is widened piece by piece as it is used.
+void gemm(const Gemm& product, HalfMatrix b, const Parallel& parallel = {});
 
 }  // namespace ferrule::kernels

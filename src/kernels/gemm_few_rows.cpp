@@ -1,0 +1,140 @@
+// Products of a few rows, such as a decoder makes for each token. Reading the right operand is all that they cost, so
+// it is read once, where it lies. Memory delivers fastest to several long streams at once, with no prefetching but its
+// own.
+#include <array>
+
+#include "gemm_panel.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "gemm_few_rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "gemm_vector-inl.hpp"
+#include "half-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferrule::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kRowsAtOnce = 3, kStreams = 8;
+constexpr int64_t kSumFloats = 4096;  // Stays in the first-level cache.
+
+/// Adds `a[kRows, depth] * b[depth, count]` to the rows of `sums`, where the rows of `b` are contiguous.
+template <int kRows, class T>
+void add_rows(Matrix a, MatrixOf<T> b, int64_t depth, int64_t count, float* sums, int64_t pitch) {
+  const int64_t stride = b.row_stride;
+  const auto tile = [&]<int kVectors>(int64_t column, auto access) FERRULE_INLINE_LAMBDA {
+    Vector totals[kRows][kVectors];
+    FERRULE_UNROLL for (int n = 0; n < kRows * kVectors; ++n) {
+      totals[n / kVectors][n % kVectors] =
+          hn::Load(kFloats, sums + n / kVectors * pitch + column + n % kVectors * kLanes);
+    }
+    for (int64_t k = 0; k < depth; ++k) {
+      const T* row = b.data + k * stride + column;
+      FERRULE_UNROLL for (int j = 0; j < kVectors; ++j) {
+        const Vector v = load_floats(access, row + j * kLanes);
+        FERRULE_UNROLL for (int i = 0; i < kRows; ++i) totals[i][j] =
+            hn::MulAdd(splat(*a.from(i, k).data), v, totals[i][j]);
+      }
+    }
+    FERRULE_UNROLL for (int n = 0; n < kRows * kVectors; ++n) {
+      hn::Store(totals[n / kVectors][n % kVectors], kFloats,
+                sums + n / kVectors * pitch + column + n % kVectors * kLanes);
+    }
+  };
+  int64_t column = 0;
+  for (; column + 4 * kLanes <= count; column += 4 * kLanes) tile.template operator()<4>(column, Whole{});
+  for_each_vector(count - column, [&](int64_t j, auto access)
+                                      FERRULE_INLINE_LAMBDA { tile.template operator()<1>(column + j, access); });
+}
+
+/// Writes `a[kRows, depth] * b[depth, count]` for up to four contiguous columns of `b`, to every `gap`-th sum of a row.
+template <int kRows, class T>
+void dot_columns(Matrix a, MatrixOf<T> b, int64_t depth, int64_t count, float* sums, int64_t pitch, int64_t gap) {
+  const T* columns[4];
+  FERRULE_UNROLL for (int64_t j = 0; j < 4; ++j) columns[j] = b.from(0, std::min(j, count - 1)).data;
+  Vector totals[kRows][4];
+  FERRULE_UNROLL for (int n = 0; n < 4 * kRows; ++n) totals[n / 4][n % 4] = splat(0);
+  for_each_vector(depth, [&](int64_t k, auto access) FERRULE_INLINE_LAMBDA {
+    Vector rows[kRows];
+    FERRULE_UNROLL for (int i = 0; i < kRows; ++i) rows[i] = access.load(kFloats, a.data + i * a.row_stride + k);
+    FERRULE_UNROLL for (int j = 0; j < 4; ++j) {
+      const Vector v = load_floats(access, columns[j] + k);
+      FERRULE_UNROLL for (int i = 0; i < kRows; ++i) totals[i][j] = hn::MulAdd(rows[i], v, totals[i][j]);
+    }
+  });
+  FERRULE_UNROLL for (int i = 0; i < kRows; ++i) {
+    float four[kLanes];
+    total_each(totals[i], four);
+    FERRULE_UNROLL for (int j = 0; j < 4; ++j) sums[i * pitch + j * gap] = four[j];
+  }
+}
+
+void finish_row(const Gemm& g, int64_t row, Span columns, const float* sums) {
+  const Epilogue e = pass_epilogue(g, row, columns.begin, {0, g.k});
+  float* c = g.c + row * g.c_stride + columns.begin;
+  for_each_vector(columns.size(), [&](int64_t j, auto access) HWY_ATTR {
+    Vector value = hn::MulAdd(hn::Load(kFloats, sums + j), splat(e.alpha), splat(e.row_bias ? *e.row_bias : 0));
+    if (e.column_bias) value = hn::Add(value, access.load(kFloats, e.column_bias + j));
+    if (e.residual) value = hn::Add(value, access.load(kFloats, e.residual + j));
+    access.store(clamped(value, e.clamp), kFloats, c + j);
+  });
+}
+
+template <class T>
+void few_rows(const Gemm& g, MatrixOf<T> b, Span columns) {
+  static constexpr std::array kAdd{add_rows<1, T>, add_rows<2, T>, add_rows<3, T>};
+  static constexpr std::array kDot{dot_columns<1, T>, dot_columns<2, T>, dot_columns<3, T>};
+  HWY_ALIGN float sums[kSumFloats + kFewRows * 2 * kMaxLanes];
+  const int64_t step = round_up(even_piece(columns.size(), kSumFloats / g.m), kLanes), pitch = step + kLanes;
+  const auto tile_at = [&](const auto& tiles, int64_t row) { return tiles[std::min(kRowsAtOnce, g.m - row) - 1]; };
+  for (int64_t first = columns.begin; first < columns.end; first += step) {
+    const int64_t count = std::min(step, columns.end - first);
+    std::fill_n(sums, g.m * pitch, 0.0f);
+    if (b.column_stride == 1) {
+      const int64_t gap = ceil_div(g.k, kStreams);
+      for (int64_t k = 0; k < gap; ++k) {
+        const MatrixOf<T> rows{b.from(k, first).data, gap * b.row_stride};
+        for (int64_t i = 0, depth = g.k - k > (kStreams - 1) * gap ? kStreams : ceil_div(g.k - k, gap); i < g.m;
+             i += kRowsAtOnce) {
+          const Matrix factors{g.a.from(i, k).data, g.a.row_stride, gap * g.a.column_stride};
+          tile_at(kAdd, i)(factors, rows, depth, count, sums + i * pitch, pitch);
+        }
+      }
+    } else {
+      const int64_t gap = ceil_div(count, 4);
+      for (int64_t j = 0; j < gap; ++j) {
+        const MatrixOf<T> four{b.from(0, first + j).data, 1, gap * b.column_stride};
+        for (int64_t i = 0, some = j + 3 * gap < count ? 4 : ceil_div(count - j, gap); i < g.m; i += kRowsAtOnce) {
+          tile_at(kDot, i)(g.a.from(i, 0), four, g.k, some, sums + i * pitch + j, pitch, gap);
+        }
+      }
+    }
+    for (int64_t i = 0; i < g.m; ++i) finish_row(g, i, {first, first + count}, sums + i * pitch);
+  }
+}
+
+}  // namespace
+
+void few_rows_float32(const Gemm& product, Matrix b, Span columns) { few_rows(product, b, columns); }
+void few_rows_float16(const Gemm& product, HalfMatrix b, Span columns) { few_rows(product, b, columns); }
+
+}  // namespace ferrule::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ferrule::kernels {
+
+HWY_EXPORT(few_rows_float32);
+HWY_EXPORT(few_rows_float16);
+
+void multiply_few_rows(const Gemm& product, Matrix b, Span columns) {
+  HWY_DYNAMIC_DISPATCH(few_rows_float32)(product, b, columns);
+}
+
+void multiply_few_rows(const Gemm& product, HalfMatrix b, Span columns) {
+  HWY_DYNAMIC_DISPATCH(few_rows_float16)(product, b, columns);
+}
+
+}  // namespace ferrule::kernels
+#endif
