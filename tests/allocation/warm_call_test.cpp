@@ -66,7 +66,7 @@ TEST_F(WarmCall, TheCounterSeesTheLibrary) {
   EXPECT_GT(allocations_of(op, {vector({1})}), 0);
 }
 
-TEST_F(WarmCall, OnlyTheListedBuiltinOpsAllocate) {
+TEST_F(WarmCall, NoBuiltinOpOfAPlannedSizeAllocates) {
   Strings allocating;
   int64_t tried = 0;
   for (const Catalog catalog(context); const frl_op_desc* op : catalog.ops()) {
@@ -78,7 +78,21 @@ TEST_F(WarmCall, OnlyTheListedBuiltinOpsAllocate) {
     }
   }
   EXPECT_GT(tried, 300);
-  EXPECT_EQ(concat(allocating), "[Loop 0,NonZero 0,Scan 0,TfIdfVectorizer 0,Pick 0]");
+  // With their first input from the caller, the sizes of these depend on data.
+  EXPECT_EQ(concat(allocating), "[Loop 0,NonZero 0]");
+}
+
+TEST_F(WarmCall, NorDoesALoopOfAFixedLength) {
+  const GraphBuilder body(context);
+  body.add_input("number", {DType::int64, Shape()});
+  body.add_output(body.add_input("cond", {DType::boolean, Shape()}), "next");
+  const Value smaller = tanh(body.add_input("x", Type(DType::float32)));
+  for (const char* name : {"carried", "stacked"}) body.add_output(smaller, name);
+  const Graph graph = graph_of([&](Value x) {
+    const Editor editor(x);
+    return editor.op("Loop", {editor.integer(5), {}, x}, {{"body", body.finish()}}, 2)[1];
+  });
+  EXPECT_EQ(allocations_of(compile(graph), {vector({1, 2})}), 0);
 }
 
 TEST_F(WarmCall, NorDoThreadsFusedLoopsTiedStateOrAChangeOfPlan) {

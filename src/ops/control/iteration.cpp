@@ -28,6 +28,26 @@ Array as_kind(const Context& context, View value, Kind kind) {
   return value.part(0);
 }
 
+/// Moves the first axis of `stack` to `axis`, and may reverse it.
+Array arrange(const Context& context, const Array& stack, Traversal way) {
+  const frl_view items = stack.raw();
+  const int64_t axis = normalize_axis(way.axis, items.rank);
+  const bool reversed = way.reversed;
+  if (axis == 0 && !reversed) return stack;
+  Ints dims = dims_of(&items);
+  std::rotate(dims.begin(), dims.begin() + 1, dims.begin() + axis + 1);
+  const int64_t length = dims[axis];
+  const int64_t outer = items.element_count == 0 ? 0 : product(std::span(dims).first(axis));
+  const int64_t inner = product(std::span(dims).subspan(axis + 1));
+  Collector arranged(context, stack.dtype(), items.element_count);
+  for (int64_t block = 0; block < outer; ++block) {
+    for (int64_t i = 0; i < length; ++i) {
+      arranged.append(&items, ((reversed ? length - 1 - i : i) * outer + block) * inner, inner);
+    }
+  }
+  return arranged.finish(dims);
+}
+
 }  // namespace
 
 std::vector<Type> infer_iterations(const Infer& infer, const BodyLayout& layout, std::vector<Type> inputs) {
@@ -59,14 +79,18 @@ std::vector<Type> infer_iterations(const Infer& infer, const BodyLayout& layout,
   }
 }
 
-Body::Body(const Prepare& prepare, const BodyLayout& layout, const Ints& stack_axes)
+Body::Body(const Prepare& prepare, const BodyLayout& layout, const std::vector<Traversal>& ways)
     : BodyLayout(layout), subgraph(prepare.subgraph(prepare.attr<Graph>("body"))), outputs(first_output) {
   for (int64_t i = 0; i < prepare.output_count(); ++i) {
     Type type = prepare.has_output(i) ? prepare.node().output(i).type() : Type();
     Output& output = outputs.emplace_back(Output{.dtype = type.dtype, .kind = type.kind});
+    const int64_t stack = i - carried;
+    if (stack >= 0 && stack < std::ssize(ways)) output.way = ways[stack];
     if (!type.ranked) continue;
-    if (const int64_t stack = i - carried; stack >= 0) {
-      type.shape[normalize_axis(stack < std::ssize(stack_axes) ? stack_axes[stack] : 0, std::ssize(type.shape))] = 0;
+    if (stack >= 0) {
+      output.placed = kWholeBytes.contains(type.dtype) && known(type.shape);
+      output.way.axis = normalize_axis(output.way.axis, std::ssize(type.shape));
+      type.shape[output.way.axis] = 0;
       output.dims_if_empty.clear();
       for (const Dim dim : type.shape) output.dims_if_empty.push_back(dim.known() ? dim.value() : 0);
     }
@@ -77,75 +101,107 @@ Body::Body(const Prepare& prepare, const BodyLayout& layout, const Ints& stack_a
   for (Output& hidden : std::span(outputs).first(first_output)) hidden.steady = steady;
 }
 
-Iterations::Iterations(const Call& call, const Body& body)
-    : call_(call),
-      body_(body),
-      context_(call.context()),
-      inputs_(call.get()->inputs, call.get()->inputs + call.input_count()),
-      outputs_(body.outputs.size()) {
-  inputs_.resize(std::max(call.input_count(), body.first_input));
-  for (Bank& bank : banks_) {
-    bank.arrays.resize(outputs_.size());
-    bank.views.resize(outputs_.size());
-  }
+Iterations::Iterations(const Body& body)
+    : body_(body), outputs_(body.outputs.size()), stacks_(outputs_.size() - body.first_output) {
+  for (std::vector<Held>& bank : banks_) bank.resize(outputs_.size());
+}
+
+void Iterations::begin(const Call& call) {
+  call_ = &call;
+  count_ = 0;
+  inputs_.assign(call.get()->inputs, call.get()->inputs + call.input_count());
+  inputs_.resize(std::max(call.input_count(), body_.first_input));
+  own_inputs_.resize(inputs_.size());
+}
+
+void Iterations::set_input(int64_t index, const frl_view& view, Array owner) {
+  own_inputs_[index] = {std::move(owner), view};
+  inputs_[index] = &own_inputs_[index].view;
 }
 
 void Iterations::step() {
-  call_.check_cancelled();
-  Bank& bank = banks_[count_ % 2];
+  call_->check_cancelled();
+  std::vector<Held>& bank = banks_[count_ % 2];
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    // What the body returns may be shared, so only buffers that are made here are written again.
-    if (count_ == 0 || !body_.outputs[i].steady) {
-      bank.arrays[i] = {};
-    } else if (count_ <= 2) {
-      bank.arrays[i] = Array::create(context_, result(i).dtype(), dims_of(result(i)));
-      bank.views[i] = bank.arrays[i].raw();
-    }
-    outputs_[i] = bank.arrays[i].get();
+    if (!body_.outputs[i].steady) bank[i] = {};
+    outputs_[i] = bank[i].array.get();
   }
-  check(api().call_subgraph(call_.get(), body_.subgraph, inputs_.data(), std::ssize(inputs_), outputs_.data(),
+  check(api().call_subgraph(call_->get(), body_.subgraph, inputs_.data(), std::ssize(inputs_), outputs_.data(),
                             std::ssize(outputs_)));
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    if (bank.arrays[i]) continue;
-    bank.arrays[i] = Array::adopt(outputs_[i]);
-    bank.views[i] = bank.arrays[i].raw();
+    if (bank[i].array) continue;
+    Array made = Array::adopt(outputs_[i]);
+    // What the body returns may be shared, so only buffers that are made here are written again.
+    if (body_.outputs[i].steady) made = made.copy(call_->context());
+    bank[i] = {made, made.raw()};
   }
   ++count_;
 
-  const int64_t first_stacked = body_.first_output + body_.carried;
   for (int64_t i = 0; i < body_.carried; ++i) set_input(body_.first_input + i, result(body_.first_output + i).get());
-  for (int64_t i = first_stacked; i < std::ssize(outputs_); ++i) keep(i - first_stacked, result(i));
+  for (int64_t i = body_.carried; i < call_->output_count(); ++i) {
+    if (call_->output(i)) keep(i, result(body_.first_output + i));
+  }
 }
 
-void Iterations::keep(int64_t index, View item) {
-  if (count_ == 1) stacks_.push_back({dims_of(item), item.dtype(), Collector(context_, item.dtype())});
-  Stack& stack = stacks_[index];
+void Iterations::keep(int64_t output, View item) {
   require(item.kind() == Kind::dense, "only dense arrays can be stacked, not a ", item.kind(), " value");
-  if (item.dtype() != stack.dtype || !std::ranges::equal(item.dims(), stack.item_dims)) {
-    fail("scan output ", index, " changes from ", stack.dtype, stack.item_dims, " to ", item.dtype(), item.dims());
+  if (const Body::Output& plan = body_.outputs[body_.first_output + output]; plan.placed) {
+    const View whole = call_->output(output);
+    require(item.dtype() == whole.dtype() && count_ <= whole.dim(plan.way.axis) &&
+                item.size() * whole.dim(plan.way.axis) == whole.size(),
+            "item ", count_ - 1, ", ", item.dtype(), item.dims(), ", does not fit the scan output ", whole.dtype(),
+            whole.dims());
+    return for_each_run(whole, plan.way, count_ - 1, [&](int64_t to, int64_t from, int64_t bytes) {
+      std::copy_n(item.data<std::byte>() + from, bytes, whole.data<std::byte>() + to);
+    });
   }
-  stack.items.append(item, 0, item.size());
+  std::optional<Stack>& stack = stacks_[output];
+  if (!stack) stack.emplace(dims_of(item), item.dtype(), Collector(call_->context(), item.dtype()));
+  if (item.dtype() != stack->dtype || !std::ranges::equal(item.dims(), stack->item_dims)) {
+    fail("scan output ", output - body_.carried, " changes from ", stack->dtype, stack->item_dims, " to ", item.dtype(),
+         item.dims());
+  }
+  stack->items.append(item, 0, item.size());
 }
 
-void Iterations::give_carried() const {
-  for (int64_t i = 0; i < body_.carried; ++i) {
-    if (!call_.output(i)) continue;
-    const int64_t index = body_.first_output + i;
-    call_.set_output(i, count_ > 0 ? banks_[(count_ + 1) % 2].arrays[index]
-                                   : as_kind(context_, inputs_[body_.first_input + i], body_.outputs[index].kind));
-  }
-}
-
-Array Iterations::take_stack(int64_t index) {
-  if (count_ == 0) {
-    const Body::Output& output = body_.outputs[body_.first_output + body_.carried + index];
-    require(output.dtype != DType::unknown, "the body never ran, and the dtype of scan output ", index,
+Array Iterations::take_stack(int64_t output) {
+  const Body::Output& plan = body_.outputs[body_.first_output + output];
+  std::optional<Stack> stack = std::exchange(stacks_[output], std::nullopt);
+  if (!stack) {
+    require(plan.dtype != DType::unknown, "the body never ran, and the dtype of scan output ", output - body_.carried,
             " is not known");
-    return Collector(context_, output.dtype).finish(output.dims_if_empty);
+    return Collector(call_->context(), plan.dtype).finish(plan.dims_if_empty);
   }
-  Ints dims = stacks_[index].item_dims;
-  dims.insert(dims.begin(), count_);
-  return stacks_[index].items.finish(dims);
+  stack->item_dims.insert(stack->item_dims.begin(), count_);
+  return arrange(call_->context(), stack->items.finish(stack->item_dims), plan.way);
+}
+
+void Iterations::finish() {
+  for (int64_t i = 0; i < call_->output_count(); ++i) {
+    const int64_t index = body_.first_output + i;
+    const Body::Output& plan = body_.outputs[index];
+    if (!call_->output(i)) continue;
+    if (plan.placed) {
+      require(count_ == call_->output(i).dim(plan.way.axis), "the loop ended after ", count_, " iterations");
+    } else if (i >= body_.carried) {
+      call_->set_output(i, take_stack(i));
+    } else {
+      call_->set_output(i, count_ > 0 ? banks_[(count_ + 1) % 2][index].array
+                                      : as_kind(call_->context(), inputs_[body_.first_input + i], plan.kind));
+    }
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (!body_.outputs[i].steady) banks_[0][i] = banks_[1][i] = {};
+  }
+  std::ranges::fill(own_inputs_, Held());
+}
+
+std::unique_ptr<Iterations> Iterator::take() {
+  const std::scoped_lock lock(mutex_);
+  if (idle_.empty()) return std::make_unique<Iterations>(body_);
+  std::unique_ptr<Iterations> iterations = std::move(idle_.back());
+  idle_.pop_back();
+  return iterations;
 }
 
 }  // namespace ferrule::ops

@@ -1,5 +1,6 @@
 // Loop, Scan and SequenceMap.
 #include "control/gradients.hpp"
+#include "support/planning.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -65,28 +66,25 @@ auto prepare_loop(Prepare& prepare) {
   const Node node = prepare.node();
   // With a trip count and no cond it is a plain for loop, which ignores the body's condition.
   const bool conditional = prepare.has_input(1) || !prepare.has_input(0);
-  return [body = Body(prepare, loop_layout(node)), conditional, number_dims = counter_dims(node, 0),
-          cond_dims = counter_dims(node, 1)](Call& call) {
+  return [iterator = std::make_unique<Iterator>(prepare, loop_layout(node)), conditional,
+          number_dims = counter_dims(node, 0), cond_dims = counter_dims(node, 1)](Call& call) {
     const int64_t limit = call.input(0) ? call.in<int64_t>(0)[0] : INT64_MAX;
     int64_t number = 0;
     bool cond = !call.input(1) || call.in<uint8_t>(1)[0] != 0;
     const frl_view number_view = view_of(&number, DType::int64, number_dims);
     const frl_view cond_view = view_of(&cond, DType::boolean, cond_dims);
 
-    Iterations iterations(call, body);
-    iterations.set_input(0, &number_view);
-    iterations.set_input(1, &cond_view);
-    for (; number < limit && (cond || !conditional); ++number) {
-      iterations.step();
-      const View next = iterations.result(0);
-      require(next.dtype() == DType::boolean && next.kind() == Kind::dense && next.size() == 1,
-              "the body's first output must be one bool");
-      cond = *next.data<uint8_t>() != 0;
-    }
-    iterations.give_carried();
-    for (int64_t i = body.carried; i < call.output_count(); ++i) {
-      if (call.output(i)) call.set_output(i, iterations.take_stack(i - body.carried));
-    }
+    iterator->run(call, [&](Iterations& iterations) {
+      iterations.set_input(0, &number_view);
+      iterations.set_input(1, &cond_view);
+      for (; number < limit && (cond || !conditional); ++number) {
+        iterations.step();
+        const View next = iterations.result(0);
+        require(next.dtype() == DType::boolean && next.kind() == Kind::dense && next.size() == 1,
+                "the body's first output must be one bool");
+        cond = *next.data<uint8_t>() != 0;
+      }
+    });
   };
 }
 
@@ -107,17 +105,21 @@ struct ScanOptions {
       require(std::ssize(values) == count, name, " must have ", count, " entries, but is ", values);
       return values;
     };
-    input_axes = list("scan_input_axes", scanned);
-    input_reversed = list("scan_input_directions", scanned);
-    output_axes = list("scan_output_axes", stacked);
-    output_reversed = list("scan_output_directions", stacked);
+    const auto traversals = [&](const char* axes_name, const char* directions_name, int64_t count) {
+      const Ints axes = list(axes_name, count), directions = list(directions_name, count);
+      std::vector<Traversal> ways(count);
+      for (int64_t i = 0; i < count; ++i) ways[i] = {axes[i], directions[i] != 0};
+      return ways;
+    };
+    inputs = traversals("scan_input_axes", "scan_input_directions", scanned);
+    outputs = traversals("scan_output_axes", "scan_output_directions", stacked);
   }
 
   BodyLayout layout() const { return {.carried = states}; }
 
   int64_t scanned;
   int64_t states = 0;
-  Ints input_axes, input_reversed, output_axes, output_reversed;
+  std::vector<Traversal> inputs, outputs;
 };
 
 void infer_scan(Infer& infer) {
@@ -128,7 +130,7 @@ void infer_scan(Infer& infer) {
   for (int64_t i = 0; i < scan.scanned; ++i) {
     Type& type = inputs[scan.states + i];
     if (!type.ranked) continue;
-    const auto dim = type.shape.begin() + normalize_axis(scan.input_axes[i], std::ssize(type.shape));
+    const auto dim = type.shape.begin() + normalize_axis(scan.inputs[i].axis, std::ssize(type.shape));
     require(!conflict(length, *dim), "the scanned inputs differ in length: ", length, " and ", *dim);
     if (!length.known()) length = *dim;
     type.shape.erase(dim);
@@ -137,7 +139,7 @@ void infer_scan(Infer& infer) {
   for (int64_t i = 0; i < std::ssize(types); ++i) {
     Shape& shape = types[i].shape;
     if (i >= scan.states && types[i].ranked) {
-      shape.insert(shape.begin() + normalize_axis(scan.output_axes[i - scan.states], std::ssize(shape) + 1), length);
+      shape.insert(shape.begin() + normalize_axis(scan.outputs[i - scan.states].axis, std::ssize(shape) + 1), length);
     }
     infer.set_type(i, types[i]);
   }
@@ -146,90 +148,66 @@ void infer_scan(Infer& infer) {
 /// The items of a scanned input. Those that are whole bytes in one piece are viewed where they lie.
 class Slicer {
  public:
-  Slicer(View x, int64_t axis, bool reversed)
-      : x_(x), axis_(normalize_axis(axis, x.rank())), reversed_(reversed), dims_(dims_of(x)) {
-    dims_.erase(dims_.begin() + axis_);
-    view_ = view_of(nullptr, x.dtype(), dims_);
-    if (kWholeBytes.contains(x.dtype()) && product(x.dims().first(axis_)) == 1)
-      stride_ = bytes_of(x.dtype(), view_.element_count);
+  /// It takes scratch memory from `scratch_size` on, and adds to that.
+  Slicer(const Prepare& prepare, int64_t input, Traversal way, int64_t& scratch_size)
+      : input_(input),
+        dims_(prepare.dims(input)),
+        way_{normalize_axis(way.axis, std::ssize(dims_)), way.reversed},
+        whole_bytes_(kWholeBytes.contains(prepare.dtype(input))),
+        offset_(scratch_size) {
+    in_one_piece_ = product(std::span(dims_).first(way_.axis)) == 1;
+    dims_.erase(dims_.begin() + way_.axis);
+    if (whole_bytes_ && !in_one_piece_) scratch_size += aligned_bytes(bytes_of(prepare.dtype(input), product(dims_)));
   }
 
-  int64_t length() const { return x_.dims()[axis_]; }
+  int64_t length(const Call& call) const { return call.input(input_).dim(way_.axis); }
 
-  /// Valid until the next call.
-  const frl_view* at(const Call& call, int64_t step) {
-    const int64_t index = reversed_ ? length() - 1 - step : step;
-    if (stride_ > 0) {
-      view_.data = x_.data<std::byte>() + index * stride_;
-    } else {
-      copy_ = cut(call.context(), x_, axis_, index, 1, dims_);
-      view_ = copy_.raw();
+  void feed(const Call& call, int64_t step, Iterations& iterations) const {
+    const View x = call.input(input_);
+    if (!whole_bytes_) {
+      const Array item = cut(call.context(), x, way_.axis, way_.reversed ? length(call) - 1 - step : step, 1, dims_);
+      return iterations.set_input(input_, item.raw(), item);
     }
-    return &view_;
+    std::byte* item = call.scratch() + offset_;
+    for_each_run(x, way_, step, [&](int64_t from, int64_t to, int64_t bytes) {
+      if (in_one_piece_) {
+        item = x.data<std::byte>() + from;
+      } else {
+        std::copy_n(x.data<std::byte>() + from, bytes, item + to);
+      }
+    });
+    iterations.set_input(input_, view_of(item, x.dtype(), dims_), {});
   }
 
  private:
-  View x_;
-  int64_t axis_;
-  bool reversed_;
-  Ints dims_;
-  frl_view view_;
-  int64_t stride_ = 0;
-  Array copy_;
+  int64_t input_;
+  Ints dims_;  // Of an item.
+  Traversal way_;
+  bool whole_bytes_, in_one_piece_;
+  int64_t offset_;
 };
-
-/// Moves the first axis of `stack` to `axis`, and may reverse it.
-Array arrange(const Context& context, const Array& stack, int64_t axis, bool reversed) {
-  const frl_view items = stack.raw();
-  axis = normalize_axis(axis, items.rank);
-  if (axis == 0 && !reversed) return stack;
-  Ints dims = dims_of(&items);
-  std::rotate(dims.begin(), dims.begin() + 1, dims.begin() + axis + 1);
-  const int64_t length = dims[axis];
-  const int64_t outer = items.element_count == 0 ? 0 : product(std::span(dims).first(axis));
-  const int64_t inner = product(std::span(dims).subspan(axis + 1));
-  Collector arranged(context, stack.dtype(), items.element_count);
-  for (int64_t block = 0; block < outer; ++block) {
-    for (int64_t i = 0; i < length; ++i) {
-      arranged.append(&items, ((reversed ? length - 1 - i : i) * outer + block) * inner, inner);
-    }
-  }
-  return arranged.finish(dims);
-}
 
 auto prepare_scan(Prepare& prepare) {
   const ScanOptions scan(prepare.node());
-  return [scan, body = Body(prepare, scan.layout(), scan.output_axes)](Call& call) {
-    std::vector<Slicer> slicers;
-    slicers.reserve(scan.scanned);
-    for (int64_t i = 0; i < scan.scanned; ++i) {
-      slicers.emplace_back(call.input(scan.states + i), scan.input_axes[i], scan.input_reversed[i] != 0);
-    }
-    Iterations iterations(call, body);
-    for (int64_t step = 0; step < slicers[0].length(); ++step) {
-      for (int64_t i = 0; i < scan.scanned; ++i) iterations.set_input(scan.states + i, slicers[i].at(call, step));
-      iterations.step();
-    }
-    iterations.give_carried();
-    for (size_t i = 0; i < scan.output_axes.size(); ++i) {
-      if (!call.output(scan.states + i)) continue;
-      Array stack = iterations.take_stack(i);
-      if (iterations.count() > 0)
-        stack = arrange(call.context(), stack, scan.output_axes[i], scan.output_reversed[i] != 0);
-      call.set_output(scan.states + i, stack);
-    }
+  std::vector<Slicer> slicers;
+  slicers.reserve(scan.scanned);
+  int64_t scratch_size = 0;
+  for (int64_t i = 0; i < scan.scanned; ++i)
+    slicers.emplace_back(prepare, scan.states + i, scan.inputs[i], scratch_size);
+  prepare.scratch(scratch_size);
+  return [slicers, iterator = std::make_unique<Iterator>(prepare, scan.layout(), scan.outputs)](Call& call) {
+    iterator->run(call, [&](Iterations& iterations) {
+      for (int64_t step = 0; step < slicers[0].length(call); ++step) {
+        for (const Slicer& slicer : slicers) slicer.feed(call, step, iterations);
+        iterations.step();
+      }
+    });
   };
 }
 
 Values scan_gradient(Gradient& g) {
   const ScanOptions scan(g.node());
-  const auto traversals = [](const Ints& axes, const Ints& reversed) {
-    std::vector<Traversal> ways(axes.size());
-    for (size_t i = 0; i < ways.size(); ++i) ways[i] = {axes[i], reversed[i] != 0};
-    return ways;
-  };
-  return iteration_gradient(g, scan.layout(), traversals(scan.input_axes, scan.input_reversed),
-                            traversals(scan.output_axes, scan.output_reversed));
+  return iteration_gradient(g, scan.layout(), scan.inputs, scan.outputs);
 }
 
 void infer_map(Infer& infer) {

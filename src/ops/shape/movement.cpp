@@ -60,8 +60,9 @@ struct Traced {
 /// Calls `visit(target, source, element)` for each position but 0, with the source's number and the element's in it.
 template <class Visit>
 void for_each_pick(const Call& call, Visit visit) {
-  Ints ends{1};
-  for (int64_t i = 1; i < call.input_count(); ++i) ends.push_back(ends.back() + call.input(i).size());
+  const std::span ends(call.scratch<int64_t>(), call.input_count());
+  ends[0] = 1;
+  for (int64_t i = 1; i < call.input_count(); ++i) ends[i] = ends[i - 1] + call.input(i).size();
   int64_t target = 0;
   for (const int64_t position : call.in<int64_t>()) {
     require(0 <= position && position < ends.back(), "position ", position, " is out of range for ", ends.back() - 1,
@@ -214,7 +215,10 @@ FERRULE_PLUGIN_PART(plugin) {
       .output("output", kPicked)
       .pure()
       .infer([](Infer& infer) { infer.set_shape(0, infer.shape()); })
-      .kernel([](Call& call) { call.input(1).dtype() == DType::string ? pick_strings(call) : pick_packed(call); })
+      .kernel([](Prepare& prepare) {
+        prepare.scratch<int64_t>(prepare.input_count());
+        return prepare.dtype(1) == DType::string ? pick_strings : pick_packed;
+      })
       .example({Sample::ints({5, 0, 1, 3}), Sample::random({3}, DType::int4), Sample::random({2}, DType::int4)})
       .example([](Editor& graph, uint64_t) {
         const Value words = graph.constant(Array::from_strings(graph.context(), {2}, {"brass", "ring"}));

@@ -41,6 +41,7 @@ class Vectorizer {
     if (prepare.attr<std::string>("mode") != "TF") weights_ = prepare.attr_or<Floats>("weights", {});
     require(weights_.empty() || std::ssize(weights_) >= width_, weights_.size(), " weights are too few for ", width_,
             " columns");
+    prepare.scratch<int64_t>(prepare.size());
     Ints pool;
     if (prepare.dtype() == DType::string) {
       for (const std::string& word : prepare.attr<Strings>("pool_strings")) {
@@ -53,14 +54,15 @@ class Vectorizer {
   }
 
   void operator()(Call& call) const {
-    const Ints tokens = tokenise(call.input());
+    const std::span tokens(call.scratch<int64_t>(), call.input().size());
+    tokenise(call.input(), tokens.data());
     const std::span<float> out = call.out<float>();
     std::ranges::fill(out, 0.0F);
     for (int64_t row = 0; row < std::ssize(out) / width_; ++row) {
       const std::span<float> counts = out.subspan(row * width_, width_);
       for (int64_t skip = 0; skip <= max_skip_ && skip < length_; ++skip) {
         call.check_cancelled();
-        count(std::span(tokens).subspan(row * length_, length_), skip, counts);
+        count(tokens.subspan(row * length_, length_), skip, counts);
       }
       // By column, as ONNX's reference and ONNX Runtime have it; the specification's text says by place in the pool.
       for (int64_t column = 0; !weights_.empty() && column < width_; ++column) counts[column] *= weights_[column];
@@ -89,14 +91,14 @@ class Vectorizer {
     }
   }
 
-  Ints tokenise(View x) const {
-    if (x.dtype() != DType::string) return x.to_vector<int64_t>();
-    Ints tokens;
+  void tokenise(View x, int64_t* tokens) const {
+    if (x.dtype() != DType::string) {
+      return dispatch<int32_t, int64_t>(x.dtype(), [&]<class T> { std::copy_n(x.data<const T>(), x.size(), tokens); });
+    }
     for (const std::string_view word : x.strings()) {
       const auto found = vocabulary_.find(std::string(word));
-      tokens.push_back(found != vocabulary_.end() ? found->second : kNone);
+      *tokens++ = found != vocabulary_.end() ? found->second : kNone;
     }
-    return tokens;
   }
 
   void count(std::span<const int64_t> tokens, int64_t skip, std::span<float> counts) const {
