@@ -56,6 +56,10 @@ frl_error* frl_call_allocate(const frl_call* call, int64_t output, int32_t dtype
   return guard([&] { Call::of(call).allocate(output, dtype, list(dims, rank, "dims")); });
 }
 
+frl_error* frl_call_extend(const frl_call* call, int64_t output, int64_t input, int64_t axis, int64_t length) {
+  return guard([&] { Call::of(call).extend(output, input, axis, length); });
+}
+
 frl_error* frl_call_set_output(const frl_call* call, int64_t output, frl_array* array) {
   return guard([&] { Call::of(call).set_output(output, object<Array>(array, "array")); });
 }

@@ -88,6 +88,10 @@ frl_error* frl_state_tie(frl_state* state, const char* output, const char* input
   });
 }
 
+frl_error* frl_state_reserve(frl_state* state, const char* input, int64_t axis, int64_t capacity) {
+  return guard([&] { object<State>(state, "state").reserve(required_text(input, "input"), axis, capacity); });
+}
+
 frl_error* frl_state_get(frl_state* state, const char* name, frl_array** out_array) {
   return create(out_array, [&] { return object<State>(state, "state").get(required_text(name, "name")); });
 }

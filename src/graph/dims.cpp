@@ -78,6 +78,28 @@ Dim DimTable::apply(int32_t operation, Dim a, Dim b) {
   }
 }
 
+Dim DimTable::evaluate(Dim dim, Dim symbol, int64_t size) const {
+  if (is_number(dim) || dim == FRL_DIM_UNKNOWN) return dim;
+  const auto terms_of = [&](Dim expression) -> const Polynomial& {
+    return expressions_[expression - FRL_DIM_UNKNOWN - 1];
+  };
+  Dim sum = 0;
+  for (const auto& [factors, coefficient] : terms_of(dim)) {
+    Dim term = coefficient;
+    for (const int32_t factor : factors) {
+      const Atom& atom = atoms_[factor];
+      Dim value = factor == terms_of(symbol).begin()->first.front() ? size : FRL_DIM_UNKNOWN;
+      if (atom.operation != 0 && atom.length < kMaxLength) {
+        const Dim a = evaluate(atom.a, symbol, size), b = evaluate(atom.b, symbol, size);
+        if (is_number(a) && is_number(b)) value = apply_to_numbers(atom.operation, a, b);
+      }
+      term = apply_to_numbers(FRL_DIM_MULTIPLY, term, value);
+    }
+    sum = apply_to_numbers(FRL_DIM_ADD, sum, term);
+  }
+  return sum;
+}
+
 /// False on overflow, or if the sum has grown too large.
 bool DimTable::add_to(Polynomial& sum, const Factors& factors, int64_t coefficient, int64_t scale) {
   int64_t& total = sum[factors];

@@ -28,6 +28,9 @@ class DimTable : public TaggedAs<Tag::dim_table> {
   Dim create_symbol(std::string label = {}, bool size = true);
   Dim apply(int32_t operation, Dim a, Dim b);
 
+  /// The number that `dim` is where `symbol` is `size`. FRL_DIM_UNKNOWN if it has other symbols, or is very long.
+  Dim evaluate(Dim dim, Dim symbol, int64_t size) const;
+
   /// Fails if `dim` is an expression that this table does not have.
   void check(Dim dim) const;
   std::string format(Dim dim) const;

@@ -202,16 +202,19 @@ void Inference::infer_subgraph(const Graph& graph, const frl_type* const* given,
   for (size_t i = 0; i < results.size(); ++i) inferred[i]->type.write(results[i]);
 }
 
+void store_elements(std::span<const Dim> elements, const View& to) {
+  const auto store = [&]<class T>(T* target) {
+    std::ranges::transform(elements, target, [](Dim element) { return static_cast<T>(element); });
+  };
+  if (to.dtype == FRL_DTYPE_INT64) store(static_cast<int64_t*>(to.data));
+  if (to.dtype == FRL_DTYPE_INT32) store(static_cast<int32_t*>(to.data));
+  if (to.dtype == FRL_DTYPE_BOOL) store(static_cast<bool*>(to.data));
+}
+
 Ref<Array> array_of_elements(const Value& value) {
   const auto& memory = value.graph->environment->host_memory();
   const Ref<Array> array = Array::allocate(memory, value.type.dtype, value.type.dims);
-  const auto store = [&]<class T>(T* target) {
-    std::ranges::transform(*value.elements, target, [](Dim element) { return static_cast<T>(element); });
-  };
-  void* data = array->view().data;
-  if (value.type.dtype == FRL_DTYPE_INT64) store(static_cast<int64_t*>(data));
-  if (value.type.dtype == FRL_DTYPE_INT32) store(static_cast<int32_t*>(data));
-  if (value.type.dtype == FRL_DTYPE_BOOL) store(static_cast<bool*>(data));
+  store_elements(*value.elements, array->view());
   return array->as_constant(memory);
 }
 

@@ -34,5 +34,7 @@ class Inference : public frl_infer {
   std::vector<frl_type*> type_list_;  // The inputs, and then the outputs.
   std::vector<Ref<Array>> made_;
 };
+/// Writes numbers to an array of int64, int32 or bool.
+void store_elements(std::span<const Dim> elements, const View& to);
 
 }  // namespace frl

@@ -202,15 +202,17 @@ GraphPtr with_input_types(const Graph& graph, std::span<const frl_type* const> t
 }
 
 void require_ops(const Graph& graph) {
-  std::set<std::string> missing;
+  std::set<std::string> missing, names;
   graph.for_each_node([&](const Node& node) {
     const NodeSpec& spec = *node.spec;
-    if (!spec.op)
-      missing.insert(spec.qualified_op() + (spec.version != 0 ? concat(" (version ", spec.version, ")") : ""));
+    if (spec.op) return;
+    names.insert(spec.qualified_op());
+    missing.insert(spec.qualified_op() + (spec.version != 0 ? concat(" (version ", spec.version, ")") : ""));
   });
   if (missing.empty()) return;
-  fail(FRL_ERROR_NOT_FOUND, "model needs ", listed(missing),
-       ", which no loaded plugin provides; load one with --plugin or load_plugin");
+  const std::vector<std::string> providers = graph.environment->providers(names);
+  fail(FRL_ERROR_NOT_FOUND, "model needs ", listed(missing), ", which no loaded plugin provides; load ",
+       providers.empty() ? "one" : "the plugin " + listed(providers), " with --plugin or load_plugin");
 }
 
 }  // namespace frl

@@ -94,15 +94,24 @@ std::optional<std::vector<Array>> computed_outputs(const Context& context, Node 
   }
 }
 
-/// Quantised weights stay so in a graph that may be saved. The CPU's products pack large weights straight from their
-/// transpose, which spares a copy of them.
+/// Whether only products that can read it in place use the value, perhaps once it is widened.
+bool is_right_operand(Value value) {
+  return !value.is_output() && std::ranges::all_of(value.users(), [&](Node user) {
+    if (widens_halves(user)) return is_right_operand(user.output());
+    const Type left = user.input().type();
+    return is_product(user) && user.input() != value && user.input(2) != value && left.kind == Kind::dense &&
+           (left.dtype == DType::float32 || left.dtype == DType::float16);
+  });
+}
+
+/// Compressed weights stay so in a graph that may be saved. The CPU's products read large weights through a
+/// transposition or a widening, which spares a copy of them.
 bool is_better_kept(const Pass& pass, Node node) {
-  if (pass.device().empty()) return node.is("DequantizeLinear");
-  const auto packs = [&](Node user) {
-    return user.is("MatMul") && user.input(0) != node.output() && is_dense_float32(user.input(0));
-  };
-  return pass.device() == "cpu" && transposes_weights(node) && node.input().constant().size() > 1 << 20 &&
-         std::ranges::all_of(node.output().users(), packs);
+  const Array weights = node.input() ? node.input().constant() : Array();
+  const bool widens = weights && weights.size() >= 1 << 12 && weights.rank() > 1 && widens_halves(node);
+  if (pass.device().empty()) return widens || node.is("DequantizeLinear");
+  const bool transposes = weights && weights.size() > 1 << 20 && transposes_weights(node);
+  return pass.device() == "cpu" && (widens || transposes) && is_right_operand(node.output());
 }
 
 void fold_constants(Pass& pass) {

@@ -126,11 +126,13 @@ void CachedOp::run_on(Executable& executable, Run& run, State* state, std::span<
 void CachedOp::run_in(Frame& frame, Run& run, State* state, std::span<frl_array* const> inputs,
                       std::span<frl_array*> outputs) {
   for (size_t i = 0; i < outputs.size(); ++i) bind_output(frame, i, outputs);
+  const bool grows = state != nullptr && state->can_grow(inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Array& array = input_array(i, inputs[i], state);
-    const bool usable = array.ready() && !overlaps_any(array, outputs);
+    const bool usable = (grows && inputs[i] == nullptr) || (array.ready() && !overlaps_any(array, outputs));
     frame.inputs[i] = usable ? &array.view() : stage(frame, array.view(), run.options.stream);
   }
+  if (grows) state->grow_in(frame);
 
   frame.run(run);
 

@@ -96,6 +96,31 @@ void Call::allocate(int64_t output, DType dtype, Dims dims) const {
   frame->set_dynamic(step->outputs[output], Array::allocate(frame->program.memory(slot.on_device), dtype, dims));
 }
 
+void Call::extend(int64_t output, int64_t input, int64_t axis, int64_t length) const {
+  if (input < 0 || input >= input_count || inputs[input] == nullptr) invalid("the node has no input ", input);
+  const View& start = *inputs[input];
+  if (!is_plain(start) || dtype_info(start.dtype).bits < 8 || !on_host(start) || axis < 0 || axis >= start.rank ||
+      length < start.dims[axis]) {
+    invalid(describe(start), " cannot be extended to ", length, " along axis ", axis);
+  }
+  const Slot& source = frame->plan().slots[step->inputs[input]];
+  if (source.home == Slot::Home::growing && !output_slot(output).type.is_resolved()) {
+    const Cache* cache = std::exchange(frame->growth->caches[source.index], nullptr);
+    if (const Ref<Array> longer = cache != nullptr ? cache->extended(axis, length) : nullptr) {
+      checked_slot(output, longer->view());
+      return frame->set_dynamic(step->outputs[output], longer);
+    }
+  }
+  int64_t dims[FRL_MAX_RANK], strides[FRL_MAX_RANK];
+  std::ranges::copy(dims_of(start), dims);
+  dims[axis] = length;
+  allocate(output, start.dtype, {dims, static_cast<size_t>(start.rank)});
+  write_strides(dims_of(*outputs[output]), strides);
+  View front = start;
+  front.data = outputs[output]->data, front.strides = strides;
+  copy_elements(start, front);
+}
+
 void Call::set_output(int64_t output, Array& array) const {
   const View& view = array.view();
   const Slot& slot = checked_slot(output, view);

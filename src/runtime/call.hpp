@@ -18,6 +18,7 @@ struct Call : frl_call {
   void run_with_services(Run& current);
 
   void allocate(int64_t output, DType dtype, Dims dims) const;
+  void extend(int64_t output, int64_t input, int64_t axis, int64_t length) const;
   void set_output(int64_t output, Array& array) const;
   /// The seed, and which of its streams this call has.
   std::pair<uint64_t, uint64_t> random_key() const;

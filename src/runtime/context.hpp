@@ -4,6 +4,7 @@
 #include "core/array.hpp"
 #include "graph/environment.hpp"
 #include "runtime/device.hpp"
+#include "runtime/library.hpp"
 #include "runtime/plugin_set.hpp"
 #include "runtime/thread_pool.hpp"
 
@@ -19,6 +20,7 @@ class Context final : public Environment {
 
   std::shared_ptr<const Registry> registry() const override { return plugins_.registry(); }
   const std::shared_ptr<Memory>& host_memory() const override { return memory_; }
+  std::vector<std::string> providers(const std::set<std::string>& ops) const override { return find_providers(ops); }
 
   frl_context_info info() const;
   int64_t threads() const { return threads_; }

@@ -41,22 +41,22 @@ void FrameReturner::operator()(Frame* frame) const noexcept {
   }));
 }
 
-std::shared_ptr<const Plan> Executable::find_plan(std::span<const View* const> inputs) {
+std::shared_ptr<const Plan> Executable::find_plan(std::span<const View* const> inputs, const Growth* growth) {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(plans_, [&](const auto& plan) { return plan->matches(inputs); });
+  const auto found = std::ranges::find_if(plans_, [&](const auto& plan) { return plan->matches(inputs, growth); });
   if (found == plans_.end()) return nullptr;
   (*found)->last_used = clock_++;
   return *found;
 }
 
-std::shared_ptr<const Plan> Executable::plan_for(std::span<const View* const> inputs) {
-  if (auto plan = find_plan(inputs)) return plan;
+std::shared_ptr<const Plan> Executable::plan_for(std::span<const View* const> inputs, const Growth* growth) {
+  if (auto plan = find_plan(inputs, growth)) return plan;
   const std::scoped_lock planning(planning_);
-  if (auto plan = find_plan(inputs)) return plan;
+  if (auto plan = find_plan(inputs, growth)) return plan;
 
-  if (inputs_ == Inputs::as_declared) check_declared_types(inputs);
+  check_declared_types(inputs);
   // Made before any is evicted, so that it can share their packed weights.
-  std::shared_ptr<const Plan> plan = make_plan(program, *graph, inputs, segments_);
+  std::shared_ptr<const Plan> plan = make_plan(program, *graph, inputs, growth, segments_);
   std::shared_ptr<const Plan> evicted;
   const std::scoped_lock lock(mutex_);
   ++clock_;
@@ -68,6 +68,7 @@ std::shared_ptr<const Plan> Executable::plan_for(std::span<const View* const> in
 }
 
 void Executable::check_declared_types(std::span<const View* const> inputs) const {
+  if (inputs_ != Inputs::as_declared) return;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Value& input = *graph->inputs[i];
     if (!conflict(input.type, Type::of(*inputs[i]))) continue;

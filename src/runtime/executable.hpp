@@ -34,13 +34,14 @@ class Executable : public TaggedAs<Tag::subgraph> {
   }
 
   /// Finds or makes the plan for these inputs.
-  std::shared_ptr<const Plan> plan_for(std::span<const View* const> inputs);
+  std::shared_ptr<const Plan> plan_for(std::span<const View* const> inputs, const Growth* growth);
   /// Marks a plan as just used. It writes only after the cache was consulted, so warm calls share no dirty cache line.
   void touch(const Plan& plan) const {
     const int64_t now = clock_.load(std::memory_order_relaxed);
     if (plan.last_used.load(std::memory_order_relaxed) != now) plan.last_used.store(now, std::memory_order_relaxed);
   }
   int64_t plan_count() const;
+  void check_declared_types(std::span<const View* const> inputs) const;
 
   Program& program;
   const GraphPtr graph;
@@ -50,8 +51,7 @@ class Executable : public TaggedAs<Tag::subgraph> {
 
   [[noreturn]] void fail_for_counts(int64_t input_count, int64_t output_count, int64_t hidden) const;
   Frame* take_other_frame();
-  std::shared_ptr<const Plan> find_plan(std::span<const View* const> inputs);
-  void check_declared_types(std::span<const View* const> inputs) const;
+  std::shared_ptr<const Plan> find_plan(std::span<const View* const> inputs, const Growth* growth);
 
   const Inputs inputs_;
   Segments segments_;

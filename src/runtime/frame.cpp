@@ -69,10 +69,10 @@ void Frame::run(Run& run) {
 }
 
 inline void Frame::choose_plan() {
-  if (plan_ && plan_->matches(inputs)) [[likely]] {
+  if (plan_ && plan_->matches(inputs, growth)) [[likely]] {
     executable_.touch(*plan_);
   } else {
-    bind(executable_.plan_for(inputs));
+    bind(executable_.plan_for(inputs, growth));
   }
 }
 
@@ -95,17 +95,30 @@ void Frame::execute() {
     link.view->parts = input.parts;
     link.view->part_count = input.part_count;
   }
+  if (growth != nullptr) [[unlikely]]
+    link_growing_inputs();
   if (!plan_->rest) link_outputs();
   program.device ? replayer_.run(*this) : run_steps();
   if (plan_->rest) return run_rest();
   for (size_t i = 0; i < outputs.size(); ++i) deliver(i);
 }
 
+/// The plan has seen only the sizes of its first call.
+void Frame::link_growing_inputs() {
+  executable_.check_declared_types(inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    check_reachable(*inputs[i], "an input");
+    if (plan_->slots[i].home != Slot::Home::growing) continue;
+    views_[i] = *inputs[i];
+    views_[i].flags = FRL_VIEW_READ_ONLY;
+  }
+}
+
 void Frame::link_outputs() {
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Slot& slot = plan_->slots[plan_->results[i]];
     Output& output = outputs[i];
-    if (slot.home == Slot::Home::dynamic) continue;
+    if (!slot.is_sized()) continue;
     if (output.target != nullptr) {
       check_target(i, slot.view);
     } else if (is_plain(slot.view)) {
@@ -148,7 +161,7 @@ void Frame::deliver(size_t index) {
   const View& view = views_[plan_->results[index]];
   Output& output = outputs[index];
   if (output.target != nullptr) [[likely]] {
-    if (slot.home == Slot::Home::dynamic) check_target(index, view);
+    if (!slot.is_sized()) check_target(index, view);
     if (output.target->data != view.data) transfer(view, *output.target);
     return;
   }
@@ -156,10 +169,12 @@ void Frame::deliver(size_t index) {
     output.result = Array::copy_of(program.memory(false), view);
     return;
   }
-  const Ref<Array>& made = dynamic_[slot.index];
-  if (made->has_one_owner() && made->owns_elements() && slot.on_device == output.on_device) {
-    output.result = made;
-    return;
+  if (slot.home == Slot::Home::dynamic) {
+    const Ref<Array>& made = dynamic_[slot.index];
+    if (output.for_cache || (made->has_one_owner() && made->owns_elements() && slot.on_device == output.on_device)) {
+      output.result = made;
+      return;
+    }
   }
   output.result = Array::allocate(program.memory(output.on_device), view.dtype, dims_of(view));
   transfer(view, output.result->view());

@@ -11,6 +11,7 @@ struct Output {
   const View* target = nullptr;  // The caller's memory: contiguous, and overlapping no input.
   bool on_device = false;        // Without a target: where to allocate,
   Ref<Array> result;             // and what was allocated.
+  bool for_cache = false;        // Whether that may be a view into a cache, as only the state will see it.
 };
 
 /// It serves any plan of one executable, and stays bound to the last, so a call like the last only sets its pointers.
@@ -26,6 +27,7 @@ class Frame {
     for (Output& output : outputs) output = {};
     for (Ref<Array>& array : dynamic_) array = nullptr;
     staged.clear();
+    growth = nullptr;
   }
 
   /// A stream on the device, for a call that brings none.
@@ -42,6 +44,7 @@ class Frame {
   Program& program;
   std::vector<const View*> inputs;
   std::vector<Output> outputs;
+  Growth* growth = nullptr;  // The state's, if the call reads its caches in place.
   /// Temporary copies of the caller's arrays.
   std::vector<Ref<Array>> staged;
 
@@ -59,6 +62,7 @@ class Frame {
   void choose_plan();
   void run_on_device();
   void execute();
+  void link_growing_inputs();
   void link_outputs();
   void run_steps();
   void run_rest();

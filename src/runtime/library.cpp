@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <fstream>
 #include <optional>
 #include <ranges>
 #include <vector>
@@ -64,6 +65,21 @@ uintptr_t examine(std::string_view bytes, const std::vector<const char*>& foreig
 }
 
 }  // namespace
+
+std::vector<std::string> find_providers(const std::set<std::string>& ops) {
+  std::set<std::string> names;
+  for (const fs::path& folder : search_folders()) {
+    std::error_code error;
+    for (const fs::directory_entry& file : fs::directory_iterator(folder, error)) {
+      if (file.path().extension() != ".ops" || !file.is_regular_file(error)) continue;
+      std::ifstream list(file.path());
+      for (std::string op; list >> op;) {
+        if (ops.contains(op)) names.insert(file.path().stem());
+      }
+    }
+  }
+  return {names.begin(), names.end()};
+}
 
 fs::path find_library(const std::string& library) {
   const bool bare_name = library.find('/') == std::string::npos;

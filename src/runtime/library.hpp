@@ -5,6 +5,7 @@
 
 #include <array>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "runtime/posix_file.hpp"
@@ -13,6 +14,9 @@ namespace frl {
 
 /// The canonical path of a library that is given by path or by name.
 std::filesystem::path find_library(const std::string& library);
+
+/// The names of the plugins on the search path whose file NAME.ops lists any of `ops`.
+std::vector<std::string> find_providers(const std::set<std::string>& ops);
 
 /// Whether `name` is a plain word, under which `find_library` finds something.
 bool is_plugin_name(const std::string& name);

@@ -6,6 +6,17 @@
 namespace frl {
 namespace {
 
+/// Whether the node turns many elements that are narrower than a byte into wider ones.
+bool expands_codes(const Node& node) {
+  const auto is_narrow = [](const Value* value) {
+    return value != nullptr && value->type.is_plain() && dtype_info(value->type.dtype).bits < 8;
+  };
+  const auto is_many = [&](const Value* value) {
+    return is_narrow(value) && value->constant && value->constant->byte_size() > 4096;
+  };
+  return std::ranges::any_of(node.inputs, is_many) && std::ranges::none_of(node.outputs, is_narrow);
+}
+
 /// Computes the pure nodes that depend on parameters, and otherwise only on constants.
 class Memoizer {
  public:
@@ -31,7 +42,7 @@ class Memoizer {
   bool qualifies(const Node& node) const {
     const auto is_constant = [](const Value* input) { return input == nullptr || input->constant; };
     const auto is_derived = [&](const Value* input) { return input && derived_.contains(input->constant.get()); };
-    return node.spec->pure && std::ranges::all_of(node.inputs, is_constant) &&
+    return node.spec->pure && !expands_codes(node) && std::ranges::all_of(node.inputs, is_constant) &&
            std::ranges::any_of(node.inputs, is_derived) && node.spec->subgraphs().empty();
   }
 

@@ -31,7 +31,8 @@ void Placement::add_input(const Value& value, const View& view, int64_t update) 
     invalid("input ", quote(value.name), " is on another device than ", program_.device_name(),
             ", which the op runs on");
   }
-  assign(value, {.home = Slot::Home::input, .index = std::ssize(plan_.slots)}, add_block(0, false, !on_host(view)));
+  const Slot::Home home = value.type.is_resolved() ? Slot::Home::input : Slot::Home::growing;
+  assign(value, {.home = home, .index = std::ssize(plan_.slots)}, add_block(0, false, !on_host(view)));
   blocks_.back().update = update;
 }
 
@@ -116,10 +117,13 @@ void Placement::add_step(Step step) {
   plan_.steps.push_back(std::move(step));
 }
 
-void Placement::release(const Value& value) {
-  --uses_[value.id];
-  for (const SlotId slot : slots_of_[value.id]) {
-    if (slot != kNoSlot) --blocks_[block_of_[slot]].reads_left;
+void Placement::release_inputs(const Node& node) {
+  for (const Value* input : node.inputs) {
+    if (input == nullptr) continue;
+    --uses_[input->id];
+    for (const SlotId slot : slots_of_[input->id]) {
+      if (slot != kNoSlot) --blocks_[block_of_[slot]].reads_left;
+    }
   }
 }
 
@@ -150,7 +154,7 @@ void Placement::finish(bool as_outputs) {
     slot.offset = block.lifetime.offset;
     slot.output = block.output;
     const DLDevice location = program_.memory(slot.on_device)->location();
-    if (slot.home == Slot::Home::dynamic) {
+    if (!slot.is_sized()) {
       slot.view = {.struct_size = sizeof(View),
                    .rank = FRL_RANK_UNKNOWN,
                    .dtype = slot.type.dtype,

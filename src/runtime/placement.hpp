@@ -38,8 +38,9 @@ class Placement {
 
   /// Appends a step, which keeps its slots alive until then.
   void add_step(Step step);
-  /// Counts one read of `value` as done.
-  void release(const Value& value);
+  /// Counts the node's reads as done.
+  void release_inputs(const Node& node);
+  int64_t reads_left(const Value& value) const { return uses_[value.id]; }
 
   /// Lays out the arenas. With `as_outputs`, the results are computed straight into the caller's arrays where they can
   /// be.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/transforms.hpp"
+#include "runtime/cache.hpp"
 #include "runtime/program.hpp"
 
 namespace frl {
@@ -14,9 +15,12 @@ struct Slot {
   enum class Home : uint8_t {
     arena,     // At `offset`, unless the call's `output` can take its place.
     input,     // Wherever the input `index` is.
+    growing,   // The same, where each call may give it another size, and strides.
     constant,  // `view` is complete.
     dynamic,   // In the frame's array `index`, which its kernel makes.
   };
+
+  bool is_sized() const { return home != Home::dynamic && home != Home::growing; }
 
   Home home = Home::arena;
   bool on_device = false;
@@ -28,7 +32,7 @@ struct Slot {
 };
 
 struct Step {
-  SpecPtr spec;  // Null for a copy. First, so that the plugin outlives `prepared`.
+  SpecPtr spec;  // Null for a step of the host's own. First, so that the plugin outlives `prepared`.
   std::string output_name;
   const frl_kernel_desc* kernel = nullptr;  // Null for a copy or a decomposition.
   const Node* stateful_node = nullptr;      // In `Plan::graph`.
@@ -43,13 +47,14 @@ struct Step {
   int64_t input_count = 0, output_count = 0;
   SlotId scratch = kNoSlot;
 
-  std::string label() const { return spec ? spec->label(output_name) : "copying " + quote(output_name); }
+  std::string label() const { return spec ? spec->label(output_name) : "computing " + quote(output_name); }
 };
 
 struct Plan {
   /// Whether this is the plan for these inputs. It compares all that the plan depends on: there is no hash to collide.
-  bool matches(std::span<const View* const> views) const {
-    for (size_t i = 0; i < views.size(); ++i) {
+  bool matches(std::span<const View* const> views, const Growth* growth) const {
+    if (growth != nullptr ? growth->types != growing_types : !growing_types.empty()) return false;
+    for (size_t i = 0; i < views.size() && growth == nullptr; ++i) {
       const View& planned = slots[i].view;
       const View& view = *views[i];
       if (!same_type(planned, view) || planned.device_type != view.device_type || planned.device_id != view.device_id) {
@@ -68,7 +73,8 @@ struct Plan {
 
   /// The inputs whose contents determine shapes.
   std::vector<std::pair<size_t, Ref<Array>>> keyed_inputs;
-  std::vector<Slot> slots;  // The inputs' are the first.
+  std::vector<Type> growing_types;  // See `Growth`. Empty for a plan of one size.
+  std::vector<Slot> slots;          // The inputs' are the first.
   std::vector<Step> steps;
   int64_t arena_size[2] = {};  // On the host and on the device.
   int64_t dynamic_count = 0;

@@ -5,7 +5,7 @@
 #include "graph/rules.hpp"
 #include "runtime/call.hpp"
 #include "runtime/executable.hpp"
-#include "runtime/placement.hpp"
+#include "runtime/growing_steps.hpp"
 #include "runtime/preparation.hpp"
 #include "runtime/selection.hpp"
 #include "runtime/specialize.hpp"
@@ -14,28 +14,9 @@ namespace frl {
 namespace {
 
 std::shared_ptr<const Segment> split_off(Program& program, const Graph& graph, const std::vector<bool>& deferred) {
-  auto segment = std::make_shared<Segment>();
-  // Planning reads only the structure of a graph, so this one needs neither inference nor finishing.
-  Editor editor(graph.environment, graph.dims);
-  ValueMap map(graph.values.size());
-  const auto bring = [&](std::span<Value* const> values) {
-    for (const Value* value : values) {
-      if (value == nullptr || value->constant || map[value->id] != nullptr) continue;
-      map[value->id] = &editor.add_input_like(*segment->inputs.emplace_back(value));
-      map[value->id]->update = value->update;
-    }
-    return editor.mapped(values, map);
-  };
-  for (const Node* original : graph.nodes) {
-    if (!deferred[original->id]) continue;
-    for (Value* output : editor.add_stand_in(*original, bring(original->inputs)).outputs) {
-      if (output != nullptr) map[original->outputs[output->output_index]->id] = output;
-    }
-  }
-  editor.graph().outputs = bring(graph.outputs);
-  editor.graph().output_names = graph.output_names;
-  segment->executable = std::make_shared<Executable>(program, &editor.graph());
-  return segment;
+  std::vector<const Node*> nodes;
+  std::ranges::copy_if(graph.nodes, std::back_inserter(nodes), [&](const Node* node) { return deferred[node->id]; });
+  return std::make_shared<Segment>(program, graph, nodes, graph.outputs, graph.output_names);
 }
 
 /// The nodes that have to run to give `results`, in order. `uses` gets how often each value is read.
@@ -73,9 +54,7 @@ class Scheduler {
 
   void add(const Node& node, bool prefers_host) {
     within([&] { return node.label(); }, [&] { choose(node, prefers_host); });
-    for (const Value* input : node.inputs) {
-      if (input != nullptr) placement_.release(*input);
-    }
+    placement_.release_inputs(node);
   }
 
  private:
@@ -83,7 +62,8 @@ class Scheduler {
   void choose(const Node& node, bool prefers_host) {
     const bool has_device = program_.device != nullptr;
     const DeviceEntry* device = has_device ? &program_.device->entry() : nullptr;
-    if (is_view(node) && node.outputs[0]->type.is_resolved()) return add_view(node);
+    if (is_view(node) && node.outputs[0]->type.is_resolved() && node.inputs[0]->type.is_resolved())
+      return add_view(node);
     if (has_nothing_to_write(node)) return add_empty(node);
     if (const frl_kernel_desc* kernel = prefers_host ? find_kernel(node, nullptr) : nullptr) {
       return add_kernel(node, *kernel, false);
@@ -219,10 +199,11 @@ class Scheduler {
 }  // namespace
 
 std::shared_ptr<const Plan> make_plan(Program& program, const Graph& graph, std::span<const View* const> inputs,
-                                      Segments& segments) {
-  Specialization specialized(program, graph, inputs);
+                                      const Growth* growth, Segments& segments) {
+  Specialization specialized(program, graph, inputs, growth);
   auto plan = std::make_shared<Plan>();
   plan->keyed_inputs = specialized.keyed_inputs;
+  if (growth != nullptr) plan->growing_types = growth->types;
 
   std::vector<const Value*> results(graph.outputs.begin(), graph.outputs.end());
   if (const std::vector<bool>& deferred = specialized.deferred(); std::ranges::count(deferred, true) > 0) {
@@ -241,7 +222,13 @@ std::shared_ptr<const Plan> make_plan(Program& program, const Graph& graph, std:
   }
   Scheduler scheduler(program, *plan, placement);
   const std::vector<bool> for_shapes = find_shape_arithmetic(nodes, specialized.awaited());
-  for (const Node* node : nodes) scheduler.add(*node, !for_shapes.empty() && for_shapes[node->id]);
+  GrowingSteps growing(program, *plan, placement, specialized);
+  for (const Node* node : nodes) {
+    if (growth != nullptr && growing.postpone(*node)) continue;
+    growing.flush();
+    scheduler.add(*node, !for_shapes.empty() && for_shapes[node->id]);
+  }
+  growing.flush();
   for (const Value* result : results) {
     SlotId slot =
         specialized.awaited().contains(result) ? placement.find(*result, false) : placement.find_anywhere(*result);

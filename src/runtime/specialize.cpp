@@ -16,15 +16,18 @@ bool is_small(const Type& type) { return type.is_plain() && type.is_resolved() &
 
 }  // namespace
 
-Specialization::Specialization(Program& program, const Graph& source, std::span<const View* const> inputs)
+Specialization::Specialization(Program& program, const Graph& source, std::span<const View* const> inputs,
+                               const Growth* growth)
     : program_(program),
       inputs_(inputs),
+      growth_(growth),
       editor_(source.environment),
+      length_(growth != nullptr ? graph().dims->create_symbol("cached") : FRL_DIM_UNKNOWN),
       map_(source.values.size()),
       deferred_(source.nodes.size()) {
   editor_.require_contents = [this](Value& value) { return require(value); };
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Value& input = *(map_[source.inputs[i]->id] = &editor_.add_input({}, Type::of(*inputs[i])));
+    Value& input = *(map_[source.inputs[i]->id] = &editor_.add_input({}, input_type(i)));
     input.name = source.inputs[i]->name;
   }
   for (const Node* original : source.nodes) {
@@ -34,7 +37,24 @@ Specialization::Specialization(Program& program, const Graph& source, std::span<
   }
 }
 
+Type Specialization::input_type(size_t index) {
+  if (growth_ == nullptr) return Type::of(*inputs_[index]);
+  Type type = growth_->types[index];
+  for (Dim& dim : type.dims) {
+    if (Growth::grows(dim)) dim = graph().dims->apply(FRL_DIM_ADD, length_, Growth::excess_of(dim));
+  }
+  return type;
+}
+
+bool Specialization::is_formula(const Node& node) const {
+  const Value* output = node.spec->pure && node.outputs.size() == 1 ? node.outputs[0] : nullptr;
+  if (output == nullptr || output->constant || !output->elements) return false;
+  return std::ranges::all_of(*output->elements,
+                             [&](Dim dim) { return is_number(graph().dims->evaluate(dim, length_, growth_->length)); });
+}
+
 bool Specialization::is_ready(const Node& original) const {
+  if (growth_ != nullptr) return true;
   const auto is_resolved = [&](const Value* input) {
     if (input == nullptr || input->producer == nullptr) return true;
     return !deferred_[input->producer->id] && map_[input->id]->type.is_resolved();
@@ -45,18 +65,20 @@ bool Specialization::is_ready(const Node& original) const {
 bool Specialization::try_add(const Node& original) {
   waiting_ = false;
   Node& node = editor_.copy_node(original, map_);
-  if (waiting_) {
+  if (waiting_ && growth_ == nullptr) {
     editor_.remove(node);
     return false;
   }
+  if (waiting_) waiting_nodes_.insert(&node);
   fold(node);
+  if (is_formula(node)) map_[original.outputs[0]->id] = &editor_.add_input_like(*node.outputs[0]);
   return true;
 }
 
 /// An input is at hand, and joins the plan's signature. Anything else becomes an input of the next segment.
 Array* Specialization::require(Value& value) {
   if (!is_small(value.type)) return nullptr;
-  if (!value.is_input || !on_host(*inputs_[value.id])) {
+  if (value.id >= inputs_.size() || !on_host(*inputs_[value.id])) {
     waiting_ = true;
     awaited_.insert(&value);
     return nullptr;
@@ -72,7 +94,7 @@ void Specialization::fold(Node& node) {
     if (output == nullptr || !output->elements) continue;
     if (std::ranges::all_of(*output->elements, is_number)) {
       output->set_constant(array_of_elements(*output));
-    } else {
+    } else if (growth_ == nullptr) {
       output->elements.reset();
     }
   }

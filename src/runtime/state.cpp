@@ -3,6 +3,21 @@
 #include "graph/parameters.hpp"
 
 namespace frl {
+namespace {
+
+const View& result_of(const Output& output) { return output.result ? output.result->view() : *output.target; }
+
+/// It reuses the memory of `types`.
+void read_types(const Frame& frame, std::vector<Type>& types) {
+  types.resize(frame.inputs.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    const View& view = *frame.inputs[i];
+    types[i].dtype = view.dtype, types[i].kind = view.kind, types[i].ranked = !is_container(view.kind);
+    types[i].dims.assign(view.dims, view.dims + view.rank);
+  }
+}
+
+}  // namespace
 
 Ref<Array> State::duplicate(const Array& array) const {
   Context& context = *op_->program().context;
@@ -59,7 +74,28 @@ void State::set(const std::string& name, const Array& array) {
   }
   Tie& tie = tie_for(name);
   check_fits(*op_->graph().inputs[tie.input], array);
-  tie.current = duplicate(array);
+  if (tie.cache) {
+    tie.cache = tie.cache->with(array.view());
+  } else {
+    tie.current = duplicate(array);
+  }
+}
+
+void State::reserve(const std::string& input, int64_t axis, int64_t capacity) {
+  const Claim claim(this);
+  Tie& tie = tie_for(input);
+  if (op_->program().device) fail(FRL_ERROR_UNSUPPORTED, "only a cached op on the CPU can reserve room in its state");
+  const View& view = tie.value().view();
+  if (axis < -view.rank || axis >= view.rank) invalid("input ", quote(input), " has no axis ", axis);
+  if (capacity < 0) invalid("the capacity is negative");
+  axis += axis < 0 ? view.rank : 0;
+  const Type& declared = op_->graph().inputs[tie.input]->type;
+  if (declared.ranked && is_number(declared.dims[axis])) {
+    invalid("input ", quote(input), " is ", describe(declared, op_->graph().dims.get()),
+            ", which cannot grow along axis ", axis);
+  }
+  tie.cache = Cache(op_->program().memory(false), view, axis, capacity);
+  tie.current = nullptr;
 }
 
 void State::tie(const std::string& output, const std::string& input, const Array& initial) {
@@ -80,9 +116,14 @@ void State::tie(const std::string& output, const std::string& input, const Array
 
 void State::reset() {
   const Claim claim(this);
+  std::vector<Tie> ties = ties_;
+  for (Tie& tie : ties) {
+    tie.current = nullptr;
+    if (tie.cache) tie.cache = tie.cache->with(tie.initial->view());
+  }
   parameters_ = first_parameters();
   op_states_ = OpStates();
-  for (Tie& tie : ties_) tie.current = nullptr;
+  ties_ = std::move(ties);
 }
 
 Ref<State> State::clone() {
@@ -93,7 +134,9 @@ Ref<State> State::clone() {
   copy->ties_ = ties_;
   for (Tie& tie : copy->ties_) {
     if (tie.current) tie.current = duplicate(*tie.current);
+    if (tie.cache) tie.cache = tie.cache->clone();
   }
+  copy->last_types_ = last_types_;
   return copy;
 }
 
@@ -103,13 +146,53 @@ void State::check_owner(const CachedOp& op) const {
 
 const Array* State::tied_input(size_t index) const {
   const auto tie = std::ranges::find(ties_, index, &Tie::input);
-  return tie == ties_.end() ? nullptr : tie->current ? tie->current.get() : tie->initial.get();
+  return tie == ties_.end() ? nullptr : &tie->value();
 }
 
-void State::remember(const Frame& frame) {
+bool State::can_grow(std::span<frl_array* const> inputs) const {
+  // A first call has nothing to copy, and all of its other inputs would seem to grow.
+  const auto is_elsewhere = [&](const Tie& tie) {
+    return tie.cache && (inputs[tie.input] != nullptr || tie.cache->length() == 0);
+  };
+  return has_caches() && std::ranges::none_of(ties_, is_elsewhere);
+}
+
+void State::grow_in(Frame& frame) {
+  growth_.length = INT64_MAX;
+  growth_.caches.assign(frame.inputs.size(), nullptr);
+  for (const Tie& tie : ties_) {
+    if (!tie.cache) continue;
+    growth_.caches[tie.input] = &*tie.cache;
+    growth_.length = std::min(growth_.length, tie.cache->length());
+    frame.outputs[tie.output].for_cache = true;
+  }
+  read_types(frame, growth_.types);
+  last_types_.resize(frame.inputs.size());
+  for (size_t i = 0; i < frame.inputs.size(); ++i) {
+    const Cache* cache = growth_.caches[i];
+    const std::vector<Dim>& before = last_types_[i].dims;
+    std::vector<Dim>& dims = growth_.types[i].dims;
+    for (size_t axis = 0; axis < dims.size() && is_plain(*frame.inputs[i]); ++axis) {
+      // This finds a mask over all positions. A wrong guess costs only time.
+      const bool follows = dims[axis] > growth_.length && axis < before.size() && dims[axis] != before[axis];
+      if (cache != nullptr ? axis == cache->axis() : follows)
+        dims[axis] = Growth::above_length(dims[axis] - growth_.length);
+    }
+  }
+  frame.growth = &growth_;
+}
+
+void State::remember(Frame& frame) {
+  // All that can fail for a cache comes first, so that the caches stay in step.
+  std::vector<Cache> filled;
+  for (const Tie& tie : ties_) {
+    if (tie.cache) filled.push_back(tie.cache->with(result_of(frame.outputs[tie.output])));
+  }
+  if (!filled.empty()) read_types(frame, last_types_);
   for (Tie& tie : ties_) {
+    if (tie.cache) continue;
     const Output& output = frame.outputs[tie.output];
-    const View& view = output.result ? output.result->view() : *output.target;
+    const View& view = result_of(output);
     if (!is_plain(view)) {
       tie.current = output.result;
       continue;
@@ -118,6 +201,11 @@ void State::remember(const Frame& frame) {
       tie.current = Array::allocate(frame.program.memory(!on_host(view)), view.dtype, dims_of(view));
     }
     frame.transfer(view, tie.current->view());
+  }
+  for (auto next = filled.begin(); Tie& tie : ties_) {
+    if (!tie.cache) continue;
+    tie.cache = std::move(*next++);
+    frame.outputs[tie.output].result = nullptr;
   }
 }
 

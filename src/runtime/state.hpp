@@ -27,6 +27,7 @@ class State : public RefCounted<State, Tag::state> {
   explicit State(CachedOp& op) : op_(&op), parameters_(first_parameters()) {}
 
   void tie(const std::string& output, const std::string& input, const Array& initial);
+  void reserve(const std::string& input, int64_t axis, int64_t capacity);
   Ref<Array> get(const std::string& name);
   void set(const std::string& name, const Array& array);
   void reset();
@@ -41,20 +42,30 @@ class State : public RefCounted<State, Tag::state> {
   Ref<Array>* parameter(const std::string& name);
   /// Null if the input is not tied.
   const Array* tied_input(size_t index) const;
-  /// Keeps the tied outputs of a frame that has just run.
-  void remember(const Frame& frame);
+  /// Whether a call with these inputs can read all caches where they are.
+  bool can_grow(std::span<frl_array* const> inputs) const;
+  /// Readies a frame whose inputs are set for such a call.
+  void grow_in(Frame& frame);
+  /// Keeps the tied outputs of a frame that has just run. It takes those that are only for caches.
+  void remember(Frame& frame);
 
  private:
   struct Tie {
     size_t output;
     size_t input;
     Ref<Array> initial;
-    Ref<Array> current;  // Null until a run has given it. Never shared, as runs write into it.
+    Ref<Array> current;          // Null until a run has given it. Never shared, as runs write into it.
+    std::optional<Cache> cache;  // Stands in for `current`.
+
+    const Array& value() const { return cache ? cache->contents() : current ? *current : *initial; }
   };
 
   Ref<Array> duplicate(const Array& array) const;
   Ref<Array> on_device(const Array& array) const;
   std::vector<Ref<Array>> first_parameters() const;
+  bool has_caches() const {
+    return std::ranges::any_of(ties_, [](const Tie& tie) { return tie.cache.has_value(); });
+  }
   Tie& tie_for(const std::string& input);
   void check_fits(const Value& input, const Array& array) const;
 
@@ -63,6 +74,8 @@ class State : public RefCounted<State, Tag::state> {
   OpStates op_states_;
   std::vector<Ref<Array>> parameters_;
   std::vector<Tie> ties_;
+  Growth growth_;                 // Of the last call that read caches in place.
+  std::vector<Type> last_types_;  // Of the inputs of the last call, if there are caches.
 };
 
 }  // namespace frl

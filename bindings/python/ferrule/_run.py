@@ -66,6 +66,13 @@ class State(_native.State):
         """Feeds `output` of each run to `input` of the next, starting from `initial`. Runs then leave `input` out."""
         self._tie(output, input, self.op._array_for(input, initial))
 
+    def reserve(self, input: str, axis: int, capacity: int) -> None:
+        """Makes a tied input a cache that grows along `axis`, with room for `capacity` positions, which doubles as needed.
+
+        Runs append to it in place, and give None for the output that is tied to it.
+        """
+        self._reserve(input, axis, capacity)
+
     def __getitem__(self, name: str) -> Array:
         """A copy of a parameter that the graph updates, or of a tied input."""
         return self._get(name)

@@ -122,6 +122,10 @@ class CachedOpObject {
 
     nb::list results;
     for (Array& array : outputs) {
+      if (!array) {  // It went only to a cache.
+        results.append(nb::none());
+        continue;
+      }
       ArrayObject result{std::move(array)};
       if (keywords.stream) result.queue_on(*keywords.stream, context_);
       results.append(instantiate("Array", std::move(result)));
@@ -188,6 +192,8 @@ void bind_run(nb::module_& module) {
       .def("reset", [](const State& self) { without_gil([&] { self.reset(); }); })
       .def("_get", [](const State& self,
                       const std::string& name) { return to_python(without_gil([&] { return self.value(name); })); })
+      .def("_reserve", [](const State& self, const std::string& input, int64_t axis,
+                          int64_t capacity) { without_gil([&] { self.reserve(input, axis, capacity); }); })
       .def("_set",
            [](const State& self, const std::string& name, const ArrayObject& value) {
              without_gil([&, &array = value.ready()] { self.set_value(name, array); });

@@ -129,6 +129,7 @@ pub const FRL_ABI_VERSION: i32 = 1;
 pub const FRL_TARGET_ABI: i32 = 1;
 pub const FRL_ONNX_OPSET: i32 = 27;
 pub const FRL_ELEMENTWISE_V1: &std::ffi::CStr = c"ferrule.elementwise/1";
+pub const FRL_LOADER_V1: &std::ffi::CStr = c"ferrule.loader/1";
 pub const FRL_DTYPES_FLOAT: u64 = 0x10C02;
 pub const FRL_DTYPES_INTEGER: u64 = 0x30FC;
 pub const FRL_DTYPES_DEFAULT: u64 = 0x13EFE;
@@ -185,6 +186,7 @@ sized!(
     frl_prepare,
     frl_kernel_desc,
     frl_pack_desc,
+    frl_loader_v1,
     frl_port,
     frl_infer,
     frl_gradient,
@@ -486,6 +488,7 @@ pub struct frl_kernel_desc {
     pub user_data: *mut c_void,
     pub destroy: frl_destroy_fn,
     pub plugin: *const c_char,
+    pub growing_inputs: u64,
 }
 
 #[repr(C)]
@@ -497,6 +500,21 @@ pub struct frl_pack_desc {
     pub size: i64,
     pub fill: Option<unsafe extern "C" fn(user_data: *mut c_void, host_memory: *mut c_void) -> *mut frl_error>,
     pub user_data: *mut c_void,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_loader_v1 {
+    pub struct_size: u64,
+    pub symbol: *const c_char,
+    pub create: Option<
+        unsafe extern "C" fn(
+            user_data: *mut c_void,
+            library: *mut c_void,
+            path: *const c_char,
+            registrar: *mut frl_registrar,
+        ) -> *mut frl_error,
+    >,
 }
 
 #[repr(C)]
@@ -1241,6 +1259,10 @@ pub struct frl_api {
         visit: Option<unsafe extern "C" fn(user_data: *mut c_void, placement: *const frl_placement) -> *mut frl_error>,
         user_data: *mut c_void,
     ) -> *mut frl_error,
+    pub call_extend:
+        unsafe extern "C" fn(call: *const frl_call, output: i64, input: i64, axis: i64, length: i64) -> *mut frl_error,
+    pub state_reserve:
+        unsafe extern "C" fn(state: *mut frl_state, input: *const c_char, axis: i64, capacity: i64) -> *mut frl_error,
 }
 
 #[repr(C)]

@@ -16,7 +16,7 @@ typedef struct frl_view {
   int64_t element_count;
   int64_t rank; /**< 0 for a sequence or an optional. */
   const int64_t* dims;
-  const int64_t* strides; /**< In elements; NULL if contiguous and row-major, as a kernel's views always are. */
+  const int64_t* strides; /**< In elements; NULL if contiguous and row-major, as a kernel's are by default. */
   int32_t dtype;
   int32_t kind;
   int32_t device_type; /**< A DLDeviceType. */

@@ -64,6 +64,10 @@ typedef struct frl_kernel_desc {
   void* user_data;
   frl_destroy_fn destroy;
   const char* plugin; /**< Set by the host in a catalog. */
+  /** Bit `i`: one plan can serve every size of input `i`, as `frl_state_reserve` wants. `prepare` may then find symbols
+   *  among its dims and the outputs'. `run` reads the sizes from its view, which may have strides, checks them, and
+   *  allocates the outputs. */
+  uint64_t growing_inputs;
 } frl_kernel_desc;
 
 /** Constant inputs, rearranged for a kernel. */
@@ -87,6 +91,12 @@ FRL_EXPORT frl_error* frl_prepare_subgraph(frl_prepare* prepare, frl_graph* grap
  *  inference said. For an output that the plan has allocated already, this only checks that. */
 FRL_EXPORT frl_error* frl_call_allocate(const frl_call* call, int64_t output, int32_t dtype, const int64_t* dims,
                                         int64_t rank);
+
+/** Allocates an output that is a host input made `length` long along `axis`. It starts with the input's elements, and
+ *  the kernel writes only those after them. Where the input is a cache with room, nothing is copied, and the output's
+ *  view may have strides. */
+FRL_EXPORT frl_error* frl_call_extend(const frl_call* call, int64_t output, int64_t input, int64_t axis,
+                                      int64_t length);
 
 /** Gives an output as an array, which must agree with inference and not change later. Outputs that are made of parts
  *  are always given in this way. */

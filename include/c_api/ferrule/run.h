@@ -140,6 +140,11 @@ FRL_EXPORT void frl_state_release(frl_state* state);
  *  state may then pass NULL for that input. */
 FRL_EXPORT frl_error* frl_state_tie(frl_state* state, const char* output, const char* input, const frl_array* initial);
 
+/** Makes a tied input a cache that grows along `axis`, with room for `capacity` positions, which doubles when it is
+ *  outgrown. Runs then append to it in place, and one plan serves all of its lengths. Its output is not copied out: a
+ *  NULL entry of `outputs` stays NULL. A run that fails leaves the caches as they were. Only for an op on the CPU. */
+FRL_EXPORT frl_error* frl_state_reserve(frl_state* state, const char* input, int64_t axis, int64_t capacity);
+
 /** Gives a copy of an updated parameter or of a tied input, as a new array in host memory. */
 FRL_EXPORT frl_error* frl_state_get(frl_state* state, const char* name, frl_array** out_array);
 

@@ -157,6 +157,8 @@ struct frl_api {
   frl_error* (*call_random_key)(const frl_call* call, uint64_t* out_seed, uint64_t* out_sequence);
   frl_error* (*graph_place)(const frl_graph* graph, const frl_compile_options* options,
                             frl_error* (*visit)(void* user_data, const frl_placement* placement), void* user_data);
+  frl_error* (*call_extend)(const frl_call* call, int64_t output, int64_t input, int64_t axis, int64_t length);
+  frl_error* (*state_reserve)(frl_state* state, const char* input, int64_t axis, int64_t capacity);
 };
 
 FRL_END_DECLS

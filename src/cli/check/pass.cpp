@@ -133,11 +133,9 @@ Rewrite apply_pass(const CheckArgs& args, const frl_pass_desc& pass, const PassR
     if (rewrite || report.name != request.name || report.before == report.after) return;
     rewrite.emplace(args, Graph::share(report.before), Graph::share(report.after));
   };
-  if (pass.stage == FRL_STAGE_LOWERING) {
-    compile(graph, {.device = args.device, .optimize = options});
-  } else {
-    optimize(graph, options);
-  }
+  if (pass.stage != FRL_STAGE_LOWERING) optimize(graph, options);
+  // A default pass may act only when it knows the device.
+  if (!rewrite && pass.stage != FRL_STAGE_ON_REQUEST) compile(graph, {.device = args.device, .optimize = options});
   if (!rewrite) throw NotChecked("the pass matched nothing");
   return *rewrite;
 }

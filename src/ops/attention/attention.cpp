@@ -25,30 +25,30 @@ void check_heads(const Shape& q, const Shape& k, const Shape& v) {
 }
 
 /// What the mask, causality and padding add to the scores; false if nothing.
-Value score_bias(const Decomposition& d, Value scores) {
+Value score_bias(const Decomposition& d, Value q, Value keys) {
   Value bias;
-  const Value never = d.scalar(-HUGE_VAL, scores);
-  const auto allow = [&](Value allowed) { bias = d.op("Where", {allowed, bias ? bias : d.scalar(0, scores), never}); };
+  const Value never = d.scalar(-HUGE_VAL, q);
+  const auto allow = [&](Value allowed) { bias = d.op("Where", {allowed, bias ? bias : d.scalar(0, q), never}); };
   if (const Value mask = d.input(kMask)) {
     const int64_t rank = mask.rank();
-    require(rank <= 4, "the mask ", mask.shape(), " does not broadcast to ", scores.shape());
+    require(rank <= 4, "the mask ", mask.shape(), " has more than four axes");
     if (mask.dtype() == DType::boolean) {
       allow(mask);
     } else {
-      bias = cast(mask, scores.dtype());
+      bias = cast(mask, q.dtype());
     }
-    if (rank > 0 && mask.shape().back() != scores.shape().back()) {
-      const Value lacking = d.op("Max", {sizes(scores, 3, 4) - sizes(mask, rank - 1, rank), d.ints({0})});
+    if (rank > 0 && mask.shape().back() != keys.shape()[2]) {
+      const Value lacking = d.op("Max", {sizes(keys, 2, 3) - sizes(mask, rank - 1, rank), d.ints({0})});
       bias = d.op("Pad", {bias, d.op("Concat", {d.ints(Ints(2 * rank - 1)), lacking}, {{"axis", 0}}), never});
     }
   }
   if (d.attr<bool>("is_causal")) {
-    const Value queries = d.op("Unsqueeze", {positions(d, scores, 2), d.ints({1})});
-    allow(positions(d, scores, 3) <= (d.input(kPastKey) ? queries + sizes(d.input(kPastKey), 2, 3) : queries));
+    const Value queries = d.op("Unsqueeze", {positions(d, q, 2), d.ints({1})});
+    allow(positions(d, keys, 2) <= (d.input(kPastKey) ? queries + sizes(d.input(kPastKey), 2, 3) : queries));
   }
   if (const Value valid = d.input(kValidKeys)) {
     require(valid.rank() == 1, "nonpad_kv_seqlen must be a vector, not ", valid.shape());
-    allow(positions(d, scores, 3) < d.op("Unsqueeze", {valid, d.ints({1, 2, 3})}));
+    allow(positions(d, keys, 2) < d.op("Unsqueeze", {valid, d.ints({1, 2, 3})}));
   }
   return bias;
 }
@@ -59,12 +59,10 @@ Value default_scale(const Decomposition& d, Value q) {
   return 1 / sqrt(cast(sizes(q, 3, 4), q.dtype()));
 }
 
-/// `x` times each head of `shared`. Query heads that share one are stacked as rows, so that it is never repeated.
-Value multiply_grouped(Value x, Value shared) {
-  if (x.shape()[1] == shared.shape()[1]) return apply("MatMul", {x, shared});
-  const Value rows = sizes(x, 1, 2) / sizes(shared, 1, 2) * sizes(x, 2, 3);
-  const Value stacked = reshape(x, {sizes(x, 0, 1), sizes(shared, 1, 2), rows, sizes(x, 3, 4)});
-  return reshape(apply("MatMul", {stacked, shared}), {sizes(x, 0, 3), sizes(shared, 3, 4)});
+/// With a head for each of the queries'. Fused attention does not make the copies.
+Value for_each_head(Value shared, Value queries) {
+  if (queries.shape()[1] == shared.shape()[1]) return shared;
+  return repeat_heads(shared, sizes(queries, 1, 2) / sizes(shared, 1, 2));
 }
 
 Values decompose_attention(Decomposition& d) {
@@ -89,14 +87,15 @@ Values decompose_attention(Decomposition& d) {
   const DType working = wide ? DType::float64 : working_dtype(queries);
   const Value q = cast(queries, working);
   const Value scale = d.has_attr("scale") ? d.scalar(d.attr<double>("scale"), q) : default_scale(d, q);
-  const Value scores = multiply_grouped(q * scale, d.op("Transpose", {cast(keys, working)}, {{"perm", {0, 1, 3, 2}}}));
+  const Value scores =
+      d.op("MatMul", {q * scale, d.op("Transpose", {for_each_head(cast(keys, working), q)}, {{"perm", {0, 1, 3, 2}}})});
   const auto cap = d.attr<double>("softcap");
   const Value capped = cap > 0 ? tanh(scores / cap) * cap : scores;
-  const Value bias = score_bias(d, capped);
+  const Value bias = score_bias(d, q, keys);
   const Value masked = bias ? capped + bias : capped;
   const Value weights = d.op("Softmax", {masked});
 
-  Value y = multiply_grouped(weights, cast(values, working));
+  Value y = d.op("MatMul", {weights, for_each_head(cast(values, working), q)});
   if (rank == 3)
     y = reshape(swap_middle_axes(y), {sizes(d.input(kQuery), 0, 2), sizes(queries, 1, 2) * sizes(values, 3, 4)});
   const Value stages[] = {scores, capped, masked, weights};

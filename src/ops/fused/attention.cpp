@@ -1,9 +1,7 @@
 // Attention as one kernel. It reads its operands through their transpositions, and its scores stay in the cache.
-#include <cmath>
+#include "kernels/attention.hpp"
 
-#include "kernels/gemm.hpp"
-#include "kernels/reduce.hpp"
-#include "kernels/strided.hpp"
+#include "attention/heads.hpp"
 #include "linear/product.hpp"
 #include "support/planning.hpp"
 
@@ -14,131 +12,98 @@ constexpr const char* kOrders[] = {"q_perm", "k_perm", "v_perm"};
 
 Value expand_attention(Decomposition& d) {
   const auto turned = [&](Value x, const char* order) { return apply("Transpose", {x}, {{"perm", d.attr(order)}}); };
-  const auto operand = [&](int64_t i) { return turned(d.input(i), kOrders[i]); };
+  const auto operand = [&](int64_t i) {
+    const Value x = turned(d.input(i), kOrders[i]);
+    return i > 0 && d.attr<int64_t>("group") > 1 ? repeat_heads(x, d.ints({d.attr<int64_t>("group")})) : x;
+  };
   const Value scores = apply("MatMul", {operand(0), operand(1)}) * d.attr("scale");
   Value weights = apply("Softmax", {d.input(3) ? scores + d.input(3) : scores});
   if (d.attr<bool>("nan_to_zero")) weights = apply("Where", {apply("IsNaN", {weights}), d.scalar(0, weights), weights});
   return turned(apply("MatMul", {weights, operand(2)}), "y_perm");
 }
 
-/// An array as [batch, head, row, column].
-struct Heads {
-  Heads() = default;
-  Heads(Ints own, const Ints& order) {
-    own.insert(own.begin(), 4 - own.size(), 1);
-    const Ints steps = kernels::contiguous_strides(own);
-    for (size_t i = 0; i < 4; ++i) dims[i] = own.at(order.at(i)), strides[i] = dims[i] == 1 ? 0 : steps[order[i]];
-  }
-  Heads(Node node, int64_t input)
-      : Heads(to_ints(node.input(input).shape()), input < 3 ? node.attr<Ints>(kOrders[input]) : Ints{0, 1, 2, 3}) {}
+using Order = std::array<int64_t, 4>;
 
-  int64_t offset(int64_t batch, int64_t head, int64_t row) const {
-    return batch * strides[0] + head * strides[1] + row * strides[2];
-  }
-  kernels::Matrix matrix(const float* data, int64_t batch, int64_t head, int64_t row = 0) const {
-    return {data + offset(batch, head, row), strides[2], strides[3]};
-  }
-
-  std::array<int64_t, 4> dims{}, strides{};
-};
-
-/// The kernel broadcasts only what its queries span, and adds a mask row by row.
-bool has_kernel_form(Node node) {
-  const auto is_known = [](Value value) { return !value || (known(value.shape()) && value.rank() <= 4); };
-  if (!std::ranges::all_of(node.inputs(), is_known) || node.attr<Ints>("y_perm").at(3) != 3) return false;
-  const Heads q(node, 0), k(node, 1), v(node, 2), mask = node.input(3) ? Heads(node, 3) : k;
-  const auto spanned = [&](const Heads& other, size_t axis) {
-    return other.dims[axis] == 1 || other.dims[axis] == q.dims[axis];
-  };
-  const auto fits = [&](const Heads& other) { return spanned(other, 0) && spanned(other, 1); };
-  return fits(k) && fits(v) && fits(mask) && mask.dims[3] == k.dims[3] && k.dims[3] > 0 &&
-         (!node.input(3) || spanned(mask, 2));
+Order order_attr(Node node, const char* name) {
+  const auto order = node.attr<Ints>(name);
+  require(std::ranges::is_permutation(order, Ints{0, 1, 2, 3}), name, " is no order of four axes: ", order);
+  return {order[0], order[1], order[2], order[3]};
 }
 
-class AttentionKernel {
- public:
-  explicit AttentionKernel(Prepare& prepare)
-      : q_(prepare.node(), 0),
-        k_(prepare.node(), 1),
-        v_(prepare.node(), 2),
-        mask_(prepare.has_input(3) ? Heads(prepare.node(), 3) : Heads()),
-        scale_(prepare.attr<float>("scale")),
-        nan_to_zero_(prepare.attr<bool>("nan_to_zero")) {
-    Ints inverse(4);
-    for (int64_t i = 0; const int64_t axis : prepare.attr<Ints>("y_perm")) inverse.at(axis) = i++;
-    y_ = Heads(prepare.output_dims(), inverse);
-    prepare.scratch<float>(prepare.threads() * own_floats_);
-    prepare.multiply_adds(static_cast<double>(q_.dims[0] * q_.dims[1] * queries_) * keys_ * (depth_ + width_));
-  }
-
-  void operator()(Call& call) const {
-    const int64_t grain = items_per_task(queries_ * keys_ / 4 * depth_);
-    call.parallel_for(q_.dims[0] * q_.dims[1], grain, [&](int64_t begin, int64_t end, int32_t worker) {
-      for (int64_t i = begin; i < end; ++i) {
-        run_head(call, i / q_.dims[1], i % q_.dims[1], call.scratch<float>() + worker * own_floats_);
-      }
-    });
-  }
-
- private:
-  static constexpr int64_t kRows = 36;
-
-  void run_head(const Call& call, int64_t batch, int64_t head, float* scratch) const {
-    float *packed_keys = scratch, *packed_values = packed_keys + key_floats_, *scores = packed_values + value_floats_;
-    const kernels::Matrix keys = k_.matrix(call.in<float>(1).data(), batch, head);
-    const kernels::Matrix values = v_.matrix(call.in<float>(2).data(), batch, head);
-    const bool packs = queries_ > 6;  // A few queries read each key only once.
-    if (packs) kernels::pack_b(depth_, keys_, keys, packed_keys), kernels::pack_b(keys_, width_, values, packed_values);
-    const float* mask = call.in<float>(3).data();
-    for (int64_t row = 0; row < queries_; row += kRows) {
-      const int64_t rows = std::min(kRows, queries_ - row);
-      kernels::gemm({.m = rows,
-                     .n = keys_,
-                     .k = depth_,
-                     .a = q_.matrix(call.in<float>(0).data(), batch, head, row),
-                     .b = keys,
-                     .packed_b = packs ? packed_keys : nullptr,
-                     .c = scores,
-                     .c_stride = keys_,
-                     .epilogue = {.alpha = scale_,
-                                  .residual = mask != nullptr ? mask + mask_.offset(batch, head, row) : nullptr,
-                                  .residual_stride = mask_.strides[2]}});
-      softmax_(scores, scores, {rows, keys_, 1}, {});
-      for (float* line = scores; nan_to_zero_ && line < scores + rows * keys_; line += keys_) {
-        if (std::isnan(*line)) std::fill_n(line, keys_, 0);  // A softmax is NaN throughout, or nowhere.
-      }
-      kernels::gemm({.m = rows,
-                     .n = width_,
-                     .k = keys_,
-                     .a = {scores, keys_},
-                     .b = values,
-                     .packed_b = packs ? packed_values : nullptr,
-                     .c = call.out<float>().data() + y_.offset(batch, head, row),
-                     .c_stride = y_.strides[2]});
-    }
-  }
-
-  Heads q_, k_, v_, mask_, y_;
-  float scale_;
-  bool nan_to_zero_;
-  kernels::AxisKernel softmax_ = kernels::softmax_kernel();
-  int64_t queries_ = q_.dims[2], depth_ = q_.dims[3], keys_ = k_.dims[3], width_ = v_.dims[3];
-  int64_t key_floats_ = kernels::packed_b_size(depth_, keys_) / sizeof(float);
-  int64_t value_floats_ = kernels::packed_b_size(keys_, width_) / sizeof(float);
-  int64_t own_floats_ = key_floats_ + value_floats_ + aligned_bytes(kRows * keys_ * sizeof(float)) / sizeof(float);
-};
-
-Shape permuted(const Shape& shape, const Ints& order) {
-  require(shape.size() == 4 && std::ranges::is_permutation(order, Ints{0, 1, 2, 3}), "cannot put ", shape,
-          " in the order ", order);
+Shape permuted(const Shape& shape, const Order& order) {
+  require(shape.size() == 4, "expected rank 4, not ", shape);
   return {shape[order[0]], shape[order[1]], shape[order[2]], shape[order[3]]};
 }
 
+/// As it takes part in the products: transposed, and with shared heads repeated.
+Shape operand_shape(Node node, int64_t input) {
+  Shape shape = permuted(node.input(input).shape(), order_attr(node, kOrders[input]));
+  if (const auto group = node.attr<int64_t>("group"); input > 0 && group > 1)
+    shape[1] = shape[1].known() ? shape[1] * group : Dim();
+  return shape;
+}
+
+/// The kernel broadcasts only what its queries span, and adds a mask row by row. Only the number of keys may be open.
+bool has_kernel_form(Node node) {
+  const Shape q = operand_shape(node, 0), k = operand_shape(node, 1), v = operand_shape(node, 2);
+  Shape mask = node.input(3) ? node.input(3).shape() : Shape{k[3]};
+  if (mask.size() > 4 || node.attr<Ints>("y_perm").at(3) != 3) return false;
+  mask.insert(mask.begin(), 4 - mask.size(), 1);
+  const auto spanned = [&](const Shape& other, size_t axis) { return other[axis] == 1 || other[axis] == q[axis]; };
+  const auto fits = [&](const Shape& other) { return spanned(other, 0) && spanned(other, 1); };
+  return known(q) && fits(k) && fits(v) && fits(mask) && spanned(mask, 2) && k[2] == q[3] && v[3].known() &&
+         v[2] == k[3] && mask[3] == k[3];
+}
+
+/// Reads the axes of a view in `order`, counting from its end as broadcasting does.
+template <class T>
+kernels::Heads<T> heads_of(View view, const Order& order) {
+  if (!view) return {};
+  const auto stride = [&](size_t i) {
+    const int64_t axis = order[i] + view.rank() - 4;
+    return axis < 0 || (i < 3 && view.dim(axis) == 1) ? 0 : view.stride(axis);
+  };
+  return {view.data<T>(), stride(0), stride(1), stride(2), stride(3)};
+}
+
+auto prepare_attention(Prepare& prepare) {
+  const Node node = prepare.node();
+  const Ints q = to_ints(operand_shape(node, 0));
+  const kernels::Attention plan{.batch = q[0],
+                                .heads = q[1],
+                                .group = node.attr<int64_t>("group"),
+                                .queries = q[2],
+                                .depth = q[3],
+                                .width = operand_shape(node, 2)[3].value(),
+                                .scale = node.attr<float>("scale"),
+                                .nan_to_zero = node.attr<bool>("nan_to_zero")};
+  prepare.scratch(kernels::attention_scratch_size(plan.depth, plan.width, prepare.threads()));
+  if (const Dim keys = operand_shape(node, 1)[3]; keys.known()) {
+    prepare.multiply_adds(static_cast<double>(q[0] * q[1] * q[2]) * keys.value() * (plan.depth + plan.width));
+  }
+  Order key_order = order_attr(node, "k_perm"), out_order{};
+  std::swap(key_order[2], key_order[3]);
+  for (int64_t i = 0; const int64_t axis : order_attr(node, "y_perm")) out_order[axis] = i++;
+  return [=, query_order = order_attr(node, "q_perm"), value_order = order_attr(node, "v_perm")](Call& call) {
+    kernels::Attention problem = plan;
+    problem.keys = call.input(1).dim(key_order[2]);
+    const int64_t masked = call.input(3) && call.input(3).rank() > 0 ? call.input(3).dim(-1) : problem.keys;
+    require(call.input(2).dim(value_order[2]) == problem.keys && masked == problem.keys,
+            "the values and the mask must have one entry for each of ", problem.keys, " keys");
+    problem.q = heads_of<const float>(call.input(0), query_order);
+    problem.mask = heads_of<const float>(call.input(3), {0, 1, 2, 3});
+    problem.out = heads_of<float>(call.output(), out_order);
+    kernels::attend(problem, heads_of<const float>(call.input(1), key_order),
+                    heads_of<const float>(call.input(2), value_order), call.scratch(), parallel(call));
+  };
+}
+
 void infer_attention(Infer& infer) {
-  const auto operand = [&](int64_t i) { return permuted(infer.shape(i), infer.attr<Ints>(kOrders[i])); };
+  require(infer.attr<int64_t>("group") > 0, "group must be positive");
+  const auto operand = [&](int64_t i) { return operand_shape(infer.node(), i); };
   const Shape scores = matmul_output_shape(operand(0), operand(1));
   const Shape y = matmul_output_shape(infer.has_input(3) ? broadcast(scores, infer.shape(3)) : scores, operand(2));
-  infer.set_shape(0, permuted(y, infer.attr<Ints>("y_perm")));
+  infer.set_shape(0, permuted(y, order_attr(infer.node(), "y_perm")));
 }
 
 }  // namespace
@@ -158,14 +123,16 @@ FERRULE_PLUGIN_PART(plugin) {
       .attr("k_perm", unchanged)
       .attr("v_perm", unchanged)
       .attr("y_perm", unchanged)
+      .attr("group", 1, "How many times each head of K and V is repeated.")
       .attr("nan_to_zero", 0, "Whether a query that may see no key gives zeros.")
       .pure()
       .infer(infer_attention)
-      .kernel([](Prepare& prepare) { return AttentionKernel(prepare); }, {.accepts = has_kernel_form})
+      .kernel(prepare_attention, {.accepts = has_kernel_form, .growing_inputs = 0b1110})
       .decompose(expand_attention)
       .example({S::random({2, 7, 3, 4}), S::random({2, 5, 3, 4}), S::random({2, 3, 5, 6}), S::random({2, 1, 1, 5})},
                {{"scale", 0.5}, {"q_perm", {0, 2, 1, 3}}, {"k_perm", {0, 2, 3, 1}}, {"y_perm", {0, 2, 1, 3}}})
-      .example({S::random({1, 2, 1, 4}), S::random({1, 1, 4, 9}), S::random({1, 1, 9, 3})});
+      .example({S::random({1, 2, 1, 4}), S::random({1, 1, 4, 9}), S::random({1, 1, 9, 3})})
+      .example({S::random({1, 4, 2, 4}), S::random({1, 2, 4, 9}), S::random({1, 2, 9, 3})}, {{"group", 2}});
 }
 
 }  // namespace ferrule::ops

@@ -40,23 +40,40 @@ namespace {
 
 constexpr DTypes kFactors = kFloats | dtypes_of<int32_t, int64_t, uint32_t, uint64_t>;
 
-/// The right operand's `count` matrices, packed `stride` floats apart, if it is a constant.
-struct PackedRight {
-  PackedRight(const Prepare& prepare, const kernels::Gemm& product, int64_t count)
-      : stride(kernels::packed_b_size(product.k, product.n) / sizeof(float)) {
+/// The `count` matrices of input 1, which are packed if they are float32 constants and that pays.
+class RightOperand {
+ public:
+  RightOperand(const Prepare& prepare, const kernels::Gemm& product, int64_t count)
+      : stride_(kernels::packed_b_size(product.k, product.n) / sizeof(float)),
+        half_(prepare.dtype(1) == DType::float16) {
     const Array constant = prepare.constant(1);
-    if (!constant || constant.size() == 0) return;
-    data = prepare.pack<float>({1}, 0, count * stride, [&](float* packed) {
+    if (!constant || constant.size() == 0 || half_ || !prepare.attr_or("pack", true)) return;
+    if (!kernels::packing_pays(product.m, product.k, product.n)) return;
+    packed_ = prepare.pack<float>({1}, 0, count * stride_, [&](float* packed) {
       kernels::Matrix matrix = product.b;
       for (int64_t i = 0; i < count; ++i) {
         matrix.data = constant.data<float>() + i * product.k * product.n;
-        kernels::pack_b(product.k, product.n, matrix, packed + i * stride);
+        kernels::pack_b(product.k, product.n, matrix, packed + i * stride_);
       }
     });
   }
 
-  int64_t stride;
-  const float* data = nullptr;
+  /// Completes `product` with the matrix `index`, and runs it.
+  void multiply(const Call& call, kernels::Gemm& product, int64_t index, const kernels::Parallel& pool) const {
+    const int64_t offset = index * product.k * product.n;
+    if (half_) {
+      return kernels::gemm(
+          product, {call.in<kernels::Float16>(1).data() + offset, product.b.row_stride, product.b.column_stride}, pool);
+    }
+    product.b.data = call.in<float>(1).data() + offset;
+    if (packed_ != nullptr) product.packed_b = packed_ + index * stride_;
+    kernels::gemm(product, pool);
+  }
+
+ private:
+  int64_t stride_;
+  bool half_;
+  const float* packed_ = nullptr;
 };
 
 /// Serves MatMul, and FusedMatMul with its bias and clamp.
@@ -72,7 +89,7 @@ void prepare_matmul_float32(Prepare& prepare) {
                            .b = transposed ? kernels::Matrix{nullptr, 1, batch.k} : kernels::Matrix{nullptr, batch.n},
                            .c_stride = batch.n,
                            .epilogue = {.clamp = clamp_of(prepare.node())}};
-  const PackedRight packed(prepare, plan, batch.right_count);
+  const RightOperand b(prepare, plan, batch.right_count);
   prepare.multiply_adds(static_cast<double>(product(prepare.output_dims())) * plan.k);
   prepare.run([=](Call& call) {
     const auto multiply = [&](int64_t begin, int64_t end, const kernels::Parallel& pool) {
@@ -81,10 +98,8 @@ void prepare_matmul_float32(Prepare& prepare) {
       for (int64_t i = begin; i < end; ++i) {
         const auto [left, right] = batch[i];
         product.a.data = call.in<float>(0).data() + left * plan.m * plan.k;
-        product.b.data = call.in<float>(1).data() + right * plan.k * plan.n;
-        if (packed.data != nullptr) product.packed_b = packed.data + right * packed.stride;
         product.c = call.out<float>().data() + i * plan.m * plan.n;
-        kernels::gemm(product, pool);
+        b.multiply(call, product, right, pool);
       }
     };
     // Threads take whole products when there are enough to go round, and otherwise share each.
@@ -213,7 +228,7 @@ void prepare_gemm(Prepare& prepare) {
   const Ints y = prepare.output_dims();
   const bool transpose_a = prepare.attr<bool>("transA"), transpose_b = prepare.attr<bool>("transB");
   const int64_t m = y[0], n = y[1], k = prepare.dims()[transpose_a ? 0 : 1];
-  kernels::Gemm plan{
+  const kernels::Gemm plan{
       .m = m,
       .n = n,
       .k = k,
@@ -221,7 +236,7 @@ void prepare_gemm(Prepare& prepare) {
       .b = transpose_b ? kernels::Matrix{nullptr, 1, k} : kernels::Matrix{nullptr, n, 1},
       .c_stride = n,
       .epilogue = {.alpha = prepare.attr<float>("alpha"), .residual_stride = n, .clamp = clamp_of(prepare.node())}};
-  plan.packed_b = PackedRight(prepare, plan, 1).data;
+  const RightOperand b(prepare, plan, 1);
   prepare.multiply_adds(static_cast<double>(m * n) * k);
 
   const auto beta = prepare.attr<float>("beta");
@@ -236,7 +251,6 @@ void prepare_gemm(Prepare& prepare) {
   prepare.run([=, row_step = c[0] == 1 ? 0 : c[1], column_step = c[1] == 1 ? 0 : 1](Call& call) {
     kernels::Gemm product = plan;
     product.a.data = call.in<float>(0).data();
-    product.b.data = call.in<float>(1).data();
     product.c = call.out<float>().data();
     const float* terms = call.in<float>(2).data();
     switch (addend) {
@@ -250,7 +264,7 @@ void prepare_gemm(Prepare& prepare) {
         }
         product.epilogue.residual = product.c;
     }
-    kernels::gemm(product, parallel(call));
+    b.multiply(call, product, 0, parallel(call));
   });
 }
 
@@ -279,8 +293,8 @@ Values gemm_gradient(Gradient& g) {
   return grads;
 }
 
-OpBuilder& with_gemm_schema(OpBuilder& op, Accepts type) {
-  op.input("A", type).input("B", type).optional_input("C", type).output("Y", type).pure();
+OpBuilder& with_gemm_schema(OpBuilder& op, Accepts type, Accepts right) {
+  op.input("A", type).input("B", right).optional_input("C", type).output("Y", type).pure();
   return op.attr("alpha", 1.0f).attr("beta", 1.0f).attr("transA", 0).attr("transB", 0).infer(infer_gemm);
 }
 
@@ -323,7 +337,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .gradient([](Gradient& g) { return csr_gradient(g, "MatMul"); })
       .example(add_csr_example);
 
-  with_gemm_schema(plugin.op("Gemm"), same(kFactors))
+  with_gemm_schema(plugin.op("Gemm"), same(kFactors), same(kFactors))
       .doc("alpha A B + beta C, where either matrix may be transposed first.")
       .kernel<float>(prepare_gemm)
       .decompose(decompose_gemm)
@@ -332,18 +346,23 @@ FERRULE_PLUGIN_PART(plugin) {
       .example({S::random({4, 3}), S::random({4, 5}), S::random({3, 1})},
                {{"transA", 1}, {"alpha", 0.5}, {"beta", 2.0}});
 
-  with_clamp_attrs(with_gemm_schema(plugin.op("ferrule.internal", "FusedGemm"), DType::float32))
+  constexpr DTypes kWeights = DType::float32 | DType::float16;
+  const auto fused = [&](const char* name) -> OpBuilder& {
+    return with_clamp_attrs(plugin.op("ferrule.internal", name)).attr("pack", 1, "Whether a constant B may be packed.");
+  };
+  with_gemm_schema(fused("FusedGemm"), DType::float32, kWeights)
       .doc("A Gemm that clamps its results as it writes them.")
       .kernel(prepare_gemm)
       .decompose([](Decomposition& d) {
-        return apply_clamp(d, apply("Gemm", d.inputs(), attrs_without(d.node(), {"min", "max"})));
+        const Values inputs{d.input(0), cast(d.input(1), DType::float32), d.input(2)};
+        return apply_clamp(d, apply("Gemm", inputs, attrs_without(d.node(), {"min", "max", "pack"})));
       })
       .example({S::random({3, 4}), S::random({4, 5}), S::random({5})}, {{"min", 0.0}});
 
-  with_clamp_attrs(plugin.op("ferrule.internal", "FusedMatMul"))
+  fused("FusedMatMul")
       .doc("A MatMul that adds one bias to each column and then clamps, as it writes its results.")
       .input("A", DType::float32)
-      .input("B", DType::float32)
+      .input("B", kWeights)
       .optional_input("bias", DType::float32)
       .output("Y", DType::float32)
       .pure()
@@ -357,12 +376,12 @@ FERRULE_PLUGIN_PART(plugin) {
       })
       .kernel(prepare_matmul_float32)
       .decompose([](Decomposition& d) {
-        const Value y =
-            apply("MatMul", {d.input(0), d.attr<bool>("transB") ? transpose_matrices(d.input(1)) : d.input(1)});
+        const Value b = cast(d.input(1), DType::float32);
+        const Value y = apply("MatMul", {d.input(0), d.attr<bool>("transB") ? transpose_matrices(b) : b});
         return apply_clamp(d, d.input(2) ? y + d.input(2) : y);
       })
       .example({S::random({2, 3, 4}), S::random({4, 5}), S::random({5})}, {{"min", 0.0}})
-      .example({S::random({2, 3, 4}), S::random({5, 4})}, {{"transB", 1}});
+      .example({S::random({2, 3, 4}), S::random({5, 4}, DType::float16)}, {{"transB", 1}});
 }
 
 }  // namespace ferrule::ops

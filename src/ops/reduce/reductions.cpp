@@ -184,6 +184,23 @@ void prepare_mean(Prepare& prepare) {
   });
 }
 
+/// Whether it counts along rows of integers whose length is open, as a decoder does with its attention mask.
+bool counts_open_rows(Node node) {
+  const Array axes = node.input(1) ? node.input(1).constant() : Array();
+  if (!axes || axes.size() != 1 || node.input().rank() != 2) return false;
+  const Shape shape = node.input().shape();
+  return normalize_axis(axes.to_vector<int64_t>()[0], 2) == 1 && shape[0].known() && !shape[1].known();
+}
+
+template <class T>
+void count_open_rows(Call& call) {
+  const View rows = call.input();
+  for (int64_t i = 0; auto& total : call.out<T>()) {
+    const T* row = rows.data<const T>() + i++ * rows.stride(0);
+    total = std::accumulate(row, row + rows.dim(1), T{0});
+  }
+}
+
 /// The reduction `op` of `x` over the axes of the rule's node.
 Value like(const Rule& rule, const char* op, Value x, bool keep) {
   Values inputs = rule.inputs();
@@ -296,6 +313,11 @@ Value decompose_sum_to_shape(Decomposition& d) {
 void add_primitives(Plugin& plugin) {
   reduction(plugin, "ReduceSum", kSummable)
       .doc("Sums over the given axes.")
+      .kernel(
+          [](Prepare& prepare) {
+            prepare.run(bytes_of(prepare.dtype()) == 4 ? count_open_rows<uint32_t> : count_open_rows<uint64_t>);
+          },
+          {.dtypes = kIndices, .accepts = counts_open_rows, .growing_inputs = 1})
       .kernel(prepare_arithmetic<Sum>, {.dtypes = kSummable})
       .gradient([](Gradient& g) { return spread(g, g.output_grad()); });
 

@@ -170,16 +170,43 @@ void infer_concat(Infer& infer) {
   if (can_have_elements(shape)) concat_elements(infer, to_ints(shape), axis);
 }
 
-auto prepare_concat(Prepare& prepare) {
+/// For a first input of any size, which it extends. That is in place if it is a cache.
+void append(Call& call, int64_t axis) {
+  const View first = call.input();
+  const auto dims = first.dims();
+  int64_t length = 0;
+  for (int64_t i = 0; i < call.input_count(); ++i) {
+    const auto part = call.input(i).dims();
+    const bool fits = std::ranges::equal(part.first(axis), dims.first(axis)) &&
+                      std::ranges::equal(part.subspan(axis + 1), dims.subspan(axis + 1));
+    require(fits, "shapes differ off axis ", axis, ": ", dims, " and ", part);
+    length += part[axis];
+  }
+  const View joined = call.extend(0, 0, axis, length);
+  if (joined.size() == 0) return;
+  const int64_t element = bytes_of(first.dtype()), step = product(dims.subspan(axis + 1)) * element;
+  for (int64_t outer = 0, count = product(dims.first(axis)); outer < count; ++outer) {
+    std::byte* to = joined.data<std::byte>() + dims[axis] * step;
+    for (int64_t i = axis - 1, rest = outer; i >= 0; rest /= dims[i--])
+      to += rest % dims[i] * joined.stride(i) * element;
+    for (int64_t i = 1; i < call.input_count(); ++i) {
+      const int64_t run = call.input(i).dim(axis) * step;
+      to = std::copy_n(call.input(i).data<std::byte>() + outer * run, run, to);
+    }
+  }
+}
+
+void prepare_concat(Prepare& prepare) {
+  if (!prepare.is_sized()) return prepare.run([axis = axis_of(prepare.node())](Call& call) { append(call, axis); });
   std::vector<Copy> copies;
   for (const Layout& window : lay_end_to_end(prepare.output_dims(), axis_of(prepare.node()), prepare.node().inputs())) {
     copies.emplace_back(bytes_of(prepare.dtype()), Layout(window.dims), window);
   }
-  return [copies = std::move(copies)](Call& call) {
+  prepare.run([copies = std::move(copies)](Call& call) {
     const kernels::Parallel pool = parallel(call);
     void* joined = call.output().data();
     for (int64_t i = 0; const Copy& copy : copies) copy(call.input(i++).data(), joined, pool);
-  };
+  });
 }
 
 Values concat_gradient(Gradient& g) {
@@ -277,7 +304,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .required_attr<int64_t>("axis")
       .pure()
       .infer(infer_concat)
-      .kernel(prepare_concat, kBytewise)
+      .kernel(prepare_concat, {.dtypes = kWholeBytes, .growing_inputs = 1})
       .decompose(by_position)
       .gradient(concat_gradient)
       .example({Sample::random({2, 3}), Sample::random({1, 3})}, {{"axis", 0}})

@@ -173,12 +173,9 @@ void fuse_matmul(const Pass& pass, Node matmul) {
   } else {
     bias = {};
   }
-  Attrs attrs = absorb_clamp(chain, matmul);
-  Value b = matmul.input(1);
-  const bool transposed = transposes_weights(b.producer());
-  if (transposed) b = b.producer().input(), attrs.emplace_back("transB", 1);
-  if (chain.has_grown() || transposed)
-    chain.replace(pass, "ferrule.internal::FusedMatMul", {matmul.input(0), b, bias}, attrs);
+  const Attrs attrs = absorb_clamp(chain, matmul);
+  if (chain.has_grown())
+    chain.replace(pass, "ferrule.internal::FusedMatMul", {matmul.input(0), matmul.input(1), bias}, attrs);
 }
 
 void fuse_gemm(const Pass& pass, Node gemm) {

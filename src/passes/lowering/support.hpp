@@ -33,10 +33,21 @@ inline Ints order_of(Node node) {
   return node.attr_or("perm", reversed);
 }
 
-/// Whether the node is the Transpose of a constant float32 matrix.
+/// Whether the node is the Transpose of a constant matrix.
 inline bool transposes_weights(Node node) {
-  return is_replaceable(node, "Transpose") && node.input().constant() && is_dense_float32(node.input()) &&
-         order_of(node) == Ints{1, 0};
+  return is_replaceable(node, "Transpose") && node.input().constant() && order_of(node) == Ints{1, 0};
+}
+
+inline bool widens_halves(Node node) {
+  return is_replaceable(node, "Cast") && node.input().dtype() == DType::float16 && is_dense_float32(node.output());
+}
+
+/// Whether it is one of the built-in matrix products.
+inline bool is_product(Node node) {
+  const std::string op = node.op();
+  return (op == "MatMul" || op == "Gemm" || op == "ferrule.internal::FusedMatMul" ||
+          op == "ferrule.internal::FusedGemm") &&
+         is_replaceable(node);
 }
 
 /// The order of one transposition that does `first` and then `second`.

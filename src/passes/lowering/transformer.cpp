@@ -81,6 +81,22 @@ struct Operand {
            go_to(merge.input(), {0, 1, 3, 2});
   }
 
+  /// If each head of the value is repeated from an earlier one's, that value and how many times.
+  std::pair<Value, int64_t> shared_heads() const {
+    const Node merge = value.producer(), expand = merge.is("Reshape") ? merge.input().producer() : Node();
+    const Node insert = expand.is("Expand") ? expand.input().producer() : Node();
+    if (order[1] != 1 || !(insert.is("Unsqueeze") || insert.is("Reshape")) || !is_rank_4(insert.input()))
+      return {value, 1};
+    const Shape x = insert.input().shape();
+    const Type spread = expand.output().type();
+    const Dim times = spread.shape.size() == 5 ? spread.shape[2] : Dim();
+    const bool repeats = times.known() && times != 0 &&
+                         insert.output().type().shape == Shape{x[0], x[1], 1, x[2], x[3]} &&
+                         spread.shape == Shape{x[0], x[1], times, x[2], x[3]} && value.shape()[0] == x[0] &&
+                         value.shape()[2] == x[2] && value.shape()[3] == x[3];
+    return repeats ? std::pair(insert.input(), times.value()) : std::pair(value, int64_t{1});
+  }
+
   bool go_to(Value earlier, const Ints& step) {
     value = earlier;
     order = compose(step, order);
@@ -110,15 +126,19 @@ Value attention(Match& m) {
   const Ints order = last.is("Transpose") ? order_of(last) : Ints{0, 1, 2, 3};
   if (v.scale != 1 || order[3] != 3 || !std::isnormal(static_cast<float>(scale)))
     return m.decline("the kernel has no such form");
+  const auto [keys, group] = k.shared_heads();
+  const auto [values, value_group] = v.shared_heads();
+  const bool grouped = group == value_group;
   const NodeDesc desc{.op = "ferrule.internal::FusedAttention",
                       .attrs = {{"scale", scale},
                                 {"q_perm", q.order},
                                 {"k_perm", k.order},
                                 {"v_perm", v.order},
                                 {"y_perm", order},
+                                {"group", grouped ? group : 1},
                                 {"nan_to_zero", m["guarded"] != Value()}},
                       .name = m["weights"].producer().name()};
-  return m.add_node(desc, {q.value, k.value, v.value, m["mask"]}).output();
+  return m.add_node(desc, {q.value, grouped ? keys : k.value, grouped ? values : v.value, m["mask"]}).output();
 }
 
 void fuse_attention(Pass& pass) {

@@ -21,6 +21,11 @@ class Viewable {
   }
   /// A negative axis counts from the end.
   int64_t dim(int64_t axis) const { return dims()[normalize_axis(axis, rank())]; }
+  /// In elements.
+  int64_t stride(int64_t axis) const {
+    const int64_t index = normalize_axis(axis, rank());
+    return look().strides != nullptr ? look().strides[index] : product(dims().subspan(index + 1));
+  }
   int64_t size() const { return look().element_count; }
   int64_t byte_size() const { return bytes_of(dtype(), size()); }
 

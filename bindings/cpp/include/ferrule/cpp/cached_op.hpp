@@ -37,6 +37,10 @@ class State : public detail::Handle<State, frl_state, &frl_api::state_retain, &f
   void tie(const std::string& output, const std::string& input, const Array& initial) const {
     check(api().state_tie(get(), output.c_str(), input.c_str(), initial.get()));
   }
+  /// See `frl_state_reserve`.
+  void reserve(const std::string& input, int64_t axis, int64_t capacity) const {
+    check(api().state_reserve(get(), input.c_str(), axis, capacity));
+  }
   /// A copy of an updated parameter or of a tied input.
   Array value(const std::string& name) const {
     return Array::adopt(detail::get<frl_array*>(api().state_get, get(), name.c_str()));

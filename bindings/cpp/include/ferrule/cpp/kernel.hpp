@@ -51,6 +51,11 @@ class Call {
   std::span<T> allocate(int64_t index, const Ints& dims) const {
     return elements<T>(allocate(index, dtype_of<T>, dims));
   }
+  /// See `frl_call_extend`.
+  View extend(int64_t index, int64_t input, int64_t axis, int64_t length) const {
+    check(api().call_extend(raw_, index, input, axis, length));
+    return output(index);
+  }
   void set_output(int64_t index, const Array& array) const { check(api().call_set_output(raw_, index, array.get())); }
 
   /// Calls `body(begin, end)` or `body(begin, end, worker)` over ranges that cover `count` items, at least `grain` to a
@@ -133,6 +138,8 @@ class Prepare : public HasAttrs<Prepare> {
 
   DType dtype(int64_t input = 0) const { return node().input(input).dtype(); }
   Ints dims(int64_t input = 0) const { return dims_of(node().input(input)); }
+  /// False only for one of the kernel's `growing_inputs`.
+  bool is_sized(int64_t input = 0) const { return known(node().input(input).shape()); }
   int64_t size(int64_t input = 0) const { return product(dims(input)); }
   DType output_dtype(int64_t output = 0) const { return node().output(output).dtype(); }
   Ints output_dims(int64_t output = 0) const { return dims_of(node().output(output)); }

@@ -34,6 +34,7 @@ struct KernelOptions {
   uint64_t host_inputs = 0;
   uint32_t flags = 0;
   std::function<bool(Node)> accepts;
+  uint64_t growing_inputs = 0;
 };
 
 class OpBuilder final : public detail::Fluent<OpBuilder> {
@@ -253,7 +254,8 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
               .host_inputs = options.host_inputs,
               .priority = options.priority,
               .flags = options.flags,
-              .user_data = this};
+              .user_data = this,
+              .growing_inputs = options.growing_inputs};
     }
 
     KernelOptions options;
