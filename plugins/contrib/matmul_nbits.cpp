@@ -1,0 +1,187 @@
+// The product with weights of a few bits, which are read as the file has them.
+#include "codes.hpp"
+#include "kernels/block_product.hpp"
+
+namespace ferrule::contrib::nbits {
+namespace {
+
+enum Input { kA, kCodes, kScales, kZeroPoints, kGroups, kBias };
+
+kernels::BlockMatrix matrix_of(Node node) {
+  return {node.attr<int64_t>("K"), node.attr<int64_t>("N"), node.attr<int64_t>("bits"),
+          node.attr<int64_t>("block_size")};
+}
+
+void infer_product(Infer& infer) {
+  check_blocks(infer.node());
+  require_supported(!infer.has_input(kGroups), "g_idx");
+  const kernels::BlockMatrix b = matrix_of(infer.node());
+  require(b.k > 0 && b.n > 0 && std::max(b.k, b.n) < int64_t{1} << 31, "K and N cannot be ", b.k, " and ", b.n);
+  Shape shape = infer.shape();
+  require(!shape.empty() && !conflict(shape.back(), b.k), "inner dimensions differ: ", shape, " x ", Ints{b.k, b.n});
+  const auto expect = [&](Input input, const char* name, int64_t per_column) {
+    if (!infer.has_input(input)) return;
+    require(!conflict(product(infer.shape(input)), Dim(b.n) * per_column), name, " must have ", per_column,
+            " elements for each of ", b.n, " columns, but is ", infer.shape(input));
+  };
+  expect(kCodes, "B", row_bytes(b.blocks() * b.block, b.bits));
+  expect(kScales, "scales", b.blocks());
+  const bool packed = infer.has_input(kZeroPoints) && infer.dtype(kZeroPoints) == DType::uint8;
+  expect(kZeroPoints, "zero_points", packed ? row_bytes(b.blocks(), b.bits) : b.blocks());
+  expect(kBias, "bias", 1);
+  shape.back() = b.n;
+  infer.set_shape(0, shape);
+}
+
+/// An input in the form that the product reads. If it needs converting, that is done once for a constant.
+template <class T>
+class Converted {
+ public:
+  using Convert = std::function<void(const void* from, T* to)>;
+
+  Converted() = default;
+  /// With no `convert`, it is read as it is.
+  Converted(const Prepare& prepare, ScratchPlan& scratch, Input input, int64_t count, Convert convert) : input_(input) {
+    if (!convert) return;
+    if (const Array constant = prepare.constant(input)) {
+      packed_ = prepare.pack<T>({input}, 0, count, [&](T* to) { convert(constant.data(), to); });
+    } else {
+      offset_ = scratch.take<T>(count);
+      convert_ = std::move(convert);
+    }
+  }
+
+  const T* operator()(const Call& call) const {
+    if (packed_ != nullptr || input_ < 0) return packed_;
+    if (!convert_) return call.in<T>(input_).data();
+    convert_(call.input(input_).data(), scratch_at<T>(call, offset_));
+    return scratch_at<T>(call, offset_);
+  }
+
+ private:
+  int64_t input_ = -1, offset_ = 0;
+  const T* packed_ = nullptr;
+  Convert convert_;
+};
+
+Converted<float> as_floats(const Prepare& prepare, ScratchPlan& scratch, Input input) {
+  if (!prepare.has_input(input) || prepare.dtype(input) == DType::uint8) return {};
+  const int64_t count = prepare.size(input);
+  const auto widen = [count](const void* from, float* to) { convert(static_cast<const Float16*>(from), to, count); };
+  return {prepare, scratch, input, count, prepare.dtype(input) == DType::float16 ? widen : Converted<float>::Convert()};
+}
+
+Converted<uint8_t> whole_zero_points(const Prepare& prepare, ScratchPlan& scratch, const kernels::BlockMatrix& b) {
+  if (!prepare.has_input(kZeroPoints) || prepare.dtype(kZeroPoints) != DType::uint8) return {};
+  const auto unpack = [b, blocks = b.blocks()](const void* from, uint8_t* to) {
+    const auto* row = static_cast<const uint8_t*>(from);
+    for (int64_t column = 0; column < b.n; ++column, row += row_bytes(blocks, b.bits)) {
+      for (int64_t block = 0; block < blocks; ++block) *to++ = code_at(row, b.bits, block);
+    }
+  };
+  return {prepare, scratch, kZeroPoints, b.n * b.blocks(), unpack};
+}
+
+auto prepare_product(Prepare& prepare) {
+  const kernels::BlockMatrix b = matrix_of(prepare.node());
+  const kernels::BlockProduct plan{
+      .m = prepare.size() / b.k, .b = b, .may_round = prepare.attr<int64_t>("accuracy_level") == 4};
+  prepare.multiply_adds(static_cast<double>(prepare.size()) * b.n);
+  const bool half = prepare.dtype() == DType::float16;
+  ScratchPlan scratch(prepare);
+  const int64_t own = scratch.take(plan.scratch_size()), wide = scratch.take<float>(half ? plan.m * b.n : 0);
+  return [=, a = as_floats(prepare, scratch, kA), scales = as_floats(prepare, scratch, kScales),
+          bias = as_floats(prepare, scratch, kBias), real_zero_points = as_floats(prepare, scratch, kZeroPoints),
+          zero_points = whole_zero_points(prepare, scratch, b)](Call& call) {
+    kernels::BlockProduct product = plan;
+    product.a = a(call);
+    product.b.codes = call.in<uint8_t>(kCodes).data();
+    product.b.scales = scales(call);
+    product.b.zero_points = zero_points(call);
+    product.b.real_zero_points = real_zero_points(call);
+    product.bias = bias(call);
+    product.c = half ? scratch_at<float>(call, wide) : call.out<float>().data();
+    product.run(call.scratch() + own, threads_of(call));
+    if (half) kernels::convert(product.c, call.out<Float16>().data(), call.output().size());
+  };
+}
+
+/// The 4-bit `[rows, columns]` as unsigned codes, a column to a row of `length`.
+Value transposed_codes(const Editor& graph, const Array& codes, int64_t length) {
+  const int64_t rows = codes.dim(0), columns = codes.dim(1), pitch = row_bytes(length, 4);
+  const int flip = codes.dtype() == DType::int4 ? 8 : 0;
+  std::vector<uint8_t> bytes(columns * pitch);
+  const auto* from = codes.data<const uint8_t>();
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j)
+      bytes[j * pitch + i / 2] |= (code_at(from, 4, i * columns + j) ^ flip) << i % 2 * 4;
+  }
+  return graph.constant(Array::from(graph.context(), {columns, pitch}, bytes));
+}
+
+Value fuse_dequantization(Match& m) {
+  const Node dequantize = m["weights"].producer();
+  const Value scales = dequantize.input(1), zero_points = dequantize.input(2);
+  const Array codes = dequantize.input().constant();
+  const auto block = dequantize.attr<int64_t>("block_size");
+  if (m.device() != "cpu") return m.decline("only the CPU has the kernel");
+  if (!codes || codes.rank() != 2 || codes.size() == 0 || !(DType::int4 | DType::uint4).contains(codes.dtype()) ||
+      (zero_points && !zero_points.constant())) {
+    return m.decline("the weights are no constant matrix of 4 bits");
+  }
+  if (!is_block_size(block) || normalize_axis(dequantize.attr<int64_t>("axis"), 2) != 0 || scales.rank() != 2 ||
+      scales.dtype() != m["a"].dtype() || !kSingleOrHalf.dtypes.contains(scales.dtype())) {
+    return m.decline("the kernel has no such blocks");
+  }
+  const int64_t k = codes.dim(0), n = codes.dim(1), blocks = (k + block - 1) / block;
+  Value zeros = zero_points ? transposed_codes(m, zero_points.constant(), blocks) : Value();
+  if (!zeros && codes.dtype() == DType::uint4) {
+    zeros =
+        m.constant(Array::from(m.context(), {n, row_bytes(blocks, 4)}, std::vector<uint8_t>(n * row_bytes(blocks, 4))));
+  }
+  return m.op("com.microsoft::MatMulNBits",
+              {m["a"], transposed_codes(m, codes, blocks * block), permuted(scales, {1, 0}), zeros},
+              {{"K", k}, {"N", n}, {"block_size", block}});
+}
+
+}  // namespace
+
+FERRULE_PLUGIN_PART(plugin) {
+  using S = Sample;
+  const auto bytes = [](Ints dims) { return S::random(std::move(dims), 0, 255, DType::uint8); };
+  microsoft_op(plugin, "MatMulNBits")
+      .doc("A times a matrix [K,N] of 2-, 4- or 8-bit codes, with a scale and a zero point for each block of a column.")
+      .input("A", kSingleOrHalf)
+      .input("B", DType::uint8)
+      .input("scales", kSingleOrHalf)
+      .optional_input("zero_points", kSingleOrHalf.dtypes | DType::uint8)
+      .optional_input("g_idx", DType::int32)
+      .optional_input("bias", kSingleOrHalf)
+      .output("Y", kSingleOrHalf)
+      .required_attr<int64_t>("K")
+      .required_attr<int64_t>("N")
+      .attr("bits", 4)
+      .required_attr<int64_t>("block_size")
+      .attr("accuracy_level", 0, "4 lets each block of A be rounded to 8 bits. Otherwise the product is in float32.")
+      .infer(infer_product)
+      .kernel(prepare_product)
+      .example(
+          {S::random({2, 3, 40}), bytes({5, 3, 8}), S::random({5, 3}, 0.1, 0.2), bytes({5, 2}), {}, S::random({5})},
+          {{"K", 40}, {"N", 5}, {"block_size", 16}});
+
+  // Before folding, which would expand the weights.
+  plugin.pass("fuse_4_bit_matmul")
+      .doc("Replaces a MatMul with blocks of 4-bit weights that DequantizeLinear expands by a MatMulNBits.")
+      .stage(FRL_STAGE_CLEAN_UP, 15)
+      .rewrite(
+          "MatMul(a, weights=DequantizeLinear(codes, scales) | weights=DequantizeLinear(codes, scales, zero_points))",
+          fuse_dequantization)
+      .example([](Editor& graph, uint64_t seed) {
+        const Values quantized{S::random({32, 3}, DType::int4).add_to(graph, seed),
+                               S::random({2, 3}).add_to(graph, seed)};
+        const Value weights = graph.op("DequantizeLinear", quantized, {{"axis", 0}, {"block_size", 16}});
+        graph.add_output(graph.op("MatMul", {graph.add_input("x", {DType::float32, {2, 32}}), weights}), "y");
+      });
+}
+
+}  // namespace ferrule::contrib::nbits

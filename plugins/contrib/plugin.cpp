@@ -1,0 +1,4 @@
+// The operators that ONNX Runtime's optimisers and quantisers write into transformer models.
+#include <ferrule/plugin.hpp>
+
+FERRULE_PLUGIN(contrib, plugin) {}

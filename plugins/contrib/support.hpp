@@ -1,0 +1,83 @@
+/// What the files of this plugin share.
+#pragma once
+
+#include <ferrule/plugin.hpp>
+
+#include "kernels/half.hpp"
+#include "kernels/parallel.hpp"
+
+template <>
+inline constexpr ferrule::DType ferrule::dtype_of<ferrule::kernels::Float16> = ferrule::DType::float16;
+
+namespace ferrule::contrib {
+
+using kernels::Float16;
+
+constexpr DTypes kBytes = DType::int8 | DType::uint8;
+constexpr Accepts kFloat = same(kFloats);
+/// For the ops that have kernels of their own.
+constexpr Accepts kSingleOrHalf = same(dtypes_of<float, Float16>);
+
+inline OpBuilder& microsoft_op(Plugin& plugin, const char* name) { return plugin.op("com.microsoft", name).pure(); }
+
+inline void require_supported(bool supported, const char* what) {
+  if (!supported) throw Error(FRL_ERROR_UNSUPPORTED, concat(what, " is not supported"));
+}
+
+/// Fails if the shapes are sure to differ.
+inline void require_fit(const char* name, const Shape& given, const Shape& wanted) {
+  const bool fits = std::ranges::equal(given, wanted, [](Dim a, Dim b) { return !conflict(a, b); });
+  require(fits, name, " must have the shape ", wanted, ", not ", given);
+}
+
+/// The call's threads, as the kernel library takes them.
+inline kernels::Parallel threads_of(Call& call) {
+  const auto share = [](void* self, int64_t count, int64_t grain, kernels::Parallel::Task task, void* body) {
+    check(api().call_parallel_for(static_cast<Call*>(self)->get(), count, grain, task, body));
+  };
+  return {static_cast<int32_t>(call.threads()), &call, share};
+}
+
+/// Hands out aligned parts of a kernel's scratch memory.
+class ScratchPlan {
+ public:
+  explicit ScratchPlan(const Prepare& prepare) : prepare_(prepare) {}
+
+  /// Returns the part's offset in bytes.
+  template <class T = std::byte>
+  int64_t take(int64_t count) {
+    const int64_t offset = std::exchange(size_, size_ + (product(Ints{count, sizeof(T)}) + 63) / 64 * 64);
+    prepare_.scratch(size_);
+    return offset;
+  }
+
+ private:
+  const Prepare& prepare_;
+  int64_t size_ = 0;
+};
+
+template <class T>
+T* scratch_at(const Call& call, int64_t offset) {
+  return reinterpret_cast<T*>(call.scratch() + offset);
+}
+
+// These add nodes.
+
+/// Passes over a term that is left out.
+inline Value plus(Value x, Value term) { return term ? x + term : x; }
+/// In at least float32. What is left out stays so.
+inline Value widened(Value x) { return x && bits_of(x.dtype()) < 32 ? cast(x, DType::float32) : x; }
+inline Value permuted(Value x, const Ints& order) { return apply("Transpose", {x}, {{"perm", order}}); }
+inline Value unsqueezed(Value x, const Ints& axes) { return apply("Unsqueeze", {x, Editor(x).ints(axes)}); }
+/// The size of one axis, as a scalar.
+inline Value size_of(Value x, int64_t axis) { return apply("Gather", {apply("Shape", {x}), Editor(x).integer(axis)}); }
+/// 0, 1, ... up to a scalar.
+inline Value count_to(Value end) { return apply("Range", {Editor(end).integer(0), end, Editor(end).integer(1)}); }
+
+/// The product of bytes less their zero points, which may be left out, times their scales.
+inline Value scaled_product(Value a, Value a_scale, Value a_zero_point, Value b, Value b_scale, Value b_zero_point) {
+  const Value sums = apply("MatMulInteger", {a, b, a_zero_point, b_zero_point});
+  return cast(sums, DType::float32) * (widened(a_scale) * widened(b_scale));
+}
+
+}  // namespace ferrule::contrib
