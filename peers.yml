@@ -19,3 +19,4 @@ dependencies:
   - pip
   - pip:
       - onnxscript>=0.6  # For torch.onnx.export. conda-forge's is older than PyTorch needs.
+      - onnxruntime-genai==0.14.0  # For its model builder. Later ones need a later ONNX Runtime.

@@ -37,6 +37,7 @@ class Case:
     optimize: bool = True
     per: int = 1  # Times are divided by it.
     is_model: bool = True
+    decodes: bool = False
 
     def ours(self, threads: int) -> ferrule.CachedOp:
         return ferrule.compile(ferrule.load(self.model), threads=threads, optimize=self.optimize)

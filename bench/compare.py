@@ -6,8 +6,6 @@ Runtime's. The table has the median ratio and its quartiles; below 1, Ferrule is
 
 import argparse
 import json
-import multiprocessing
-import re
 import statistics
 import subprocess
 import sys
@@ -23,6 +21,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from cases import INPUTS, Case, model_cases, operations, synthetic_cases
+from decoding import decoder_cases, measure_decoding_memory, measure_tokens
+from memory import compare_peaks
 from pairs import Result, row, show_time, take_turns
 
 import ferrule
@@ -84,28 +84,19 @@ def measure_start(case: Case, threads: int, rounds: int) -> Iterator[Result]:
         yield Result(f"{case.name}: start", threads, ours, peers)
 
 
-def peak_growth(case: Case, threads: int, feeds: dict[str, Any], plugins: list[str], ours: bool) -> float:
-    """How far the resident memory of this process rises, from after its imports to the third result."""
-
-    def kilobytes(field: str) -> int:
-        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-    for plugin in plugins:
+def three_results(case: Case, threads: int, feeds: dict[str, Any], plugins: list[str], ours: bool) -> None:
+    for plugin in plugins if ours else ():
         ferrule.load_plugin(plugin)
-    before = kilobytes("VmRSS")
     run = case.ours(threads).run if ours else partial(case.peer(threads).run, None)
     for _ in range(3):
         run(feeds)
-    return 1024.0 * (kilobytes("VmHWM") - before)
 
 
 def measure_memory(case: Case, threads: int, _rounds: int) -> Iterator[Result]:
     if case.is_model:
         plugins = [plugin.path for plugin in ferrule.default_context().plugins() if plugin.path]
-        growth = partial(peak_growth, case, threads, case.feeds(ferrule.load(case.model)), plugins)
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            sizes = pool.map(growth, [True, False] * 2, chunksize=1)
-        yield Result(f"{case.name}: peak memory", threads, sizes[::2], sizes[1::2], show=lambda n: f"{n / 1e6:.1f} MB")
+        feeds = case.feeds(ferrule.load(case.model))
+        yield compare_peaks(case.name, threads, three_results, case, threads, feeds, plugins)
 
 
 def report_sharing(case: Case, rounds: int) -> None:
@@ -136,6 +127,7 @@ MEASURES: dict[str, list[Callable[[Case, int, int], Iterator[Result]]]] = {
     "start": [measure_start],
     "memory": [measure_memory],
 }
+DECODER_MEASURES = {"speed": [measure_tokens], "memory": [measure_decoding_memory]}
 
 
 def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -161,7 +153,7 @@ def parse_arguments() -> argparse.Namespace:
 def chosen_cases(arguments: argparse.Namespace, folder: Path) -> list[Case]:
     files = [Path(word) for word in arguments.what if word.endswith(".onnx")]
     words = [word for word in arguments.what if not word.endswith(".onnx")]
-    cases = [] if files else [*synthetic_cases(folder), *model_cases()]
+    cases = [] if files else [*synthetic_cases(folder), *model_cases(), *decoder_cases()]
     for path in files:
         name = path.absolute().parent.name if path.stem == "model" else path.stem
         cases.append(Case(name, path, INPUTS.get(name, {}) | dict(arguments.shape)))
@@ -183,7 +175,8 @@ def main() -> None:
         for case in cases:
             try:
                 case.load_plugins(ferrule.load(case.model))
-                for measure in (measure for name in measures for measure in MEASURES.get(name, [])):
+                known = DECODER_MEASURES if case.decodes else MEASURES
+                for measure in (measure for name in measures for measure in known.get(name, [])):
                     for threads in arguments.threads or (1, 2):
                         for result in measure(case, threads, arguments.rounds):
                             print(result, flush=True)

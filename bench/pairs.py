@@ -33,7 +33,7 @@ def show_time(seconds: float) -> str:
 
 
 def row(name: str, threads: object, ours: str, peers: str, ratio: str, remarks: str) -> str:
-    return f"{name:<44}{threads:>8}{ours:>12}{peers:>14}{ratio:>8}  {remarks}"
+    return f"{name:<66}{threads:>8}{ours:>12}{peers:>14}{ratio:>8}  {remarks}"
 
 
 @dataclass

@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from language_models import CONVERSIONS, ORIGINALS
+
 FOLDER = Path(__file__).resolve().parent.parent / "build" / "models"
 EXPORTERS = ("torchscript", "dynamo")
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -96,21 +98,22 @@ def minilm_file(name: str = "onnx/model.onnx") -> Path:
     return Path(hf_hub_download(MINILM, name))
 
 
-def quantize_minilm(path: Path) -> None:
+def convert(source: str, conversion: Callable[[Any, Path], None], path: Path) -> None:
     import onnx
-    from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(onnx.load(minilm_file()), path)  # Given a path, it would write beside it, into the cache.
+    # The tools get no path, or they would write beside it, which may be in the Hugging Face cache.
+    conversion(onnx.load(model_file(source, path.parent.parent)), path)
 
 
 WRITERS: dict[str, Callable[[Path], None]] = {
     "minilm": lambda path: path.symlink_to(minilm_file()),
-    "minilm.int8": quantize_minilm,
     **{f"resnet18.{e}": partial(export_classifier, partial(resnet, 18), e) for e in EXPORTERS},
     "resnet50.torchscript": partial(export_classifier, partial(resnet, 50), "torchscript"),
     "mobilenet_v2.torchscript": partial(export_classifier, mobilenet_v2, "torchscript"),
     **{f"vit.{e}": partial(export_classifier, vit, e) for e in EXPORTERS},
     **{f"distilgpt2.{e}": partial(export_distilgpt2, e) for e in EXPORTERS},
+    **ORIGINALS,
+    **{name: partial(convert, *recipe) for name, recipe in CONVERSIONS.items()},
 }
 
 
@@ -121,7 +124,8 @@ def model_file(name: str, folder: Path = FOLDER) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             WRITERS[name](Path(scratch) / path.name)
-            (Path(scratch) / path.name).replace(path)
+            for file in sorted(Path(scratch).iterdir(), reverse=True):  # The model follows its external data.
+                file.replace(folder / file.name)
     return path
 
 
