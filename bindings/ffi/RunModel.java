@@ -18,7 +18,7 @@ public class RunModel {
 
   /** The start of frl_graph_info, from ferrule/graph.h. The library fills in only struct_size bytes. */
   static final StructLayout GRAPH_INFO = MemoryLayout.structLayout(
-      JAVA_LONG.withName("struct_size"), ADDRESS.withName("context"), ADDRESS.withName("dims"),
+      JAVA_LONG.withName("struct_size"), ADDRESS.withName("context"), ADDRESS.withName("dim_table"),
       ADDRESS.withName("inputs"), JAVA_LONG.withName("input_count"),
       ADDRESS.withName("outputs"), ADDRESS.withName("output_names"), JAVA_LONG.withName("output_count"));
 

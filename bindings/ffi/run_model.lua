@@ -7,7 +7,7 @@ local ffi = require("ffi")
 ffi.cdef([[
   typedef struct {
     uint64_t struct_size;
-    void *context, *dims, *inputs;
+    void *context, *dim_table, *inputs;
     int64_t input_count;
     void* outputs;
     const char* const* output_names;

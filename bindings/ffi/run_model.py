@@ -14,7 +14,7 @@ class GraphInfo(ctypes.Structure):
     _fields_ = (
         ("struct_size", c_uint64),
         ("context", c_void_p),
-        ("dims", c_void_p),
+        ("dim_table", c_void_p),
         ("inputs", c_void_p),
         ("input_count", c_int64),
         ("outputs", c_void_p),

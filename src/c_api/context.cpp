@@ -96,11 +96,11 @@ frl_error* frl_context_unload_plugin(frl_context* context, const char* name) {
 }
 
 frl_error* frl_context_visit_holders(frl_context* context, const char* name,
-                                     void (*visit)(void* user_data, const char* holder), void* user_data) {
+                                     frl_error* (*visit)(void* user_data, const char* holder), void* user_data) {
   return guard([&] {
     if (visit == nullptr) invalid("visit is NULL");
     for (const std::string& holder : context_of(context).plugins().holders(required_text(name, "name"))) {
-      visit(user_data, holder.c_str());
+      check(visit(user_data, holder.c_str()));
     }
   });
 }

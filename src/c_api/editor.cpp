@@ -34,7 +34,7 @@ frl_error* frl_editor_get_graph(frl_editor* editor, const frl_graph** out_graph)
   return answer(out_graph, [&] { return to_handle<frl_graph>(&editor_of(editor).graph()); });
 }
 
-frl_error* frl_editor_get_dims(frl_editor* editor, frl_dim_table** out_table) {
+frl_error* frl_editor_get_dim_table(frl_editor* editor, frl_dim_table** out_table) {
   return answer(out_table, [&] { return to_handle<frl_dim_table>(editor_of(editor).graph().dims.get()); });
 }
 
@@ -88,7 +88,7 @@ frl_error* frl_editor_set_metadata(frl_editor* editor, const char* key, const ch
   return guard([&] { editor_of(editor).set_metadata(&not_null(key, "key"), value); });
 }
 
-frl_error* frl_editor_set_hint(frl_editor* handle, const frl_value* value, const frl_type* type) {
+frl_error* frl_editor_set_type_hint(frl_editor* handle, const frl_value* value, const frl_type* type) {
   return guard([&] {
     Editor& editor = editor_of(handle);
     editor.set_hint(editor.own(value), Type::read(type, editor.graph().dims.get()));

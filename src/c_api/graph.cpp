@@ -14,7 +14,7 @@ frl_error* frl_graph_get_info(const frl_graph* handle, frl_graph_info* out_info)
     const Graph& graph = object<Graph>(handle, "graph");
     write_struct(out_info,
                  {.context = to_handle<frl_context>(graph.environment.get()),
-                  .dims = to_handle<frl_dim_table>(graph.dims.get()),
+                  .dim_table = to_handle<frl_dim_table>(graph.dims.get()),
                   .inputs = handles<frl_value>(graph.inputs),
                   .input_count = std::ssize(graph.inputs),
                   .outputs = handles<frl_value>(graph.outputs),

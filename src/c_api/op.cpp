@@ -84,7 +84,7 @@ frl_error* frl_call_random_key(const frl_call* call, uint64_t* out_seed, uint64_
 }
 
 frl_error* frl_call_check_cancelled(const frl_call* call) {
-  return guard([&] { Call::of(call).frame->current().check_cancelled(); });
+  return guard([&] { Call::of(call).frame->current().stopper.check(); });
 }
 
 frl_error* frl_call_subgraph(const frl_call* call, frl_subgraph* subgraph, const frl_view* const* inputs,

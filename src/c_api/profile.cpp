@@ -15,7 +15,7 @@ frl_error* frl_profile_attach(frl_profile* profile, frl_run_options* options) {
   return guard([&] {
     frl_run_options changed = read_struct(options, "the run options");
     changed.trace = Profile::record;
-    changed.user_data = &object<Profile>(profile, "profile");
+    changed.trace_data = &object<Profile>(profile, "profile");
     write_struct(options, changed, "the run options");
   });
 }

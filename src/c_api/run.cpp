@@ -58,8 +58,8 @@ frl_error* frl_cached_op_get_parameter(const frl_cached_op* op, const char* name
   });
 }
 
-frl_error* frl_cached_op_export(const frl_cached_op* op, frl_state* state, const frl_graph* model,
-                                frl_graph** out_graph) {
+frl_error* frl_cached_op_export_graph(const frl_cached_op* op, frl_state* state, const frl_graph* model,
+                                      frl_graph** out_graph) {
   return create(out_graph, [&] {
     return object<CachedOp>(op, "op").export_to(finished_graph(model), optional_object<State>(state, "state"));
   });
@@ -92,11 +92,11 @@ frl_error* frl_state_reserve(frl_state* state, const char* input, int64_t axis, 
   return guard([&] { object<State>(state, "state").reserve(required_text(input, "input"), axis, capacity); });
 }
 
-frl_error* frl_state_get(frl_state* state, const char* name, frl_array** out_array) {
+frl_error* frl_state_get_value(frl_state* state, const char* name, frl_array** out_array) {
   return create(out_array, [&] { return object<State>(state, "state").get(required_text(name, "name")); });
 }
 
-frl_error* frl_state_set(frl_state* state, const char* name, const frl_array* array) {
+frl_error* frl_state_set_value(frl_state* state, const char* name, const frl_array* array) {
   return guard([&] { object<State>(state, "state").set(required_text(name, "name"), object<Array>(array, "array")); });
 }
 

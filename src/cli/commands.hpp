@@ -36,6 +36,7 @@ struct RunArgs {
   bool no_cpu_fallback = false;
   int64_t threads = 0;
   std::optional<uint64_t> seed;
+  double timeout = 0;  ///< In seconds.
   std::string profile;
   double seconds = 1;  ///< How long `bench` measures.
 };

@@ -63,6 +63,9 @@ void add_run_options(CLI::App& command, RunArgs& args) {
   command.add_option("--threads", args.threads, "How many threads; by default, one for each CPU")
       ->check(CLI::PositiveNumber.description(""));
   command.add_option("--seed", args.seed, "Make random numbers repeatable");
+  command.add_option("--timeout", args.timeout, "Fail a run that takes longer")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1e-9, 1e9).description(""));
   add_text(command, "--profile", "TRACE.json", args.profile, "Print the time of each op, and write a Perfetto trace");
 }
 

@@ -48,7 +48,7 @@ struct PortRecord {
   std::string name;
   std::vector<std::string> dtypes;
   std::vector<std::string> kinds;
-  int32_t dtype_group = 0;
+  int64_t dtype_group = 0;
   std::vector<std::string> flags;
   std::string doc;
 };
@@ -65,7 +65,7 @@ struct SettingRecord {
 struct KernelRecord {
   std::string device;
   std::vector<std::string> dtypes;
-  int32_t priority = 0;
+  int64_t priority = 0;
   bool in_place = false;
   std::string plugin;
 };

@@ -17,7 +17,10 @@ frl_run_options interruptible_run(const RunArgs& args) {
   action.sa_handler = [](int) { interrupted = 1; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
-  return {.seed = args.seed.value_or(0), .cancel = &interrupted, .flags = args.seed ? uint64_t{FRL_RUN_SEEDED} : 0};
+  return {.seed = args.seed.value_or(0),
+          .flags = args.seed ? uint64_t{FRL_RUN_SEEDED} : 0,
+          .cancel = &interrupted,
+          .timeout_ns = static_cast<int64_t>(std::ceil(args.timeout * 1e9))};
 }
 
 CachedOp compile_as_asked(const Graph& graph, const RunArgs& args) {

@@ -6,9 +6,9 @@
 namespace frl {
 namespace {
 
-constexpr uint32_t kNoDefault = FRL_ATTR_REQUIRED | FRL_ATTR_OPTIONAL;
+constexpr uint64_t kNoDefault = FRL_ATTR_REQUIRED | FRL_ATTR_OPTIONAL;
 
-const char* type_name(int32_t type) {
+const char* type_name(int64_t type) {
   constexpr const char* kNames[] = {"an int",         "a float",          "a string",
                                     "a list of ints", "a list of floats", "a list of strings",
                                     "bytes",          "an array",         "a graph"};
@@ -16,9 +16,9 @@ const char* type_name(int32_t type) {
   return kNames[type - FRL_ATTR_INT];
 }
 
-bool is_list(int32_t type) { return type == FRL_ATTR_INTS || type == FRL_ATTR_FLOATS || type == FRL_ATTR_STRINGS; }
+bool is_list(int64_t type) { return type == FRL_ATTR_INTS || type == FRL_ATTR_FLOATS || type == FRL_ATTR_STRINGS; }
 
-bool converts(const frl_attr& given, int32_t wanted) {
+bool converts(const frl_attr& given, int64_t wanted) {
   return (given.type == FRL_ATTR_INT && wanted == FRL_ATTR_FLOAT) ||
          (given.type == FRL_ATTR_INTS && wanted == FRL_ATTR_FLOATS) ||
          (given.type == FRL_ATTR_STRING && wanted == FRL_ATTR_BYTES) ||
@@ -29,7 +29,7 @@ bool converts(const frl_attr& given, int32_t wanted) {
 
 struct Attrs::Stored {
   /// Copies `source`, converted to `type`.
-  Stored(const frl_attr& source, int32_t type, uint32_t flags)
+  Stored(const frl_attr& source, int64_t type, uint64_t flags)
       : name(required_text(source.name, "an attribute's name")), doc(text_or_empty(source.doc)) {
     type_name(type);
     raw = {.struct_size = sizeof raw, .name = name.c_str(), .type = type, .flags = flags, .doc = doc.c_str()};
@@ -111,7 +111,7 @@ Attrs Attrs::declare(const frl_attr* const* raw, int64_t count) {
   for (const frl_attr* entry : list(raw, count, "attrs")) {
     const frl_attr attr = read_struct(entry, "an attribute");
     check_flags(attr.flags, kNoDefault | FRL_ATTR_DEFAULTED, "an attribute");
-    const uint32_t flags = (attr.flags & kNoDefault) != 0 ? attr.flags & kNoDefault : uint32_t{FRL_ATTR_DEFAULTED};
+    const uint64_t flags = (attr.flags & kNoDefault) != 0 ? attr.flags & kNoDefault : uint64_t{FRL_ATTR_DEFAULTED};
     // A graph retains its context, which would then own itself.
     if (attr.type == FRL_ATTR_GRAPH && flags == FRL_ATTR_DEFAULTED) invalid("a graph attribute cannot have a default");
     result.add(std::make_shared<Stored>(attr, attr.type, flags));

@@ -10,7 +10,7 @@ namespace {
 bool is_typed(const Value* value) { return value != nullptr && value->type.dtype != FRL_DTYPE_UNKNOWN; }
 
 /// The first argument of known dtype in a port of `group`, or -1.
-int64_t group_leader(const Node& node, int32_t group) {
+int64_t group_leader(const Node& node, int64_t group) {
   const auto arguments = node.arguments();
   for (size_t i = 0; group != 0 && i < arguments.size(); ++i) {
     if (port_for(node.spec->op->schema.inputs, i).dtype_group == group && is_typed(arguments[i])) return i;
@@ -148,7 +148,7 @@ Inference::Inference(Editor& editor, Node& node) : frl_infer{sizeof(frl_infer)},
     fill(padded_inputs + i, output);
   }
   frl_infer::node = to_handle<frl_node>(&node);
-  dims = to_handle<frl_dim_table>(node.graph->dims.get());
+  dim_table = to_handle<frl_dim_table>(node.graph->dims.get());
   inputs = type_list_.data(), input_count = std::ssize(node.inputs);
   outputs = type_list_.data() + padded_inputs, output_count = std::ssize(node.outputs);
 }

@@ -85,7 +85,7 @@ OpEntry::OpEntry(const Plugin& plugin, const frl_op_desc* raw, std::vector<UserD
   check_schema();
 }
 
-std::vector<frl_port> OpEntry::read_ports(const frl_port* const* raw, int64_t count, uint32_t known_flags) {
+std::vector<frl_port> OpEntry::read_ports(const frl_port* const* raw, int64_t count, uint64_t known_flags) {
   std::vector<frl_port> ports;
   for (const frl_port* entry : list(raw, count, "ports")) {
     frl_port& port = ports.emplace_back(read_struct(entry, "a port"));
@@ -154,7 +154,7 @@ DeviceEntry::DeviceEntry(const Plugin& plugin, const frl_device_v1* raw, UserDat
       desc(read_struct(raw, "its table")),
       general_data(UserData::of(desc.general_kernel)) {
   desc.name = keep(required_text(desc.name, "its name").c_str());
-  if (std::string_view(desc.name) == "cpu" || desc.dlpack_type <= kDLCPU) invalid("it cannot stand for the CPU");
+  if (std::string_view(desc.name) == "cpu" || desc.device_type <= kDLCPU) invalid("it cannot stand for the CPU");
   const bool complete = desc.open && desc.close && desc.allocate && desc.deallocate && desc.copy &&
                         desc.create_stream && desc.destroy_stream && desc.synchronize && desc.create_event &&
                         desc.destroy_event && desc.record_event && desc.wait_event;

@@ -55,7 +55,7 @@ class OpEntry : public Entry {
   std::vector<frl_interface> interfaces;
 
  private:
-  std::vector<frl_port> read_ports(const frl_port* const* raw, int64_t count, uint32_t known_flags);
+  std::vector<frl_port> read_ports(const frl_port* const* raw, int64_t count, uint64_t known_flags);
   void check_schema() const;
 
   std::vector<const frl_port*> port_list_;

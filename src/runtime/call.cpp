@@ -27,7 +27,6 @@ frl_error* Call::run_expansion(void* executable, const frl_call* raw) {
 
 void Call::run_with_services(Run& current) {
   frl_run_options& options = current.options;
-  current.check_cancelled();
   if (step->on_device) stream = options.stream;
   if (step->stateful_node != nullptr) {
     if (current.states == nullptr) current.states = (current.own_states = std::make_unique<OpStates>()).get();
@@ -67,7 +66,7 @@ void Call::trace(const Run& current, int64_t start) const {
                               .duration_ns = now() - start,
                               .operations = step->operations,
                               .call = this};
-  current.options.trace(current.options.user_data, &event);
+  check(current.options.trace(current.options.trace_data, &event));
 }
 
 const Slot& Call::output_slot(int64_t output) const {
@@ -165,7 +164,7 @@ void Call::call_subgraph(Executable& subgraph, std::span<const View* const> view
     }
   }
 
-  frame->current().check_cancelled();
+  frame->current().stopper.check();
   inner->run(frame->current());
 
   for (int64_t i = 0; i < count; ++i) {

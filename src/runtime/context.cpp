@@ -75,7 +75,7 @@ std::shared_ptr<Device> Context::device_of(const View& view) {
   }
   const auto current = registry();
   for (const auto& [name, entry] : current->devices) {
-    if (entry->desc.dlpack_type == view.device_type) return open(*entry, view.device_id);
+    if (entry->desc.device_type == view.device_type) return open(*entry, view.device_id);
   }
   if (view.device_type == kDLCUDA) return device(concat("cuda:", view.device_id).c_str());
   fail(FRL_ERROR_NOT_FOUND, "an array is on DLPack's device type ", view.device_type,

@@ -19,13 +19,13 @@ class Device final : public Memory {
 
   void* allocate(int64_t size) override;
   void deallocate(void* memory, int64_t size) noexcept override;
-  DLDevice location() const override { return {static_cast<DLDeviceType>(table_.dlpack_type), index_}; }
+  DLDevice location() const override { return {static_cast<DLDeviceType>(table_.device_type), index_}; }
 
   const DeviceEntry& entry() const { return entry_; }
   /// Such as "cuda:0".
   const std::string& name() const { return name_; }
   void* handle() const { return handle_; }
-  bool holds(const View& view) const { return view.device_type == table_.dlpack_type && view.device_id == index_; }
+  bool holds(const View& view) const { return view.device_type == table_.device_type && view.device_id == index_; }
 
   bool is_aligned(const void* address) const {
     return (reinterpret_cast<uintptr_t>(address) & (table_.alignment - 1)) == 0;

@@ -29,8 +29,10 @@ std::string known_suffixes(const Registry& registry) {
 const FormatEntry& choose_reader(const Registry& registry, const char* path, const Array& bytes) {
   const auto recognises = [&](const FormatEntry* format) {
     const frl_format_desc& desc = format->desc;
-    return desc.read != nullptr && desc.probe != nullptr &&
-           desc.probe(desc.user_data, bytes.elements<uint8_t>().data(), bytes.byte_size()) != 0;
+    if (desc.read == nullptr || desc.probe == nullptr) return false;
+    int32_t accepted = 1;
+    check(desc.probe(desc.user_data, bytes.elements<uint8_t>().data(), bytes.byte_size(), &accepted));
+    return accepted != 0;
   };
   const FormatEntry* named = by_suffix(registry, text_or_empty(path));
   if (named != nullptr && (named->desc.probe == nullptr || recognises(named))) return *named;

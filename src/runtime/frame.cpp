@@ -133,12 +133,14 @@ void Frame::link_outputs() {
 }
 
 void Frame::run_steps() {
-  const bool watched = run_->options.cancel != nullptr || run_->options.trace != nullptr;
+  const bool traced = run_->options.trace != nullptr;
+  Stopper& stopper = run_->stopper;
   Call* call = calls_.data();
   within([&] { return call->step->label(); },
          [&] {
            for (const Call* const end = call + calls_.size(); call != end; ++call) {
-             if (watched || call->needs_services) [[unlikely]] {
+             stopper.check();
+             if (traced || call->needs_services) [[unlikely]] {
                call->run_with_services(*run_);
              } else {
                check(call->run(call->data, call));

@@ -8,11 +8,8 @@
 
 namespace frl {
 
-void Profile::record(void* profile, const frl_trace_event* event) noexcept {
-  Profile& self = *static_cast<Profile*>(profile);
-  frl_error* error = guard([&] { self.add(*event); });
-  self.complete_ = self.complete_ && error == nullptr;
-  release_error(error);
+frl_error* Profile::record(void* profile, const frl_trace_event* event) {
+  return guard([&] { static_cast<Profile*>(profile)->add(*event); });
 }
 
 void Profile::add(const frl_trace_event& event) {
@@ -33,17 +30,9 @@ void Profile::add(const frl_trace_event& event) {
   outermost_.push_back(events_.emplace_back(&row, event.start_ns, event.duration_ns));
 }
 
-void Profile::check_complete() const {
-  if (!complete_) fail(FRL_ERROR_OUT_OF_MEMORY, "out of memory: the profile has missed some kernels");
-}
-
-frl_profile_info Profile::info() const {
-  check_complete();
-  return {.rows = order_.data(), .row_count = std::ssize(order_)};
-}
+frl_profile_info Profile::info() const { return {.rows = order_.data(), .row_count = std::ssize(order_)}; }
 
 void Profile::save_trace(const std::filesystem::path& path) const {
-  check_complete();
   const auto microseconds = [](int64_t ns) { return static_cast<double>(ns) / 1000; };
   auto events = nlohmann::json::array();
   for (const auto& [row, start_ns, duration_ns] : events_) {

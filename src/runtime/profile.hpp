@@ -15,7 +15,7 @@ namespace frl {
 class Profile : public TaggedAs<Tag::profile> {
  public:
   /// A run's `trace`.
-  static void record(void* profile, const frl_trace_event* event) noexcept;
+  static frl_error* record(void* profile, const frl_trace_event* event);
 
   frl_profile_info info() const;
   void save_trace(const std::filesystem::path& path) const;
@@ -28,13 +28,11 @@ class Profile : public TaggedAs<Tag::profile> {
   };
 
   void add(const frl_trace_event& event);
-  void check_complete() const;
 
   std::map<std::array<std::string, 5>, frl_profile_row> rows_;  // By the row's strings, which point into the key.
   std::vector<const frl_profile_row*> order_;
   std::vector<Event> events_;
   std::vector<Event> outermost_;  // The events that no later one has enclosed so far.
-  bool complete_ = true;
 };
 
 }  // namespace frl

@@ -41,7 +41,7 @@ void Replayer::run(Frame& frame) {
   redirect(frame, history);
   if (history == nullptr || !record(frame, *history)) return frame.run_steps();
 
-  run.check_cancelled();
+  run.stopper.check();
   for (const size_t step : history->uploads) frame.calls_[step].run_with_services(run);
   device.replay(history->recording.get(), run.options.stream);
 }

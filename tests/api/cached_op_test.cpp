@@ -103,6 +103,34 @@ TEST_F(CachedOps, ACancelledRunEnds) {
   EXPECT_THAT(error_of([&] { run(op, {1}, {.cancel = &token}); }), HasSubstr("cancelled"));
 }
 
+/// A Loop that negates x for ever.
+Value endless(Value x) {
+  const GraphBuilder body(Editor(x).context());
+  body.add_input("i", {DType::int64, Shape{}});
+  const Value go = body.add_input("go", {DType::boolean, Shape{}});
+  const Value carried = body.add_input("carried", x.type());
+  body.add_output(go, "again");
+  body.add_output(-carried, "next");
+  return apply("Loop", {Value(), Value(), x}, {{"body", body.finish()}});
+}
+
+TEST_F(CachedOps, ATimeoutEndsAnEndlessLoop) {
+  const CachedOp op = compile(graph_of(endless));
+  EXPECT_THAT(error_of([&] { run(op, {1}, {.timeout_ns = 20'000'000}); }), HasSubstr("its timeout of 0.02 s"));
+  EXPECT_THAT(error_of([&] { run(op, {1}, {.timeout_ns = -1}); }), HasSubstr("the timeout is negative"));
+  EXPECT_EQ(run(compile(graph_of([](Value x) { return -x; })), {1}, {.timeout_ns = INT64_MAX}), Numbers{-1});
+}
+
+TEST_F(CachedOps, AnErrorFromPollEndsAnEndlessLoop) {
+  int polls = 0;
+  const auto poll = [](void* count) {
+    return guard([&] { require(++*static_cast<int*>(count) < 3, "enough"); });
+  };
+  const CachedOp op = compile(graph_of(endless));
+  EXPECT_THAT(error_of([&] { run(op, {1}, {.poll = poll, .poll_data = &polls}); }), HasSubstr("enough"));
+  EXPECT_EQ(polls, 3);
+}
+
 TEST_F(CachedOps, AnyValueCanBeAskedFor) {
   const Graph graph =
       graph_of([](Value x) { return exp(Editor(x).add_node({.op = "Neg", .output_names = {"inner"}}, {x}).output()); });

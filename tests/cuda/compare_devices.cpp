@@ -67,9 +67,9 @@ const char* run_case(const Context& context, const std::string& device, const st
   };
   std::set<bool> on_cpu;
   frl_run_options traced = kSeeded;
-  traced.user_data = &on_cpu;
+  traced.trace_data = &on_cpu;
   traced.trace = [](void* places, const frl_trace_event* event) {
-    static_cast<std::set<bool>*>(places)->insert(event->device == std::string_view("cpu"));
+    return guard([&] { static_cast<std::set<bool>*>(places)->insert(event->device == std::string_view("cpu")); });
   };
   run_and_compare(traced);
   // With inputs on the device: plainly, then recorded, then replayed.

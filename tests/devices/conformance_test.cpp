@@ -93,7 +93,7 @@ TEST_F(Conformance, AnIndexWithNoDeviceIsAnError) {
 TEST_F(Conformance, ArraysGoThereAndBack) {
   for (const Numbers& values : {Numbers(), Numbers{1, 2, 3}, Numbers(100000, 7)}) {
     const Array array = upload(values);
-    EXPECT_EQ(array.raw().device_type, table.dlpack_type);
+    EXPECT_EQ(array.raw().device_type, table.device_type);
     EXPECT_EQ(numbers(array.copy(context, table.name)), values);
   }
 }

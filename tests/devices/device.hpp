@@ -55,9 +55,9 @@ class DeviceTest : public ApiTest {
   Strings placement(const CachedOp& op, const std::vector<Array>& inputs) const {
     Strings places;
     const auto note = [](void* list, const frl_trace_event* event) {
-      static_cast<Strings*>(list)->push_back(concat(event->op_name, "@", event->device));
+      return guard([&] { static_cast<Strings*>(list)->push_back(concat(event->op_name, "@", event->device)); });
     };
-    op.run(inputs, {.trace = note, .user_data = &places});
+    op.run(inputs, {.trace = note, .trace_data = &places});
     return places;
   }
 

@@ -23,7 +23,7 @@ static frl_error* infer_product(void* context, frl_infer* infer) {
   if (differ) return api->error_create(FRL_ERROR_INVALID_ARGUMENT, "the shapes differ", NULL);
   TRY(infer_like_input(context, infer));
   if (PLANTED(infer_wrong_symbol) && a->rank > 0 && a->dims[0] < 0) {
-    return api->dim_apply(infer->dims, FRL_DIM_ADD, a->dims[0], 1, &infer->outputs[0]->dims[0]);
+    return api->dim_apply(infer->dim_table, FRL_DIM_ADD, a->dims[0], 1, &infer->outputs[0]->dims[0]);
   }
   return NULL;
 }

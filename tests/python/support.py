@@ -270,3 +270,11 @@ def _walk(nodes):
 def _first_opset(op_type):
     versions = range(OPSET, onnx.defs.onnx_opset_version() + 1)
     return next((version for version in versions if onnx.defs.has(op_type, version, "")), OPSET)
+
+
+def endless_model():
+    """A Loop that negates the scalar `start` for ever."""
+    scalar = {"i": typed("int64"), "go": typed("bool"), "x": typed("float32")}
+    body = make_graph([node("Neg", "x", "next"), node("Identity", "go", "again")], scalar, "again next")
+    loop = node("Loop", ["", "yes", "start"], "y", body=body)
+    return make_model([loop], {"start": typed("float32")}, "y", {"yes": True})

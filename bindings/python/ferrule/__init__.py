@@ -17,6 +17,7 @@ from ferrule._errors import (
     NotFoundError,
     OutOfMemoryError,
     PluginError,
+    TimedOutError,
     UnsupportedError,
 )
 from ferrule._files import load, load_arrays, save_arrays
@@ -82,6 +83,7 @@ __all__ = [
     "ProfileRow",
     "State",
     "Symbol",
+    "TimedOutError",
     "Type",
     "UnsupportedError",
     "Value",

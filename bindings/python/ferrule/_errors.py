@@ -105,3 +105,9 @@ class PluginError(Error):
     """A plugin that cannot be loaded or that broke its contract."""
 
     code = 10
+
+
+class TimedOutError(Error, TimeoutError):
+    """A run that took longer than its timeout."""
+
+    code = 11

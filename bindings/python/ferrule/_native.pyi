@@ -135,6 +135,7 @@ class CachedOp:
         seed: int | None = None,
         stream: int | None = None,
         profile: Profile | None = None,
+        timeout: float | None = None,
     ) -> list[ferrule.Array]: ...
     def __call__(
         self,
@@ -144,6 +145,7 @@ class CachedOp:
         seed: int | None = None,
         stream: int | None = None,
         profile: Profile | None = None,
+        timeout: float | None = None,
     ) -> Any: ...
 
 def add_plugin(context: Context, plugin: ferrule.Plugin, override: bool, /) -> None: ...

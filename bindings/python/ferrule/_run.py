@@ -18,7 +18,8 @@ class CachedOp(_native.CachedOp):
 
     `op.run({"x": x})` gives the list of outputs. `op(x)` gives the one output, or a tuple of them. Both take
     `out` (arrays to write the outputs into), `state` (a `State`), `seed` (for random ops), `stream` (the handle of
-    the device's stream to queue the work on, without waiting for it) and `profile` (a `Profile`).
+    the device's stream to queue the work on, without waiting for it), `profile` (a `Profile`) and `timeout` (in
+    seconds). On the main thread, signal handlers run during a call, so Ctrl-C ends it.
     """
 
     __slots__ = ("_recipe",)

@@ -3,6 +3,7 @@
 /// Each class here is the base of a class of the same name in the package, which adds whatever need not be fast.
 #pragma once
 
+#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -51,6 +52,27 @@ inline void drop_reference(void* object) {
 
 /// A name from the Python side of the package.
 inline nb::object lookup(const char* module, const char* name) { return nb::module_::import_(module).attr(name); }
+
+/// Runs the body of a C callback with the GIL. A Python exception becomes its result.
+template <class Body>
+frl_error* call_python(Body body) noexcept {
+  if (Py_IsInitialized() == 0) return api().error_create(FRL_ERROR_FAILED, "Python has exited", nullptr);
+  frl_error* result = nullptr;
+  with_gil([&] {
+    result = guard([&] {
+      try {
+        body();
+      } catch (const abi::__forced_unwind&) {  // See `take_gil`.
+        while (true) pause();
+      } catch (const nb::python_error& error) {
+        const nb::object traceback = error.traceback() ? error.traceback() : nb::none();
+        const nb::object described = lookup("ferrule._errors", "from_callback")(error.value(), traceback);
+        throw Error(nb::cast<int32_t>(described[0]), nb::cast<std::string>(described[1]));
+      }
+    });
+  });
+  return result;
+}
 
 /// Moves `value` into a new instance of the package's subclass `name`.
 template <class T>

@@ -1,8 +1,6 @@
 /// What editors and plugins that are written in Python share.
 #pragma once
 
-#include <cxxabi.h>
-
 #include <unordered_map>
 
 #include "binding.hpp"
@@ -15,7 +13,7 @@ class Loan {
   /// Of a new editor on an empty graph.
   explicit Loan(const Context& context) : Loan(std::make_shared<GraphBuilder>(context)) {}
   explicit Loan(frl_editor* editor)
-      : editor_(editor), dims_(detail::get<frl_dim_table*>(api().editor_get_dims, editor)) {}
+      : editor_(editor), dims_(detail::get<frl_dim_table*>(api().editor_get_dim_table, editor)) {}
   explicit Loan(frl_dim_table* dims) : dims_(dims) {}
 
   Editor editor() const { return Editor(lent(editor_)); }
@@ -46,26 +44,5 @@ Type to_type(nb::handle type);
 
 /// Writes the values at `addresses`, of which Python has checked the count.
 void deliver(nb::handle addresses, const frl_value** slots);
-
-/// Runs the body of a C callback with the GIL. A Python exception becomes its result.
-template <class Body>
-frl_error* call_python(Body body) noexcept {
-  if (Py_IsInitialized() == 0) return api().error_create(FRL_ERROR_FAILED, "Python has exited", nullptr);
-  frl_error* result = nullptr;
-  with_gil([&] {
-    result = guard([&] {
-      try {
-        body();
-      } catch (const abi::__forced_unwind&) {  // See `take_gil`.
-        while (true) pause();
-      } catch (const nb::python_error& error) {
-        const nb::object traceback = error.traceback() ? error.traceback() : nb::none();
-        const nb::object described = lookup("ferrule._errors", "from_callback")(error.value(), traceback);
-        throw Error(nb::cast<int32_t>(described[0]), nb::cast<std::string>(described[1]));
-      }
-    });
-  });
-  return result;
-}
 
 }  // namespace ferrule::python

@@ -22,7 +22,8 @@ frl_error* infer_in_python(void* definition, frl_infer* infer) {
     const auto convert = [](const frl_type* type) { return type != nullptr ? to_python(*type) : nb::none(); };
     const nb::tuple inputs = tuple_of(std::span(infer->inputs, infer->input_count), convert);
     frl_type* const* output = infer->outputs;
-    for (const nb::handle type : lend(definition, "infer", infer->dims, inputs, to_python(Node(infer->node).attrs()))) {
+    for (const nb::handle type :
+         lend(definition, "infer", infer->dim_table, inputs, to_python(Node(infer->node).attrs()))) {
       to_type(type).write(**output++);
     }
   });

@@ -1,4 +1,6 @@
 // Cached ops, state handles and single ops. A call with NumPy arrays or Arrays runs no Python code.
+#include <cmath>
+
 #include "binding.hpp"
 
 namespace ferrule::python {
@@ -7,6 +9,20 @@ namespace {
 using namespace nb::literals;
 
 using Seed = std::optional<uint64_t>;
+using Seconds = std::optional<double>;
+
+/// Runs Python's signal handlers during a run, so that Ctrl-C ends it. Only the main thread has any.
+frl_error* handle_signals(void* /*poll_data*/) {
+  if (gettid() != getpid()) return nullptr;
+  return call_python([] {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+}
+
+int64_t to_timeout(double seconds) {
+  require(seconds > 0, "the timeout must be positive, not ", seconds);
+  return static_cast<int64_t>(std::ceil(std::min(seconds, 1e9) * 1e9));
+}
 
 /// A profile belongs to one thread at a time, and a run gives up the GIL.
 class ProfileObject {
@@ -35,7 +51,9 @@ struct RunKeywords {
     return {.state = state != nullptr ? state->get() : nullptr,
             .stream = reinterpret_cast<void*>(stream.value_or(0)),  // NOLINT(performance-no-int-to-ptr)
             .seed = seed.value_or(0),
-            .flags = (seed ? uint64_t{FRL_RUN_SEEDED} : 0) | (stream ? uint64_t{FRL_RUN_ON_STREAM} : 0)};
+            .flags = (seed ? uint64_t{FRL_RUN_SEEDED} : 0) | (stream ? uint64_t{FRL_RUN_ON_STREAM} : 0),
+            .timeout_ns = timeout ? to_timeout(*timeout) : 0,
+            .poll = handle_signals};
   }
 
   nb::handle out;
@@ -43,6 +61,7 @@ struct RunKeywords {
   Seed seed;
   Stream stream;
   ProfileObject* profile = nullptr;
+  Seconds timeout;
 };
 
 /// The inputs or the outputs of a graph, for matching a caller's objects to them.
@@ -226,20 +245,22 @@ void bind_run(nb::module_& module) {
       .def(
           "run",
           [](Self self, nb::handle inputs, nb::handle out, const State* state, Seed seed, Stream stream,
-             ProfileObject* profile) { return self.run(inputs, {out, state, seed, stream, profile}); },
+             ProfileObject* profile,
+             Seconds timeout) { return self.run(inputs, {out, state, seed, stream, profile, timeout}); },
           "inputs"_a = nb::tuple(), nb::kw_only(), "out"_a = nb::none(), "state"_a = nb::none(), "seed"_a = nb::none(),
-          "stream"_a = nb::none(), "profile"_a = nb::none(),
+          "stream"_a = nb::none(), "profile"_a = nb::none(), "timeout"_a = nb::none(),
           "Runs on inputs by name or in order, and returns the list of outputs.")
       .def(
           "__call__",
           [](Self self, const nb::args& inputs, nb::handle out, const State* state, Seed seed, Stream stream,
-             ProfileObject* profile) -> nb::object {
-            const nb::list outputs = self.run(inputs, {out, state, seed, stream, profile});
+             ProfileObject* profile, Seconds timeout) -> nb::object {
+            const nb::list outputs = self.run(inputs, {out, state, seed, stream, profile, timeout});
             if (outputs.size() == 1) return outputs[0];
             return nb::tuple(outputs);
           },
           "inputs"_a, "out"_a = nb::none(), "state"_a = nb::none(), "seed"_a = nb::none(), "stream"_a = nb::none(),
-          "profile"_a = nb::none(), "Runs on inputs in order, and returns the one output or a tuple of them.");
+          "profile"_a = nb::none(), "timeout"_a = nb::none(),
+          "Runs on inputs in order, and returns the one output or a tuple of them.");
 
   module.def("compile", [](const Graph& graph, const nb::dict& settings, const std::string& device, int64_t threads,
                            int64_t max_plans, int64_t max_frames, bool cpu_fallback) {

@@ -93,7 +93,7 @@ impl FromAttr for f32 {
 impl Attr {
     /// It borrows from `self` as well as from `arena`.
     pub(crate) fn to_c(&self, name: &str, arena: &mut Arena) -> Result<frl_attr> {
-        let mut raw = frl_attr { name: arena.text(name)?, r#type: self.code(), ..Default::default() };
+        let mut raw = frl_attr { name: arena.text(name)?, r#type: self.code().into(), ..Default::default() };
         match self {
             Self::Int(value) => raw.i = *value,
             Self::Float(value) => raw.f = *value,
@@ -111,7 +111,7 @@ impl Attr {
     unsafe fn from_c(raw: &frl_attr) -> Option<Self> {
         // SAFETY: the type says which fields hold the value.
         Some(unsafe {
-            match raw.r#type {
+            match raw.r#type as i32 {
                 FRL_ATTR_INT => raw.i.into(),
                 FRL_ATTR_FLOAT => raw.f.into(),
                 FRL_ATTR_STRING => text(raw.s).into(),

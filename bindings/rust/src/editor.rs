@@ -54,7 +54,7 @@ impl<'g> Editor<'g> {
 
     /// A new symbol, for the shape of an input.
     pub fn symbol(self, label: &str) -> Result<Dim<'g>> {
-        let (mut arena, table) = (Arena::default(), get!(editor_get_dims(self.0.editor))?);
+        let (mut arena, table) = (Arena::default(), get!(editor_get_dim_table(self.0.editor))?);
         Ok(Dim::new(get!(dim_create_symbol(table, arena.text(label)?))?, table))
     }
 

@@ -35,12 +35,14 @@ pub enum ErrorKind {
     Cancelled = FRL_ERROR_CANCELLED,
     /// A plugin that cannot be loaded or that broke its contract.
     Plugin = FRL_ERROR_PLUGIN,
+    /// A run that took longer than its timeout.
+    TimedOut = FRL_ERROR_TIMED_OUT,
 }
 
 impl ErrorKind {
     fn from_code(code: i32) -> Self {
         use ErrorKind::*;
-        [InvalidArgument, NotFound, AlreadyExists, Unsupported, OutOfMemory, Io, Corrupt, Cancelled, Plugin]
+        [InvalidArgument, NotFound, AlreadyExists, Unsupported, OutOfMemory, Io, Corrupt, Cancelled, Plugin, TimedOut]
             .into_iter()
             .find(|&kind| kind as i32 == code)
             .unwrap_or(Failed)

@@ -223,7 +223,7 @@ impl<'g> Value<'g> {
 
     /// What inference knows of it.
     pub fn ty(self) -> Type<'g> {
-        Type::from_c(&info!(value_get_type(self.raw)), info!(graph_get_info(self.info().graph)).dims)
+        Type::from_c(&info!(value_get_type(self.raw)), info!(graph_get_info(self.info().graph)).dim_table)
     }
 
     /// The type of its elements.

@@ -81,6 +81,8 @@ pub struct RunOptions<'a> {
     pub seed: Option<u64>,
     /// Once another thread stores anything but 0 in it, the run ends with an error.
     pub cancel: Option<&'a AtomicI32>,
+    /// After so long, the run ends with an error.
+    pub timeout: Option<std::time::Duration>,
 }
 
 impl CachedOp {
@@ -139,6 +141,7 @@ impl CachedOp {
             state: options.state.map_or(null_mut(), |state| state.raw),
             seed: options.seed.unwrap_or(0),
             cancel: options.cancel.map_or(null(), |cancel| cancel.as_ptr()),
+            timeout_ns: options.timeout.map_or(0, |timeout| timeout.as_nanos().clamp(1, i64::MAX as u128) as i64),
             flags: options.seed.map_or(0, |_| FRL_RUN_SEEDED as u64),
             ..Default::default()
         };
@@ -166,13 +169,13 @@ impl State {
     /// A copy of a tied input or of an updated parameter.
     pub fn get(&mut self, name: &str) -> Result<Array> {
         let mut arena = Arena::default();
-        get!(state_get(self.raw, arena.text(name)?)).map(Array::adopt)
+        get!(state_get_value(self.raw, arena.text(name)?)).map(Array::adopt)
     }
 
     /// Copies an array into a tied input or an updated parameter.
     pub fn set(&mut self, name: &str, array: &Array) -> Result<()> {
         let mut arena = Arena::default();
-        call!(state_set(self.raw, arena.text(name)?, array.raw))
+        call!(state_set_value(self.raw, arena.text(name)?, array.raw))
     }
 
     /// Goes back to how it started.

@@ -50,6 +50,7 @@ pub const FRL_ERROR_IO: i32 = 7;
 pub const FRL_ERROR_CORRUPT: i32 = 8;
 pub const FRL_ERROR_CANCELLED: i32 = 9;
 pub const FRL_ERROR_PLUGIN: i32 = 10;
+pub const FRL_ERROR_TIMED_OUT: i32 = 11;
 pub const FRL_FORMAT_ARRAYS: i32 = 1;
 pub const FRL_NODE_PURE: i32 = 1;
 pub const FRL_NODE_OVERRIDDEN: i32 = 2;
@@ -236,8 +237,8 @@ pub struct frl_view {
 pub struct frl_attr {
     pub struct_size: u64,
     pub name: *const c_char,
-    pub r#type: i32,
-    pub flags: u32,
+    pub r#type: i64,
+    pub flags: u64,
     pub i: i64,
     pub f: f64,
     pub s: *const c_char,
@@ -355,7 +356,14 @@ pub struct frl_format_desc {
     pub doc: *const c_char,
     pub suffixes: *const *const c_char,
     pub suffix_count: i64,
-    pub probe: Option<unsafe extern "C" fn(user_data: *mut c_void, data: *const u8, size: i64) -> i32>,
+    pub probe: Option<
+        unsafe extern "C" fn(
+            user_data: *mut c_void,
+            data: *const u8,
+            size: i64,
+            out_accepted: *mut i32,
+        ) -> *mut frl_error,
+    >,
     pub read: Option<
         unsafe extern "C" fn(
             user_data: *mut c_void,
@@ -388,7 +396,7 @@ pub struct frl_file_options {
 pub struct frl_graph_info {
     pub struct_size: u64,
     pub context: *mut frl_context,
-    pub dims: *const frl_dim_table,
+    pub dim_table: *const frl_dim_table,
     pub inputs: *const *const frl_value,
     pub input_count: i64,
     pub outputs: *const *const frl_value,
@@ -483,12 +491,12 @@ pub struct frl_kernel_desc {
     pub kinds: u64,
     pub in_place: u64,
     pub host_inputs: u64,
-    pub priority: i32,
-    pub flags: u32,
+    pub growing_inputs: u64,
+    pub priority: i64,
+    pub flags: u64,
     pub user_data: *mut c_void,
     pub destroy: frl_destroy_fn,
     pub plugin: *const c_char,
-    pub growing_inputs: u64,
 }
 
 #[repr(C)]
@@ -524,8 +532,8 @@ pub struct frl_port {
     pub name: *const c_char,
     pub dtypes: u64,
     pub kinds: u64,
-    pub dtype_group: i32,
-    pub flags: u32,
+    pub dtype_group: i64,
+    pub flags: u64,
     pub mutated_input: i64,
     pub doc: *const c_char,
 }
@@ -535,7 +543,7 @@ pub struct frl_port {
 pub struct frl_infer {
     pub struct_size: u64,
     pub node: *const frl_node,
-    pub dims: *mut frl_dim_table,
+    pub dim_table: *mut frl_dim_table,
     pub inputs: *const *const frl_type,
     pub input_count: i64,
     pub outputs: *const *mut frl_type,
@@ -814,10 +822,13 @@ pub struct frl_run_options {
     pub state: *mut frl_state,
     pub stream: *mut c_void,
     pub seed: u64,
-    pub cancel: *const i32,
     pub flags: u64,
-    pub trace: Option<unsafe extern "C" fn(user_data: *mut c_void, event: *const frl_trace_event)>,
-    pub user_data: *mut c_void,
+    pub cancel: *const i32,
+    pub timeout_ns: i64,
+    pub poll: Option<unsafe extern "C" fn(poll_data: *mut c_void) -> *mut frl_error>,
+    pub poll_data: *mut c_void,
+    pub trace: Option<unsafe extern "C" fn(trace_data: *mut c_void, event: *const frl_trace_event) -> *mut frl_error>,
+    pub trace_data: *mut c_void,
 }
 
 #[repr(C)]
@@ -957,7 +968,7 @@ pub struct frl_api {
     pub editor_finish: unsafe extern "C" fn(editor: *mut frl_editor, out_graph: *mut *mut frl_graph) -> *mut frl_error,
     pub editor_get_graph:
         unsafe extern "C" fn(editor: *mut frl_editor, out_graph: *mut *const frl_graph) -> *mut frl_error,
-    pub editor_get_dims:
+    pub editor_get_dim_table:
         unsafe extern "C" fn(editor: *mut frl_editor, out_table: *mut *mut frl_dim_table) -> *mut frl_error,
     pub editor_add_input: unsafe extern "C" fn(
         editor: *mut frl_editor,
@@ -971,6 +982,17 @@ pub struct frl_api {
         array: *mut frl_array,
         out_value: *mut *const frl_value,
     ) -> *mut frl_error,
+    pub editor_add_parameter: unsafe extern "C" fn(
+        editor: *mut frl_editor,
+        name: *const c_char,
+        array: *mut frl_array,
+        out_value: *mut *const frl_value,
+    ) -> *mut frl_error,
+    pub editor_update_parameter: unsafe extern "C" fn(
+        editor: *mut frl_editor,
+        parameter: *const frl_value,
+        value: *const frl_value,
+    ) -> *mut frl_error,
     pub editor_add_node: unsafe extern "C" fn(
         editor: *mut frl_editor,
         desc: *const frl_node_desc,
@@ -982,7 +1004,7 @@ pub struct frl_api {
         unsafe extern "C" fn(editor: *mut frl_editor, name: *const c_char, value: *const frl_value) -> *mut frl_error,
     pub editor_set_metadata:
         unsafe extern "C" fn(editor: *mut frl_editor, key: *const c_char, value: *const c_char) -> *mut frl_error,
-    pub editor_set_hint: unsafe extern "C" fn(
+    pub editor_set_type_hint: unsafe extern "C" fn(
         editor: *mut frl_editor,
         value: *const frl_value,
         r#type: *const frl_type,
@@ -1038,6 +1060,8 @@ pub struct frl_api {
         dims: *const i64,
         rank: i64,
     ) -> *mut frl_error,
+    pub call_extend:
+        unsafe extern "C" fn(call: *const frl_call, output: i64, input: i64, axis: i64, length: i64) -> *mut frl_error,
     pub call_set_output:
         unsafe extern "C" fn(call: *const frl_call, output: i64, array: *mut frl_array) -> *mut frl_error,
     pub call_parallel_for: unsafe extern "C" fn(
@@ -1049,6 +1073,8 @@ pub struct frl_api {
     ) -> *mut frl_error,
     pub call_random:
         unsafe extern "C" fn(call: *const frl_call, first: i64, count: i64, out_words: *mut u32) -> *mut frl_error,
+    pub call_random_key:
+        unsafe extern "C" fn(call: *const frl_call, out_seed: *mut u64, out_sequence: *mut u64) -> *mut frl_error,
     pub call_check_cancelled: unsafe extern "C" fn(call: *const frl_call) -> *mut frl_error,
     pub call_subgraph: unsafe extern "C" fn(
         call: *const frl_call,
@@ -1097,6 +1123,12 @@ pub struct frl_api {
         options: *const frl_compile_options,
         out_op: *mut *mut frl_cached_op,
     ) -> *mut frl_error,
+    pub graph_place: unsafe extern "C" fn(
+        graph: *const frl_graph,
+        options: *const frl_compile_options,
+        visit: Option<unsafe extern "C" fn(user_data: *mut c_void, placement: *const frl_placement) -> *mut frl_error>,
+        user_data: *mut c_void,
+    ) -> *mut frl_error,
     pub cached_op_retain: unsafe extern "C" fn(op: *mut frl_cached_op),
     pub cached_op_release: unsafe extern "C" fn(op: *mut frl_cached_op),
     pub cached_op_get_info:
@@ -1109,6 +1141,23 @@ pub struct frl_api {
         outputs: *mut *mut frl_array,
         output_count: i64,
     ) -> *mut frl_error,
+    pub cached_op_set_parameters: unsafe extern "C" fn(
+        op: *mut frl_cached_op,
+        names: *const *const c_char,
+        arrays: *const *mut frl_array,
+        count: i64,
+    ) -> *mut frl_error,
+    pub cached_op_get_parameter: unsafe extern "C" fn(
+        op: *const frl_cached_op,
+        name: *const c_char,
+        out_array: *mut *mut frl_array,
+    ) -> *mut frl_error,
+    pub cached_op_export_graph: unsafe extern "C" fn(
+        op: *const frl_cached_op,
+        state: *mut frl_state,
+        model: *const frl_graph,
+        out_graph: *mut *mut frl_graph,
+    ) -> *mut frl_error,
     pub op_run: unsafe extern "C" fn(
         context: *mut frl_context,
         desc: *const frl_node_desc,
@@ -1118,13 +1167,6 @@ pub struct frl_api {
         outputs: *mut *mut frl_array,
         output_count: i64,
     ) -> *mut frl_error,
-    pub profile_create: unsafe extern "C" fn(out_profile: *mut *mut frl_profile) -> *mut frl_error,
-    pub profile_release: unsafe extern "C" fn(profile: *mut frl_profile),
-    pub profile_attach:
-        unsafe extern "C" fn(profile: *mut frl_profile, options: *mut frl_run_options) -> *mut frl_error,
-    pub profile_get_info:
-        unsafe extern "C" fn(profile: *const frl_profile, out_info: *mut frl_profile_info) -> *mut frl_error,
-    pub profile_save_trace: unsafe extern "C" fn(profile: *const frl_profile, path: *const c_char) -> *mut frl_error,
     pub state_create: unsafe extern "C" fn(op: *mut frl_cached_op, out_state: *mut *mut frl_state) -> *mut frl_error,
     pub state_retain: unsafe extern "C" fn(state: *mut frl_state),
     pub state_release: unsafe extern "C" fn(state: *mut frl_state),
@@ -1134,8 +1176,24 @@ pub struct frl_api {
         input: *const c_char,
         initial: *const frl_array,
     ) -> *mut frl_error,
+    pub state_reserve:
+        unsafe extern "C" fn(state: *mut frl_state, input: *const c_char, axis: i64, capacity: i64) -> *mut frl_error,
+    pub state_get_value: unsafe extern "C" fn(
+        state: *mut frl_state,
+        name: *const c_char,
+        out_array: *mut *mut frl_array,
+    ) -> *mut frl_error,
+    pub state_set_value:
+        unsafe extern "C" fn(state: *mut frl_state, name: *const c_char, array: *const frl_array) -> *mut frl_error,
     pub state_reset: unsafe extern "C" fn(state: *mut frl_state) -> *mut frl_error,
     pub state_clone: unsafe extern "C" fn(state: *mut frl_state, out_state: *mut *mut frl_state) -> *mut frl_error,
+    pub profile_create: unsafe extern "C" fn(out_profile: *mut *mut frl_profile) -> *mut frl_error,
+    pub profile_release: unsafe extern "C" fn(profile: *mut frl_profile),
+    pub profile_attach:
+        unsafe extern "C" fn(profile: *mut frl_profile, options: *mut frl_run_options) -> *mut frl_error,
+    pub profile_get_info:
+        unsafe extern "C" fn(profile: *const frl_profile, out_info: *mut frl_profile_info) -> *mut frl_error,
+    pub profile_save_trace: unsafe extern "C" fn(profile: *const frl_profile, path: *const c_char) -> *mut frl_error,
     pub sink_write: unsafe extern "C" fn(
         sink: *mut frl_sink,
         suffix: *const c_char,
@@ -1200,7 +1258,7 @@ pub struct frl_api {
     pub context_visit_holders: unsafe extern "C" fn(
         context: *mut frl_context,
         name: *const c_char,
-        visit: Option<unsafe extern "C" fn(user_data: *mut c_void, holder: *const c_char)>,
+        visit: Option<unsafe extern "C" fn(user_data: *mut c_void, holder: *const c_char) -> *mut frl_error>,
         user_data: *mut c_void,
     ) -> *mut frl_error,
     pub catalog_create:
@@ -1208,41 +1266,6 @@ pub struct frl_api {
     pub catalog_release: unsafe extern "C" fn(catalog: *mut frl_catalog),
     pub catalog_get_info:
         unsafe extern "C" fn(catalog: *const frl_catalog, out_info: *mut frl_catalog_info) -> *mut frl_error,
-    pub editor_add_parameter: unsafe extern "C" fn(
-        editor: *mut frl_editor,
-        name: *const c_char,
-        array: *mut frl_array,
-        out_value: *mut *const frl_value,
-    ) -> *mut frl_error,
-    pub editor_update_parameter: unsafe extern "C" fn(
-        editor: *mut frl_editor,
-        parameter: *const frl_value,
-        value: *const frl_value,
-    ) -> *mut frl_error,
-    pub cached_op_set_parameters: unsafe extern "C" fn(
-        op: *mut frl_cached_op,
-        names: *const *const c_char,
-        arrays: *const *mut frl_array,
-        count: i64,
-    ) -> *mut frl_error,
-    pub cached_op_get_parameter: unsafe extern "C" fn(
-        op: *const frl_cached_op,
-        name: *const c_char,
-        out_array: *mut *mut frl_array,
-    ) -> *mut frl_error,
-    pub cached_op_export: unsafe extern "C" fn(
-        op: *const frl_cached_op,
-        state: *mut frl_state,
-        model: *const frl_graph,
-        out_graph: *mut *mut frl_graph,
-    ) -> *mut frl_error,
-    pub state_get: unsafe extern "C" fn(
-        state: *mut frl_state,
-        name: *const c_char,
-        out_array: *mut *mut frl_array,
-    ) -> *mut frl_error,
-    pub state_set:
-        unsafe extern "C" fn(state: *mut frl_state, name: *const c_char, array: *const frl_array) -> *mut frl_error,
     pub array_hand_over: unsafe extern "C" fn(
         context: *mut frl_context,
         array: *const frl_array,
@@ -1251,18 +1274,6 @@ pub struct frl_api {
     ) -> *mut frl_error,
     pub array_synchronize:
         unsafe extern "C" fn(context: *mut frl_context, array: *const frl_array, stream: *mut c_void) -> *mut frl_error,
-    pub call_random_key:
-        unsafe extern "C" fn(call: *const frl_call, out_seed: *mut u64, out_sequence: *mut u64) -> *mut frl_error,
-    pub graph_place: unsafe extern "C" fn(
-        graph: *const frl_graph,
-        options: *const frl_compile_options,
-        visit: Option<unsafe extern "C" fn(user_data: *mut c_void, placement: *const frl_placement) -> *mut frl_error>,
-        user_data: *mut c_void,
-    ) -> *mut frl_error,
-    pub call_extend:
-        unsafe extern "C" fn(call: *const frl_call, output: i64, input: i64, axis: i64, length: i64) -> *mut frl_error,
-    pub state_reserve:
-        unsafe extern "C" fn(state: *mut frl_state, input: *const c_char, axis: i64, capacity: i64) -> *mut frl_error,
 }
 
 #[repr(C)]

@@ -72,7 +72,7 @@ FRL_EXPORT frl_error* frl_array_from_dlpack_legacy(frl_context* context, DLManag
 /** Shares a dense array through a new tensor, which keeps it alive until the caller calls the tensor's deleter. */
 FRL_EXPORT frl_error* frl_array_to_dlpack(frl_array* array, DLManagedTensorVersioned** out_tensor);
 
-/** The same in the unversioned form. That has no read-only flag, so a read-only array is refused. */
+/** `frl_array_to_dlpack` in the unversioned form. That has no read-only flag, so a read-only array is refused. */
 FRL_EXPORT frl_error* frl_array_to_dlpack_legacy(frl_array* array, DLManagedTensor** out_tensor);
 
 FRL_END_DECLS

@@ -29,8 +29,8 @@ enum {
 typedef struct frl_attr {
   uint64_t struct_size;
   const char* name;
-  int32_t type;
-  uint32_t flags;
+  int64_t type;   /**< FRL_ATTR_INT to FRL_ATTR_GRAPH */
+  uint64_t flags; /**< FRL_ATTR_REQUIRED to FRL_ATTR_DEFAULTED */
   int64_t i;
   double f;
   const char* s;

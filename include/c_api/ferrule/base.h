@@ -3,7 +3,8 @@
  *  These hold for every declaration unless its comment says otherwise.
  *
  *  - Errors. A function that returns `frl_error*` returns NULL on success. On failure the caller owns the error, and no
- *    new handle is returned. A callback fails in the same way, and the host takes its error.
+ *    new handle is returned. A callback fails in the same way, and the host takes its error. NULL where it is not
+ *    allowed, a handle of another type and an index out of range are FRL_ERROR_INVALID_ARGUMENT.
  *  - Ownership. Arguments are borrowed for the call; the host copies or retains what it keeps. A handle that a function
  *    calls "new" is the caller's to release. Retain and release accept NULL and are thread-safe. Any other returned
  *    pointer is borrowed from the handle that it came from.
@@ -11,7 +12,9 @@
  *    to one thread at a time. Callbacks may be entered from several threads at once.
  *  - Structs. Zero a struct and set `struct_size` to its `sizeof`, also where the host fills it in. Zero is the default
  *    of every field, and a NULL options pointer means all defaults. A non-zero field or flag that the host does not
- *    know is refused.
+ *    know is refused. A struct may stop after any field: the host neither reads nor writes beyond `struct_size`.
+ *    Structs have no padding, and only grow at their ends. Every `flags` is a `uint64_t`.
+ *  - Lists are a pointer and an `int64_t` count. The pointer may be NULL if the count is 0.
  *  - `user_data` that the host keeps comes with a `destroy`, which may be NULL. It is called once, after the last use,
  *    even if the call that took it fails. A callback with no `destroy` is used only until that call returns.
  *  - Strings are NUL-terminated UTF-8. The domain "" (or NULL) is ONNX's default domain.

@@ -19,7 +19,7 @@ typedef frl_error* (*frl_queue_fn)(void* user_data, void* stream);
 typedef struct frl_device_v1 {
   uint64_t struct_size;
   const char* name;    /**< Such as "cuda". */
-  int64_t dlpack_type; /**< The DLDeviceType of its arrays. */
+  int64_t device_type; /**< The DLDeviceType of its arrays. */
 
   /** Opens the device with this index, or says why there is none. `user_data` is the interface's. */
   frl_error* (*open)(void* user_data, int32_t index, void** out_device);
@@ -57,8 +57,7 @@ typedef struct frl_device_v1 {
   frl_error* (*leave)(void* device, void* stream);
 
   /** Calls `queue` with a stream of its own, and keeps that work without doing it. The work is that of kernels with
-   *  FRL_KERNEL_CAPTURE_SAFE, and copies within the device. This and `replay` are called between `enter` and `leave`.
-   */
+   *  FRL_KERNEL_CAPTURE_SAFE, and copies within the device. This and `replay` come between `enter` and `leave`. */
   frl_error* (*record)(void* device, frl_queue_fn queue, void* user_data, void** out_recording);
   /** Queues the recorded work, on the addresses that it had. */
   frl_error* (*replay)(void* device, void* recording, void* stream);

@@ -27,21 +27,21 @@ enum {
   FRL_EDITOR_DEFER_ERRORS = 1
 };
 
-/** Makes a new editor on a copy of `graph`, or on an empty graph if that is NULL. */
+/** Makes a new editor on a copy of `graph`, or on an empty graph if that is NULL. `flags` are FRL_EDITOR_*. */
 FRL_EXPORT frl_error* frl_editor_create(frl_context* context, const frl_graph* graph, uint64_t flags,
                                         frl_editor** out_editor);
 
 /** Only for an editor from `frl_editor_create`; one that a callback receives is the host's. */
 FRL_EXPORT void frl_editor_release(frl_editor* editor);
 
-/** Makes a new graph from the editor's present state: sorted, verified, inferred again, and without unused constants.
- */
+/** Makes a new graph of the editor's present state: sorted, verified, inferred again, with no unused constants. */
 FRL_EXPORT frl_error* frl_editor_finish(frl_editor* editor, frl_graph** out_graph);
 
 /** The graph being edited, only for `frl_graph_get_info` and `frl_graph_find_value`. */
 FRL_EXPORT frl_error* frl_editor_get_graph(frl_editor* editor, const frl_graph** out_graph);
 
-FRL_EXPORT frl_error* frl_editor_get_dims(frl_editor* editor, frl_dim_table** out_table);
+/** The table in which to make the symbols and expressions of this graph's types. */
+FRL_EXPORT frl_error* frl_editor_get_dim_table(frl_editor* editor, frl_dim_table** out_table);
 
 /** Appends an input to the signature. A NULL `type` leaves everything about it unknown. */
 FRL_EXPORT frl_error* frl_editor_add_input(frl_editor* editor, const char* name, const frl_type* type,
@@ -74,12 +74,13 @@ FRL_EXPORT frl_error* frl_editor_add_output(frl_editor* editor, const char* name
 FRL_EXPORT frl_error* frl_editor_set_metadata(frl_editor* editor, const char* key, const char* value);
 
 /** Records the type that a file declares for a node's output. It is used only while no plugin provides the op. */
-FRL_EXPORT frl_error* frl_editor_set_hint(frl_editor* editor, const frl_value* value, const frl_type* type);
+FRL_EXPORT frl_error* frl_editor_set_type_hint(frl_editor* editor, const frl_value* value, const frl_type* type);
 
 /** Makes the graph's outputs and every user of `value` use `replacement`, except for the node that produces
  *  `replacement`. Outputs keep their names. */
 FRL_EXPORT frl_error* frl_editor_replace(frl_editor* editor, const frl_value* value, const frl_value* replacement);
 
+/** Makes `node` take `value` as its input `index`. */
 FRL_EXPORT frl_error* frl_editor_set_input(frl_editor* editor, const frl_node* node, int64_t index,
                                            const frl_value* value);
 
@@ -94,8 +95,7 @@ FRL_EXPORT frl_error* frl_editor_infer_node(frl_editor* editor, const frl_node* 
 FRL_EXPORT frl_error* frl_editor_decompose(frl_editor* editor, const frl_node* node, const frl_value** out_values,
                                            int32_t* out_done);
 
-/** Applies the gradient rule of `node`'s op; the arrays are as in `frl_gradient`. `out_done` gets 0 if there is none.
- */
+/** Applies the gradient rule of `node`'s op; arrays are as in `frl_gradient`. With no rule, `out_done` gets 0. */
 FRL_EXPORT frl_error* frl_editor_differentiate(frl_editor* editor, const frl_node* node,
                                                const frl_value* const* output_grads, const uint8_t* wanted,
                                                const frl_value** out_input_grads, int32_t* out_done);

@@ -12,12 +12,13 @@ enum {
   FRL_ERROR_INVALID_ARGUMENT = 2, /**< A wrong handle, name, dtype, shape, attribute or value. */
   FRL_ERROR_NOT_FOUND = 3,        /**< A missing file, plugin, op, pass or device. */
   FRL_ERROR_ALREADY_EXISTS = 4,
-  FRL_ERROR_UNSUPPORTED = 5, /**< Valid, but nothing that is loaded can do it. */
+  FRL_ERROR_UNSUPPORTED = 5, /**< Valid, but beyond a limit, or nothing that is loaded can do it. */
   FRL_ERROR_OUT_OF_MEMORY = 6,
   FRL_ERROR_IO = 7,
   FRL_ERROR_CORRUPT = 8, /**< A file that is not what it should be. */
   FRL_ERROR_CANCELLED = 9,
-  FRL_ERROR_PLUGIN = 10 /**< A plugin that cannot be loaded or that broke its contract. */
+  FRL_ERROR_PLUGIN = 10, /**< A plugin that cannot be loaded or that broke its contract. */
+  FRL_ERROR_TIMED_OUT = 11
 };
 
 /** Returns a new error, never NULL. It takes ownership of `cause`, which may be NULL. */

@@ -14,6 +14,7 @@
 #include <ferrule/format.h>
 #include <ferrule/graph.h>
 #include <ferrule/kernel.h>
+#include <ferrule/loader.h>
 #include <ferrule/op.h>
 #include <ferrule/pass.h>
 #include <ferrule/plugin.h>

@@ -37,13 +37,14 @@ typedef struct frl_format_desc {
   const char* doc;
   const char* const* suffixes; /**< Endings of file names, such as ".onnx". */
   int64_t suffix_count;
-  /** Whether these bytes look like this format; may be NULL. It chooses where the suffix does not. */
-  int32_t (*probe)(void* user_data, const uint8_t* data, int64_t size);
+  /** Whether these bytes look like this format; may be NULL. It chooses where the suffix does not. `out_accepted`
+   *  starts as 1. */
+  frl_error* (*probe)(void* user_data, const uint8_t* data, int64_t size, int32_t* out_accepted);
   frl_error* (*read)(void* user_data, const frl_source* source, frl_editor* editor); /**< Either may be NULL. */
   frl_error* (*write)(void* user_data, const frl_graph* graph, frl_sink* sink);
   const frl_attr* const* options;
   int64_t option_count;
-  uint64_t flags;
+  uint64_t flags; /**< FRL_FORMAT_* */
   void* user_data;
   frl_destroy_fn destroy;
   const char* plugin; /**< Set by the host in a catalog. */
@@ -59,6 +60,8 @@ typedef struct frl_file_options {
 /** Reads a new graph. Opening a model never loads code, and succeeds though some of its ops are missing. */
 FRL_EXPORT frl_error* frl_graph_load(frl_context* context, const char* path, const frl_file_options* options,
                                      frl_graph** out_graph);
+
+/** `frl_graph_load` from memory, which it copies. */
 FRL_EXPORT frl_error* frl_graph_load_bytes(frl_context* context, const void* data, int64_t size,
                                            const frl_file_options* options, frl_graph** out_graph);
 

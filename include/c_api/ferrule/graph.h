@@ -13,7 +13,7 @@ FRL_BEGIN_DECLS
 typedef struct frl_graph_info {
   uint64_t struct_size;
   frl_context* context;
-  const frl_dim_table* dims;
+  const frl_dim_table* dim_table;
   const frl_value* const* inputs;
   int64_t input_count;
   const frl_value* const* outputs;

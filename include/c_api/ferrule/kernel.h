@@ -59,15 +59,15 @@ typedef struct frl_kernel_desc {
   uint64_t kinds;       /**< The kinds that it takes in any input. 0: dense. */
   uint64_t in_place;    /**< Bit `i`: output 0 may share the memory of input `i`, if their types are equal. */
   uint64_t host_inputs; /**< Bit `i`: input `i` is wanted in host memory, though the kernel is a device's. */
-  int32_t priority;     /**< The highest is tried first; among equals, that of the plugin loaded last. */
-  uint32_t flags;       /**< FRL_KERNEL_* */
-  void* user_data;
-  frl_destroy_fn destroy;
-  const char* plugin; /**< Set by the host in a catalog. */
   /** Bit `i`: one plan can serve every size of input `i`, as `frl_state_reserve` wants. `prepare` may then find symbols
    *  among its dims and the outputs'. `run` reads the sizes from its view, which may have strides, checks them, and
    *  allocates the outputs. */
   uint64_t growing_inputs;
+  int64_t priority; /**< The highest is tried first; among equals, that of the plugin loaded last. */
+  uint64_t flags;   /**< FRL_KERNEL_* */
+  void* user_data;
+  frl_destroy_fn destroy;
+  const char* plugin; /**< Set by the host in a catalog. */
 } frl_kernel_desc;
 
 /** Constant inputs, rearranged for a kernel. */
@@ -102,8 +102,7 @@ FRL_EXPORT frl_error* frl_call_extend(const frl_call* call, int64_t output, int6
  *  are always given in this way. */
 FRL_EXPORT frl_error* frl_call_set_output(const frl_call* call, int64_t output, frl_array* array);
 
-/** Does the items from `begin` up to `end`. No two tasks run at once with the same `worker`, which is below `threads`.
- */
+/** Does the items from `begin` up to `end`. No two tasks run at once with one `worker`, which is below `threads`. */
 typedef void (*frl_task_fn)(void* user_data, int64_t begin, int64_t end, int32_t worker);
 
 /** Runs `task` over disjoint ranges that cover `count` items, and waits for them. `grain` is the fewest items that are
@@ -119,7 +118,8 @@ FRL_EXPORT frl_error* frl_call_random(const frl_call* call, int64_t first, int64
  *  whose key is `out_seed`, and whose counter has `i / 4` as its low 64 bits and `out_sequence` as its high ones. */
 FRL_EXPORT frl_error* frl_call_random_key(const frl_call* call, uint64_t* out_seed, uint64_t* out_sequence);
 
-/** Returns FRL_ERROR_CANCELLED if the caller has cancelled the run. A long kernel polls it, from any of its tasks. */
+/** Returns an error once the run has been cancelled or is out of time. A long kernel polls it, from any of its tasks,
+ *  and returns that error. */
 FRL_EXPORT frl_error* frl_call_check_cancelled(const frl_call* call);
 
 /** Runs a subgraph as part of this call, with its state, stream and seed. `outputs` is as in `frl_cached_op_run`; if

@@ -21,8 +21,8 @@ typedef struct frl_port {
   const char* name;
   uint64_t dtypes;     /**< The set that it allows. 0: FRL_DTYPES_DEFAULT. */
   uint64_t kinds;      /**< The set that it allows. 0: dense. */
-  int32_t dtype_group; /**< Ports with the same non-zero group have the same dtype. */
-  uint32_t flags;      /**< FRL_PORT_* */
+  int64_t dtype_group; /**< Ports with the same non-zero group have the same dtype. */
+  uint64_t flags;      /**< FRL_PORT_* */
   int64_t mutated_input;
   const char* doc;
 } frl_port;
@@ -32,7 +32,7 @@ typedef struct frl_port {
 typedef struct frl_infer {
   uint64_t struct_size;
   const frl_node* node;
-  frl_dim_table* dims;
+  frl_dim_table* dim_table;
   const frl_type* const* inputs; /**< NULL where left out, and padded as in `frl_call`. */
   int64_t input_count;
   /** For `infer` to fill in; never NULL, and padded likewise. Each starts with an unknown rank, and with the dtype that

@@ -38,9 +38,9 @@ typedef struct frl_pass_desc {
   frl_error* (*run)(void* user_data, frl_pass_call* call);
   const frl_attr* const* options;
   int64_t option_count;
-  int32_t stage; /**< FRL_STAGE_* */
-  int32_t order; /**< Within a default stage, lower runs first. */
-  uint64_t flags;
+  int32_t stage;          /**< FRL_STAGE_* */
+  int32_t order;          /**< Within a default stage, lower runs first. */
+  uint64_t flags;         /**< FRL_PASS_* */
   frl_example_fn example; /**< Graphs that the pass changes, for the checker. */
   int64_t example_count;
   void* user_data;
@@ -129,7 +129,7 @@ typedef struct frl_optimize_options {
   int64_t output_count;
   const char* const* parameters; /**< Constants that become parameters before any pass runs. */
   int64_t parameter_count;
-  uint64_t flags;
+  uint64_t flags;                                                        /**< FRL_OPTIMIZE_* */
   frl_error* (*observe)(void* user_data, const frl_pass_report* report); /**< Called after each pass; may be NULL. */
   void* user_data;
 } frl_optimize_options;

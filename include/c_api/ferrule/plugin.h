@@ -21,7 +21,7 @@ typedef struct frl_plugin_desc {
   /** Follows a successful `create`, after the last use of anything that the plugin registered or made. */
   frl_destroy_fn destroy;
   void* user_data;
-  uint64_t flags;
+  uint64_t flags;   /**< FRL_PLUGIN_* */
   const char* path; /**< Set by the host in a catalog: the library's file, or "". */
 } frl_plugin_desc;
 
@@ -33,6 +33,7 @@ FRL_EXPORT const frl_plugin_desc* frl_plugin_init(void);
  *  a `destroy`, which may outlive the context. */
 FRL_EXPORT frl_error* frl_registrar_get_context(frl_registrar* registrar, frl_context** out_context);
 
+/** These copy the descriptor. A name that has an owner is FRL_ERROR_ALREADY_EXISTS, unless FRL_LOAD_OVERRIDE is set. */
 FRL_EXPORT frl_error* frl_registrar_add_op(frl_registrar* registrar, const frl_op_desc* desc);
 FRL_EXPORT frl_error* frl_registrar_add_pass(frl_registrar* registrar, const frl_pass_desc* desc);
 FRL_EXPORT frl_error* frl_registrar_add_format(frl_registrar* registrar, const frl_format_desc* desc);
@@ -48,7 +49,7 @@ enum {
 
 typedef struct frl_plugin_options {
   uint64_t struct_size;
-  uint64_t flags;
+  uint64_t flags; /**< FRL_LOAD_* */
 } frl_plugin_options;
 
 /** Loads a plugin, which is trusted code. `library` is a path, or a name that is sought as NAME.so and libNAME.so in
@@ -59,7 +60,7 @@ typedef struct frl_plugin_options {
 FRL_EXPORT frl_error* frl_context_load_plugin(frl_context* context, const char* library,
                                               const frl_plugin_options* options, const char** out_name);
 
-/** The same for a plugin that is part of the program. */
+/** Registers a plugin that is part of the program, as `frl_context_load_plugin` does one from a file. */
 FRL_EXPORT frl_error* frl_context_add_plugin(frl_context* context, const frl_plugin_desc* desc,
                                              const frl_plugin_options* options);
 
@@ -69,7 +70,8 @@ FRL_EXPORT frl_error* frl_context_unload_plugin(frl_context* context, const char
 /** Calls `visit` with a description of each live object, such as a graph, a cached op or an array, that keeps a plugin
  *  of this name loaded. For an unloaded plugin, no call means that its library has been closed. */
 FRL_EXPORT frl_error* frl_context_visit_holders(frl_context* context, const char* name,
-                                                void (*visit)(void* user_data, const char* holder), void* user_data);
+                                                frl_error* (*visit)(void* user_data, const char* holder),
+                                                void* user_data);
 
 /** What was registered at one moment, sorted by name. The descriptors are the host's copies, with defaults filled in
  *  and attachments merged. Of their callbacks only `example` may be called; the others just show what exists. */

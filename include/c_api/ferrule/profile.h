@@ -29,7 +29,7 @@ typedef struct frl_profile_info {
 FRL_EXPORT frl_error* frl_profile_create(frl_profile** out_profile);
 FRL_EXPORT void frl_profile_release(frl_profile* profile);
 
-/** Sets `trace` and `user_data` in `options`, so that each run with them adds to the profile. */
+/** Sets `trace` and `trace_data` in `options`, so that each run with them adds to the profile. */
 FRL_EXPORT frl_error* frl_profile_attach(frl_profile* profile, frl_run_options* options);
 
 /** The rows are valid until the next run that adds to the profile. */

@@ -20,7 +20,7 @@ typedef struct frl_compile_options {
   const frl_optimize_options* optimize;
   int64_t max_plans;  /**< How many input signatures keep their plans; the least recently used goes first. 0: 32. */
   int64_t max_frames; /**< How many arenas are kept for concurrent calls; further calls allocate their own. 0: 16. */
-  uint64_t flags;
+  uint64_t flags;     /**< FRL_COMPILE_* */
 } frl_compile_options;
 
 /** One kernel that has run. It is valid during the callback. */
@@ -47,13 +47,20 @@ typedef struct frl_run_options {
   frl_state* state; /**< If NULL, the run has a fresh state, which is then dropped. */
   void* stream;
   uint64_t seed;
-  /** The cancel token: once another thread or a signal handler stores a non-zero value, the run ends with
-   *  FRL_ERROR_CANCELLED at the next node, or when a kernel polls. */
+  uint64_t flags; /**< FRL_RUN_* */
+
+  /* Three ways to stop a run. Each takes effect before the next node, or at `frl_call_check_cancelled`. */
+
+  /** Once another thread or a signal handler stores a non-zero value here, the run ends with FRL_ERROR_CANCELLED. */
   const volatile int32_t* cancel;
-  uint64_t flags;
+  int64_t timeout_ns; /**< After so long, the run ends with FRL_ERROR_TIMED_OUT. 0: never. */
+  /** Called on the run's own thread about every 50 ms; may be NULL. An error from it ends the run. */
+  frl_error* (*poll)(void* poll_data);
+  void* poll_data;
+
   /** Called after each kernel, which makes a device wait for it; may be NULL. */
-  void (*trace)(void* user_data, const frl_trace_event* event);
-  void* user_data;
+  frl_error* (*trace)(void* trace_data, const frl_trace_event* event);
+  void* trace_data;
 } frl_run_options;
 
 typedef struct frl_cached_op_info {
@@ -100,9 +107,9 @@ FRL_EXPORT frl_error* frl_cached_op_get_info(const frl_cached_op* op, frl_cached
 
 /** Runs `op` on inputs in the order of its signature, which it neither changes nor keeps. Any number of threads may.
  *
- *  A NULL entry of `outputs` receives a new array on the op's device. Any other entry is written in place, must have
- *  the result's dtype and shape, and may be one of the inputs. With those, and contiguous arrays, a call whose
- *  signature has a plan allocates only what has a data-dependent size.
+ *  A NULL entry of `outputs` receives a new array on the op's device, which, if dense, shares no memory with any
+ *  other. Any other entry is written in place, must have the result's dtype and shape, and may be one of the inputs.
+ *  With those, and contiguous arrays, a call whose signature has a plan allocates only what has a data-dependent size.
  *
  *  Outputs are ready on return. With FRL_RUN_ON_STREAM, device inputs and outputs are instead used in that stream's
  *  order, and the inputs must stay unchanged until it gets there. */
@@ -110,8 +117,8 @@ FRL_EXPORT frl_error* frl_cached_op_run(frl_cached_op* op, const frl_run_options
                                         int64_t input_count, frl_array** outputs, int64_t output_count);
 
 /** Replaces the named parameters, all or none, by copies of `arrays`, which must have their types. Whatever depends
- * only on parameters is computed anew, once, and so are plans. Calls that are running keep the old values. For a
- * parameter that the graph updates, this sets the value that states start from. */
+ *  only on parameters is computed anew, once, and so are plans. Calls that are running keep the old values. For a
+ *  parameter that the graph updates, this sets the value that states start from. */
 FRL_EXPORT frl_error* frl_cached_op_set_parameters(frl_cached_op* op, const char* const* names,
                                                    frl_array* const* arrays, int64_t count);
 
@@ -120,8 +127,8 @@ FRL_EXPORT frl_error* frl_cached_op_get_parameter(const frl_cached_op* op, const
 
 /** Makes a new graph from `model`, in which each constant or parameter that has the name of one of the op's parameters
  *  has its present value. That is the one in `state`, which may be NULL, if the graph updates it. */
-FRL_EXPORT frl_error* frl_cached_op_export(const frl_cached_op* op, frl_state* state, const frl_graph* model,
-                                           frl_graph** out_graph);
+FRL_EXPORT frl_error* frl_cached_op_export_graph(const frl_cached_op* op, frl_state* state, const frl_graph* model,
+                                                 frl_graph** out_graph);
 
 /** Runs one op at once, on the device of its inputs; a NULL input is an optional one left out. `outputs` is as above,
  *  and `output_count` stands in for the descriptor's. It plans every time: for repeated calls, compile a graph. */
@@ -146,10 +153,10 @@ FRL_EXPORT frl_error* frl_state_tie(frl_state* state, const char* output, const 
 FRL_EXPORT frl_error* frl_state_reserve(frl_state* state, const char* input, int64_t axis, int64_t capacity);
 
 /** Gives a copy of an updated parameter or of a tied input, as a new array in host memory. */
-FRL_EXPORT frl_error* frl_state_get(frl_state* state, const char* name, frl_array** out_array);
+FRL_EXPORT frl_error* frl_state_get_value(frl_state* state, const char* name, frl_array** out_array);
 
 /** Copies `array` into an updated parameter or a tied input, whose type it must have. */
-FRL_EXPORT frl_error* frl_state_set(frl_state* state, const char* name, const frl_array* array);
+FRL_EXPORT frl_error* frl_state_set_value(frl_state* state, const char* name, const frl_array* array);
 
 /** Returns ops to their fresh state, tied inputs to their initial arrays, and parameters to the op's values. */
 FRL_EXPORT frl_error* frl_state_reset(frl_state* state);

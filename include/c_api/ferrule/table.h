@@ -60,16 +60,19 @@ struct frl_api {
   void (*editor_release)(frl_editor* editor);
   frl_error* (*editor_finish)(frl_editor* editor, frl_graph** out_graph);
   frl_error* (*editor_get_graph)(frl_editor* editor, const frl_graph** out_graph);
-  frl_error* (*editor_get_dims)(frl_editor* editor, frl_dim_table** out_table);
+  frl_error* (*editor_get_dim_table)(frl_editor* editor, frl_dim_table** out_table);
   frl_error* (*editor_add_input)(frl_editor* editor, const char* name, const frl_type* type,
                                  const frl_value** out_value);
   frl_error* (*editor_add_constant)(frl_editor* editor, const char* name, frl_array* array,
                                     const frl_value** out_value);
+  frl_error* (*editor_add_parameter)(frl_editor* editor, const char* name, frl_array* array,
+                                     const frl_value** out_value);
+  frl_error* (*editor_update_parameter)(frl_editor* editor, const frl_value* parameter, const frl_value* value);
   frl_error* (*editor_add_node)(frl_editor* editor, const frl_node_desc* desc, const frl_value* const* inputs,
                                 int64_t input_count, const frl_node** out_node);
   frl_error* (*editor_add_output)(frl_editor* editor, const char* name, const frl_value* value);
   frl_error* (*editor_set_metadata)(frl_editor* editor, const char* key, const char* value);
-  frl_error* (*editor_set_hint)(frl_editor* editor, const frl_value* value, const frl_type* type);
+  frl_error* (*editor_set_type_hint)(frl_editor* editor, const frl_value* value, const frl_type* type);
   frl_error* (*editor_replace)(frl_editor* editor, const frl_value* value, const frl_value* replacement);
   frl_error* (*editor_set_input)(frl_editor* editor, const frl_node* node, int64_t index, const frl_value* value);
   frl_error* (*editor_remove_node)(frl_editor* editor, const frl_node* node);
@@ -83,10 +86,12 @@ struct frl_api {
   frl_error* (*prepare_pack)(frl_prepare* prepare, const frl_pack_desc* desc, const void** out_packed);
   frl_error* (*prepare_subgraph)(frl_prepare* prepare, frl_graph* graph, frl_subgraph** out_subgraph);
   frl_error* (*call_allocate)(const frl_call* call, int64_t output, int32_t dtype, const int64_t* dims, int64_t rank);
+  frl_error* (*call_extend)(const frl_call* call, int64_t output, int64_t input, int64_t axis, int64_t length);
   frl_error* (*call_set_output)(const frl_call* call, int64_t output, frl_array* array);
   frl_error* (*call_parallel_for)(const frl_call* call, int64_t count, int64_t grain, frl_task_fn task,
                                   void* user_data);
   frl_error* (*call_random)(const frl_call* call, int64_t first, int64_t count, uint32_t* out_words);
+  frl_error* (*call_random_key)(const frl_call* call, uint64_t* out_seed, uint64_t* out_sequence);
   frl_error* (*call_check_cancelled)(const frl_call* call);
   frl_error* (*call_subgraph)(const frl_call* call, frl_subgraph* subgraph, const frl_view* const* inputs,
                               int64_t input_count, frl_array** outputs, int64_t output_count);
@@ -99,24 +104,34 @@ struct frl_api {
   frl_error* (*editor_partition)(frl_editor* editor, const frl_partition_desc* desc);
   frl_error* (*graph_optimize)(const frl_graph* graph, const frl_optimize_options* options, frl_graph** out_graph);
   frl_error* (*graph_compile)(const frl_graph* graph, const frl_compile_options* options, frl_cached_op** out_op);
+  frl_error* (*graph_place)(const frl_graph* graph, const frl_compile_options* options,
+                            frl_error* (*visit)(void* user_data, const frl_placement* placement), void* user_data);
   void (*cached_op_retain)(frl_cached_op* op);
   void (*cached_op_release)(frl_cached_op* op);
   frl_error* (*cached_op_get_info)(const frl_cached_op* op, frl_cached_op_info* out_info);
   frl_error* (*cached_op_run)(frl_cached_op* op, const frl_run_options* options, frl_array* const* inputs,
                               int64_t input_count, frl_array** outputs, int64_t output_count);
+  frl_error* (*cached_op_set_parameters)(frl_cached_op* op, const char* const* names, frl_array* const* arrays,
+                                         int64_t count);
+  frl_error* (*cached_op_get_parameter)(const frl_cached_op* op, const char* name, frl_array** out_array);
+  frl_error* (*cached_op_export_graph)(const frl_cached_op* op, frl_state* state, const frl_graph* model,
+                                       frl_graph** out_graph);
   frl_error* (*op_run)(frl_context* context, const frl_node_desc* desc, const frl_run_options* options,
                        frl_array* const* inputs, int64_t input_count, frl_array** outputs, int64_t output_count);
+  frl_error* (*state_create)(frl_cached_op* op, frl_state** out_state);
+  void (*state_retain)(frl_state* state);
+  void (*state_release)(frl_state* state);
+  frl_error* (*state_tie)(frl_state* state, const char* output, const char* input, const frl_array* initial);
+  frl_error* (*state_reserve)(frl_state* state, const char* input, int64_t axis, int64_t capacity);
+  frl_error* (*state_get_value)(frl_state* state, const char* name, frl_array** out_array);
+  frl_error* (*state_set_value)(frl_state* state, const char* name, const frl_array* array);
+  frl_error* (*state_reset)(frl_state* state);
+  frl_error* (*state_clone)(frl_state* state, frl_state** out_state);
   frl_error* (*profile_create)(frl_profile** out_profile);
   void (*profile_release)(frl_profile* profile);
   frl_error* (*profile_attach)(frl_profile* profile, frl_run_options* options);
   frl_error* (*profile_get_info)(const frl_profile* profile, frl_profile_info* out_info);
   frl_error* (*profile_save_trace)(const frl_profile* profile, const char* path);
-  frl_error* (*state_create)(frl_cached_op* op, frl_state** out_state);
-  void (*state_retain)(frl_state* state);
-  void (*state_release)(frl_state* state);
-  frl_error* (*state_tie)(frl_state* state, const char* output, const char* input, const frl_array* initial);
-  frl_error* (*state_reset)(frl_state* state);
-  frl_error* (*state_clone)(frl_state* state, frl_state** out_state);
   frl_error* (*sink_write)(frl_sink* sink, const char* suffix, const void* data, int64_t size);
   frl_error* (*graph_load)(frl_context* context, const char* path, const frl_file_options* options,
                            frl_graph** out_graph);
@@ -138,27 +153,12 @@ struct frl_api {
                                    const frl_plugin_options* options);
   frl_error* (*context_unload_plugin)(frl_context* context, const char* name);
   frl_error* (*context_visit_holders)(frl_context* context, const char* name,
-                                      void (*visit)(void* user_data, const char* holder), void* user_data);
+                                      frl_error* (*visit)(void* user_data, const char* holder), void* user_data);
   frl_error* (*catalog_create)(frl_context* context, frl_catalog** out_catalog);
   void (*catalog_release)(frl_catalog* catalog);
   frl_error* (*catalog_get_info)(const frl_catalog* catalog, frl_catalog_info* out_info);
-  frl_error* (*editor_add_parameter)(frl_editor* editor, const char* name, frl_array* array,
-                                     const frl_value** out_value);
-  frl_error* (*editor_update_parameter)(frl_editor* editor, const frl_value* parameter, const frl_value* value);
-  frl_error* (*cached_op_set_parameters)(frl_cached_op* op, const char* const* names, frl_array* const* arrays,
-                                         int64_t count);
-  frl_error* (*cached_op_get_parameter)(const frl_cached_op* op, const char* name, frl_array** out_array);
-  frl_error* (*cached_op_export)(const frl_cached_op* op, frl_state* state, const frl_graph* model,
-                                 frl_graph** out_graph);
-  frl_error* (*state_get)(frl_state* state, const char* name, frl_array** out_array);
-  frl_error* (*state_set)(frl_state* state, const char* name, const frl_array* array);
   frl_error* (*array_hand_over)(frl_context* context, const frl_array* array, void* producer, void* consumer);
   frl_error* (*array_synchronize)(frl_context* context, const frl_array* array, void* stream);
-  frl_error* (*call_random_key)(const frl_call* call, uint64_t* out_seed, uint64_t* out_sequence);
-  frl_error* (*graph_place)(const frl_graph* graph, const frl_compile_options* options,
-                            frl_error* (*visit)(void* user_data, const frl_placement* placement), void* user_data);
-  frl_error* (*call_extend)(const frl_call* call, int64_t output, int64_t input, int64_t axis, int64_t length);
-  frl_error* (*state_reserve)(frl_state* state, const char* input, int64_t axis, int64_t capacity);
 };
 
 FRL_END_DECLS

@@ -125,7 +125,7 @@ void destroy_recording(void* device, void* recording) {
 
 constexpr frl_device_v1 kDevice{.struct_size = sizeof kDevice,
                                 .name = "cuda",
-                                .dlpack_type = kDLCUDA,
+                                .device_type = kDLCUDA,
                                 .open = open_gpu,
                                 .close = [](void*) {},
                                 .allocate = allocate,

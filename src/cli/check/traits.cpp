@@ -20,15 +20,16 @@ bool run_aliased(const Trial& trial, size_t input, size_t result, const std::str
     int64_t output;
     bool shared = false;
   } watch{static_cast<int64_t>(input), static_cast<int64_t>(trial.output_index(result))};
-  const auto trace = [](void* data, const frl_trace_event* event) {
+  const auto trace = [](void* data, const frl_trace_event* event) -> frl_error* {
     Watch& watch = *static_cast<Watch*>(data);
     const frl_call& call = *event->call;
-    if (watch.input >= call.input_count || watch.output >= call.output_count) return;
+    if (watch.input >= call.input_count || watch.output >= call.output_count) return nullptr;
     const frl_view* source = call.inputs[watch.input];
     const frl_view* target = call.outputs[watch.output];
     watch.shared |= source != nullptr && target != nullptr && source->data == target->data;
+    return nullptr;
   };
-  trial.expect_as_before(when, program.run(trial.inputs(), {.trace = trace, .user_data = &watch}));
+  trial.expect_as_before(when, program.run(trial.inputs(), {.trace = trace, .trace_data = &watch}));
   return watch.shared;
 }
 

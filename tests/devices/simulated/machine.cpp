@@ -96,7 +96,7 @@ frl_error* replay(void* device, void* recording, void* queue) {
 constexpr frl_device_v1 kDevice{
     .struct_size = sizeof kDevice,
     .name = "sim",
-    .dlpack_type = kDLExtDev,
+    .device_type = kDLExtDev,
     .open =
         [](void*, int32_t index, void** out) {
           return guard([&] {

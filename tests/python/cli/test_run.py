@@ -13,7 +13,7 @@ import pytest
 
 from support import (
     assert_close,
-    make_graph,
+    endless_model,
     make_model,
     model_path,
     node,
@@ -152,14 +152,21 @@ def catches_interrupts(process):
     return int(caught, 16) >> (signal.SIGINT - 1) & 1
 
 
+def endless_run():
+    onnx.save(endless_model(), "endless.onnx")
+    np.save("start.npy", np.float32(1))
+    return ["endless.onnx", "-i", "start.npy"]
+
+
+@pytest.mark.parametrize("command", ["run", "bench"])
+def test_a_timeout_ends_an_endless_loop(command):
+    result = subprocess.run(["ferrule", command, *endless_run(), "--timeout", "0.05"], capture_output=True, text=True)
+    assert (result.returncode, "its timeout of 0.05 s" in result.stderr) == (1, True)
+
+
 @pytest.mark.parametrize("command", ["run", "bench"])
 def test_ctrl_c_cancels_an_endless_loop(command):
-    scalar = {"i": typed("int64"), "go": typed("bool"), "x": typed("float32")}
-    body = make_graph([node("Neg", "x", "next"), node("Identity", "go", "again")], scalar, "again next")
-    loop = node("Loop", ["", "yes", "start"], "y", body=body)
-    onnx.save(make_model([loop], {"start": typed("float32")}, "y", {"yes": True}), "endless.onnx")
-    np.save("start.npy", np.float32(1))
-    arguments = ["ferrule", command, "endless.onnx", "-i", "start.npy"]
+    arguments = ["ferrule", command, *endless_run()]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
         try:
             while process.poll() is None and not catches_interrupts(process):

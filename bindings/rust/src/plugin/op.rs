@@ -246,8 +246,8 @@ impl Op {
 fn declare_ports(ports: &[(String, Port)], arena: &mut Arena) -> Result<*const *const frl_port> {
     let mut raw = Vec::new();
     for (name, port) in ports {
-        let (name, dtypes, flags) = (arena.text(name)?, port.dtypes.0, port.flags as u32);
-        raw.push(frl_port { name, dtypes, dtype_group: port.group, flags, ..Default::default() });
+        let (name, dtypes, flags) = (arena.text(name)?, port.dtypes.0, port.flags as u64);
+        raw.push(frl_port { name, dtypes, dtype_group: port.group.into(), flags, ..Default::default() });
     }
     Ok(arena.structs(raw))
 }

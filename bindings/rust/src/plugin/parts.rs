@@ -15,7 +15,7 @@ pub(super) fn declare(attrs: &[Declared], arena: &mut Arena) -> Result<*const *c
     let to_c = |attr: &Declared| match *attr {
         Declared::Defaulted(ref name, ref value) => value.to_c(name, arena),
         Declared::Bare(ref name, r#type, flag) => {
-            Ok(frl_attr { name: arena.text(name)?, r#type, flags: flag as u32, ..Default::default() })
+            Ok(frl_attr { name: arena.text(name)?, r#type: r#type.into(), flags: flag as u64, ..Default::default() })
         }
     };
     let raw: Result<_> = attrs.iter().map(to_c).collect();

@@ -15,7 +15,7 @@ class AttrView {
   const frl_attr* get() const { return raw_; }
   std::string_view name() const { return raw_->name; }
   /// One of FRL_ATTR_*.
-  int32_t type() const { return raw_->type; }
+  int64_t type() const { return raw_->type; }
   /// Whether it is the schema's default, and was not given.
   bool defaulted() const { return (raw_->flags & FRL_ATTR_DEFAULTED) != 0; }
 
@@ -97,7 +97,7 @@ class Attr {
   Attr(AttrView other) : Attr(other.name(), other) {}
 
   /// For a schema: an attribute of an FRL_ATTR_* type with no default, which `flags` says is required or optional.
-  Attr(std::string_view name, int32_t type, uint32_t flags) : held_(std::make_shared<Held>()) {
+  Attr(std::string_view name, int64_t type, uint64_t flags) : held_(std::make_shared<Held>()) {
     held_->name = name;
     held_->raw = {.struct_size = sizeof(frl_attr), .name = held_->name.c_str(), .type = type, .flags = flags};
   }

@@ -43,10 +43,10 @@ class State : public detail::Handle<State, frl_state, &frl_api::state_retain, &f
   }
   /// A copy of an updated parameter or of a tied input.
   Array value(const std::string& name) const {
-    return Array::adopt(detail::get<frl_array*>(api().state_get, get(), name.c_str()));
+    return Array::adopt(detail::get<frl_array*>(api().state_get_value, get(), name.c_str()));
   }
   void set_value(const std::string& name, const Array& array) const {
-    check(api().state_set(get(), name.c_str(), array.get()));
+    check(api().state_set_value(get(), name.c_str(), array.get()));
   }
   void reset() const { check(api().state_reset(get())); }
   State clone() const { return adopt(detail::get<frl_state*>(api().state_clone, get())); }
@@ -96,7 +96,7 @@ class CachedOp
   }
   /// `model` with the present values of the parameters, which come from `state` where the graph updates them.
   Graph export_to(const Graph& model, const State& state = {}) const {
-    return Graph::adopt(detail::get<frl_graph*>(api().cached_op_export, get(), state.get(), model.get()));
+    return Graph::adopt(detail::get<frl_graph*>(api().cached_op_export_graph, get(), state.get(), model.get()));
   }
 
   /// Writes into those of `outputs` that hold an array, and gives the others a new one.

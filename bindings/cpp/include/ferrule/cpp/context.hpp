@@ -33,7 +33,9 @@ class Context : public detail::Handle<Context, frl_context, &frl_api::context_re
   /// Describes the live objects that keep a plugin's library loaded.
   Strings holders(const std::string& plugin) const {
     Strings result;
-    const auto visit = [](void* list, const char* holder) { static_cast<Strings*>(list)->emplace_back(holder); };
+    const auto visit = [](void* list, const char* holder) {
+      return guard([&] { static_cast<Strings*>(list)->emplace_back(holder); });
+    };
     check(api().context_visit_holders(get(), plugin.c_str(), visit, &result));
     return result;
   }

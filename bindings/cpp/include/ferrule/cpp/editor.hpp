@@ -58,7 +58,7 @@ class Editor : public Inspectable<Editor> {
 
   /// A new symbol, for the shape of an input.
   Dim symbol(const std::string& label = {}) const {
-    auto* table = detail::get<frl_dim_table*>(api().editor_get_dims, raw_);
+    auto* table = detail::get<frl_dim_table*>(api().editor_get_dim_table, raw_);
     return {detail::get<frl_dim>(api().dim_create_symbol, table, detail::or_null(label)), table};
   }
 
@@ -82,7 +82,7 @@ class Editor : public Inspectable<Editor> {
   }
   void set_hint(Value value, const Type& type) const {
     const frl_type raw = type.to_c();
-    check(api().editor_set_hint(raw_, value.get(), &raw));
+    check(api().editor_set_type_hint(raw_, value.get(), &raw));
   }
 
   Value constant(const Array& array, const std::string& name = {}) const {

@@ -82,11 +82,9 @@ class FormatBuilder final : public detail::WithOptions<FormatBuilder> {
   }
 
  private:
-  static int32_t call_probe(void* format, const uint8_t* data, int64_t size) {
-    bool right = false;
+  static frl_error* call_probe(void* format, const uint8_t* data, int64_t size, int32_t* out_accepted) {
     const std::string_view bytes(reinterpret_cast<const char*>(data), size);
-    api().error_release(guard([&] { right = self<FormatBuilder>(format).probe_(bytes); }));
-    return right;
+    return guard([&] { *out_accepted = self<FormatBuilder>(format).probe_(bytes); });
   }
 
   static frl_error* call_read(void* format, const frl_source* source, frl_editor* raw) {

@@ -54,7 +54,7 @@ class Value {
 
  private:
   const frl_dim_table* dim_table() const {
-    return detail::get<frl_graph_info>(api().graph_get_info, info().graph).dims;
+    return detail::get<frl_graph_info>(api().graph_get_info, info().graph).dim_table;
   }
 
   const frl_value* raw_ = nullptr;

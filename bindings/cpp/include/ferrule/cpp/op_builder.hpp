@@ -32,7 +32,7 @@ struct KernelOptions {
   int32_t priority = 0;
   std::string device;
   uint64_t host_inputs = 0;
-  uint32_t flags = 0;
+  uint64_t flags = 0;
   std::function<bool(Node)> accepts;
   uint64_t growing_inputs = 0;
 };
@@ -54,11 +54,11 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   OpBuilder& partial_types() { return flags(FRL_OP_PARTIAL_TYPES); }
 
   /// `flags` are FRL_PORT_*.
-  OpBuilder& input(std::string name, Accepts accepts = {}, uint32_t flags = 0) {
+  OpBuilder& input(std::string name, Accepts accepts = {}, uint64_t flags = 0) {
     inputs_.push_back({std::move(name), accepts, flags});
     return *this;
   }
-  OpBuilder& output(std::string name, Accepts accepts = {}, uint32_t flags = 0) {
+  OpBuilder& output(std::string name, Accepts accepts = {}, uint64_t flags = 0) {
     outputs_.push_back({std::move(name), accepts, flags});
     return *this;
   }
@@ -229,7 +229,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   struct Port {
     std::string name;
     Accepts accepts;
-    uint32_t flags = 0;
+    uint64_t flags = 0;
     int64_t mutated_input = 0;
   };
 
@@ -252,10 +252,10 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
               .kinds = options.kinds.mask,
               .in_place = options.in_place,
               .host_inputs = options.host_inputs,
+              .growing_inputs = options.growing_inputs,
               .priority = options.priority,
               .flags = options.flags,
-              .user_data = this,
-              .growing_inputs = options.growing_inputs};
+              .user_data = this};
     }
 
     KernelOptions options;

@@ -19,7 +19,7 @@ class Infer : public HasAttrs<Infer> {
   int64_t output_count() const { return raw_->output_count; }
   bool has_input(int64_t index) const { return 0 <= index && index < input_count() && raw_->inputs[index] != nullptr; }
 
-  Type type(int64_t input = 0) const { return {raw_type(input), raw_->dims}; }
+  Type type(int64_t input = 0) const { return {raw_type(input), raw_->dim_table}; }
   DType dtype(int64_t input = 0) const { return DType{raw_type(input).dtype}; }
   Shape shape(int64_t input = 0) const { return type(input).shape; }
   int64_t rank(int64_t input = 0) const { return raw_type(input).rank; }
@@ -71,7 +71,7 @@ class Infer : public HasAttrs<Infer> {
 
     std::vector<Type> result;
     result.reserve(inferred.size());
-    for (const frl_type& type : inferred) result.emplace_back(type, raw_->dims);
+    for (const frl_type& type : inferred) result.emplace_back(type, raw_->dim_table);
     return result;
   }
 
