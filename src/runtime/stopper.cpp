@@ -32,7 +32,7 @@ void Stopper::check_armed() {
   // This clock is cheap enough for every node. It lags by a few milliseconds, so a timeout is never early.
   const int64_t now = read_clock(CLOCK_MONOTONIC_COARSE);
   if (options_.timeout_ns != 0 && now - start_ >= options_.timeout_ns) {
-    fail(FRL_ERROR_TIMED_OUT, "the run took longer than its timeout of ", options_.timeout_ns / 1e9, " s");
+    fail(FRL_ERROR_TIMED_OUT, "the run took longer than its timeout of ", (options_.timeout_ns - 1) / 1'000'000 + 1, " ms");
   }
   if (refused_) std::rethrow_exception(refusal_);
   if (owner_ == std::this_thread::get_id()) poll(now);

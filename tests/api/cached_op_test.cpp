@@ -116,7 +116,7 @@ Value endless(Value x) {
 
 TEST_F(CachedOps, ATimeoutEndsAnEndlessLoop) {
   const CachedOp op = compile(graph_of(endless));
-  EXPECT_THAT(error_of([&] { run(op, {1}, {.timeout_ns = 20'000'000}); }), HasSubstr("its timeout of 0.02 s"));
+  EXPECT_THAT(error_of([&] { run(op, {1}, {.timeout_ns = 20'000'000}); }), HasSubstr("its timeout of 20 ms"));
   EXPECT_THAT(error_of([&] { run(op, {1}, {.timeout_ns = -1}); }), HasSubstr("the timeout is negative"));
   EXPECT_EQ(run(compile(graph_of([](Value x) { return -x; })), {1}, {.timeout_ns = INT64_MAX}), Numbers{-1});
 }

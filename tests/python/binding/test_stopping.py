@@ -19,7 +19,7 @@ def endless():
 
 
 def test_a_timeout_ends_an_endless_loop(endless):
-    with pytest.raises(ferrule.TimedOutError, match=r"its timeout of 0\.02 s"):
+    with pytest.raises(ferrule.TimedOutError, match="its timeout of 20 ms"):
         endless(START, timeout=0.02)
     with pytest.raises(TimeoutError):
         endless.run([START], timeout=1e-12)

@@ -161,7 +161,7 @@ def endless_run():
 @pytest.mark.parametrize("command", ["run", "bench"])
 def test_a_timeout_ends_an_endless_loop(command):
     result = subprocess.run(["ferrule", command, *endless_run(), "--timeout", "0.05"], capture_output=True, text=True)
-    assert (result.returncode, "its timeout of 0.05 s" in result.stderr) == (1, True)
+    assert (result.returncode, "its timeout of 50 ms" in result.stderr) == (1, True)
 
 
 @pytest.mark.parametrize("command", ["run", "bench"])
