@@ -45,7 +45,7 @@ void infer_reduction(Infer& infer) {
 void infer_product(Infer& infer) {
   infer_reduction(infer);
   const std::optional<Shape> elements = infer.elements(0);
-  const Type output(*infer.get()->outputs[0], infer.get()->dims);
+  const Type output(*infer.get()->outputs[0], infer.get()->dim_table);
   if (!elements || !output.ranked || product(output.shape) != 1) return;
   pass_elements(infer, infer.dtype(), [&] { return Shape{product(*elements)}; });
 }
