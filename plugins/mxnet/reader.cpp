@@ -94,11 +94,12 @@ class SymbolReader {
       std::ranges::for_each(node.inputs, use);
     }
     if (problems.empty()) return;
-    std::string message = "it needs what Ferrule does not support; an extension library's ops need it loaded first:";
+    Strings listed;
     for (const auto& [problem, names] : problems) {
-      message += concat("\n  ", problem, ", in ", some_of({names.rbegin(), names.rend()}));
+      listed.push_back(concat(problem, ", in ", some_of({names.rbegin(), names.rend()})));
     }
-    throw Error(FRL_ERROR_UNSUPPORTED, message);
+    throw Error(FRL_ERROR_UNSUPPORTED, concat("it needs what Ferrule does not support: ", join(listed, "; "),
+                                              "; an extension library's ops need it loaded first"));
   }
 
   void add_variables(const InputTypes& types) {

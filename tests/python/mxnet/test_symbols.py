@@ -199,11 +199,12 @@ def test_all_that_is_unsupported_is_listed_at_once(files):
     )
     with pytest.raises(ferrule.UnsupportedError) as raised:
         files.load(symbol)
-    assert str(raised.value).splitlines()[1:] == [
-        '  Activation with act_type=wiggle, in "b"',
-        '  RNN with projection_size=4, in "d"',
-        '  the op Correlation, in "a", "c"',
-        '  the op Custom mine, in "e"',
+    assert str(raised.value).partition("does not support: ")[2].split("; ") == [
+        'Activation with act_type=wiggle, in "b"',
+        'RNN with projection_size=4, in "d"',
+        'the op Correlation, in "a", "c"',
+        'the op Custom mine, in "e"',
+        "an extension library's ops need it loaded first",
     ]
 
 
