@@ -11,7 +11,8 @@ from torch.nn import functional
 import ferrule
 import ferrule.torch
 from ferrule import Type, ops
-from support import BUILD, assert_close, assert_imports_work_together, run, run_examples
+from manual.pages import run_python_of
+from support import BUILD, assert_close, assert_imports_work_together, run
 
 SHAPES = [[4, 6], [2, 3]]
 
@@ -246,7 +247,6 @@ def test_it_shares_a_process_with_pytorch(modules):
     assert_imports_work_together(modules)
 
 
-def test_the_manuals_example_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = run_examples("pytorch.md")
+def test_the_manuals_example_runs(tmp_path):
+    names = run_python_of("pytorch.md", tmp_path)
     assert_close(names["y"], names["model"](names["x"]).detach())

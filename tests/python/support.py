@@ -8,7 +8,6 @@ assert inferred("Concat", typed("float32", "n", 3), typed("float32", 5, 3), axis
 check(make_model([node("Exp", "x", "e"), node("Add", "e w", "y")], {"x": x}, "y", {"w": w}), {"x": x})
 """
 
-import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -44,13 +43,6 @@ def run_command(*arguments, status=0, **options):
     result = subprocess.run(["ferrule", *map(str, arguments)], capture_output=True, text=True, **options)
     assert result.returncode == status, result.stdout + result.stderr
     return result
-
-
-def run_examples(page):
-    """Runs the Python blocks of a page of the manual in order, and returns their variables."""
-    names = {"__name__": "__main__"}
-    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)), names)
-    return names
 
 
 # Making models

@@ -10,7 +10,8 @@ from scipy import sparse
 
 import ferrule
 from ferrule import Type, ops
-from support import assert_close, run, run_examples
+from manual.pages import run_python_of
+from support import assert_close, run
 
 X = np.float32([[-2, 0.25, 1], [3, -0.5, 0]])
 ROWS = Type("float32", ("n", 3))
@@ -208,8 +209,8 @@ def test_threads_plan_and_run_a_python_op_at_once(plugin):
         assert list(pool.map(lambda n: int(op(np.arange(n)).sum()), range(100))) == [n * (n - 1) for n in range(100)]
 
 
-def test_the_manuals_examples_run(plugin):
-    names = run_examples("python-plugins.md")
+def test_the_manuals_examples_run(plugin, tmp_path):
+    names = run_python_of("python-plugins.md", tmp_path)
     assert_close(names["y"], np.logaddexp(8 * names["x"], 0) / 8)
     ferrule.load_plugin(names["plugin"])
     assert_close(ops.my.RootMeanSquare(X), np.sqrt((X * X).mean(1)))

@@ -9,7 +9,8 @@ import pytest
 
 import ferrule
 from ferrule import Type, ops
-from support import assert_close, load, one_node, run, run_examples, run_onnxruntime, typed
+from manual.pages import run_python_of
+from support import assert_close, load, one_node, run, run_onnxruntime, typed
 
 X = np.float32([[-2, 0.25, 1], [3, -0.5, 0]])
 ROWS = Type("float32", ("n", 3))
@@ -163,6 +164,6 @@ def test_a_symbol_that_outlives_its_trace_is_refused():
             use()
 
 
-def test_the_manuals_examples_run(context):
+def test_the_manuals_examples_run(context, tmp_path):
     with context.as_default():
-        assert run_examples("python-tracing.md")["cube"].tolist() == [[1, -8, 27]]
+        assert run_python_of("python-tracing.md", tmp_path)["cube"].tolist() == [[1, -8, 27]]
