@@ -1,7 +1,6 @@
 """One exception class for each of the ABI's error codes."""
 
 from contextvars import ContextVar
-from types import TracebackType
 from typing import ClassVar
 
 
@@ -24,7 +23,7 @@ _CLASSES: dict[int, type[Error]] = {}
 _crossing: ContextVar[tuple[BaseException, str] | None] = ContextVar("exception", default=None)
 
 
-def from_callback(exception: BaseException, traceback: TracebackType | None) -> tuple[int, str]:
+def from_callback(exception: BaseException) -> tuple[int, str]:
     """The code and message with which an exception crosses the library."""
     if isinstance(exception, Error):
         code, message = exception.code or FailedError.code, str(exception)
@@ -32,7 +31,7 @@ def from_callback(exception: BaseException, traceback: TracebackType | None) -> 
         code = InvalidArgumentError.code if isinstance(exception, ValueError) else FailedError.code
         message = f"{type(exception).__name__}: {exception}".removesuffix(": ")
     message = message.replace("\0", "\\0").encode(errors="backslashreplace").decode()
-    _crossing.set((exception.with_traceback(traceback), message))
+    _crossing.set((exception, message))
     return code, message
 
 

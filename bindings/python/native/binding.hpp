@@ -53,6 +53,18 @@ inline void drop_reference(void* object) {
 /// A name from the Python side of the package.
 inline nb::object lookup(const char* module, const char* name) { return nb::module_::import_(module).attr(name); }
 
+/// The exception object, with its traceback. Before Python 3.12, an error that C code has set holds only its arguments.
+inline nb::object exception_of(nb::python_error& error) {
+  PyObject *type = nullptr, *value = nullptr, *traceback = nullptr;
+  error.restore();
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  if (traceback != nullptr) PyException_SetTraceback(value, traceback);
+  Py_XDECREF(type);
+  Py_XDECREF(traceback);
+  return nb::steal(value);
+}
+
 /// Runs the body of a C callback with the GIL. A Python exception becomes its result.
 template <class Body>
 frl_error* call_python(Body body) noexcept {
@@ -64,9 +76,8 @@ frl_error* call_python(Body body) noexcept {
         body();
       } catch (const abi::__forced_unwind&) {  // See `take_gil`.
         while (true) pause();
-      } catch (const nb::python_error& error) {
-        const nb::object traceback = error.traceback() ? error.traceback() : nb::none();
-        const nb::object described = lookup("ferrule._errors", "from_callback")(error.value(), traceback);
+      } catch (nb::python_error& error) {
+        const nb::object described = lookup("ferrule._errors", "from_callback")(exception_of(error));
         throw Error(nb::cast<int32_t>(described[0]), nb::cast<std::string>(described[1]));
       }
     });
