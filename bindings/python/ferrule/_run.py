@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ferrule import _convert, _native, _options
 from ferrule._array import Array
 from ferrule._context import Context, or_default
-from ferrule._graph import Graph
+from ferrule._errors import NotFoundError
+from ferrule._graph import Graph, Node
 from ferrule._options import Pass
 from ferrule._types import UNKNOWN
 
@@ -57,15 +59,20 @@ class CachedOp(_native.CachedOp):
 class State(_native.State):
     """What lasts between calls of one cached op. It serves one call at a time."""
 
-    __slots__ = ("op",)
+    __slots__ = ("_caches", "_ties", "op")
 
     def __init__(self, op: CachedOp, source: State | None = None) -> None:
         super().__init__(op, source)
         self.op = op
+        # By input: the output that feeds it, and the axis and capacity of its cache.
+        self._ties: dict[str, str] = dict(source._ties) if source else {}
+        self._caches: dict[str, tuple[int, int]] = dict(source._caches) if source else {}
 
     def tie(self, output: str, input: str, initial: Any) -> None:
         """Feeds `output` of each run to `input` of the next, starting from `initial`. Runs then leave `input` out."""
         self._tie(output, input, self.op._array_for(input, initial))
+        self._ties[input] = output
+        self._caches.pop(input, None)
 
     def reserve(self, input: str, axis: int, capacity: int) -> None:
         """Makes a tied input a cache that grows along `axis`, with room for `capacity` positions, which doubles as needed.
@@ -73,6 +80,7 @@ class State(_native.State):
         Runs append to it in place, and give None for the output that is tied to it.
         """
         self._reserve(input, axis, capacity)
+        self._caches[input] = (axis, capacity)
 
     def __getitem__(self, name: str) -> Array:
         """A copy of a parameter that the graph updates, or of a tied input."""
@@ -84,6 +92,49 @@ class State(_native.State):
     def clone(self) -> State:
         """A state that goes on independently from where this one is."""
         return State(self.op, self)
+
+    def _values(self) -> dict[str, Array]:
+        """Copies of the parameters that the graph updates, and of the tied inputs."""
+        values = {}
+        for name in [*self.op.parameter_names, *self._ties]:
+            with suppress(NotFoundError):  # A parameter that the graph only reads.
+                values[name] = self[name]
+        return values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The reader gets the cached op too, as the state's `op`."""
+        import pickle
+
+        if node := next(_stateful_nodes(self.op.graph), None):
+            raise pickle.PicklingError(f"the state cannot be pickled, as only its plugin can read that of {node.op}")
+        scratch = self.clone()
+        values = scratch._values()
+        scratch.reset()
+        ties = [(output, input, scratch[input]) for input, output in self._ties.items()]
+        return _restore_state, (self.op, ties, self._caches, values)
+
+
+def _stateful_nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        schema = graph.context.schema(node.op)
+        if schema is not None and schema.stateful:
+            yield node
+        for attr in node.attrs.values():
+            if isinstance(attr, Graph):
+                yield from _stateful_nodes(attr)
+
+
+def _restore_state(
+    op: CachedOp, ties: list[tuple[str, str, Array]], caches: dict[str, tuple[int, int]], values: dict[str, Array]
+) -> State:
+    state = State(op)
+    for tie in ties:
+        state.tie(*tie)
+    for input, (axis, capacity) in caches.items():
+        state.reserve(input, axis, capacity)
+    for name, value in values.items():
+        state[name] = value
+    return state
 
 
 def compile(

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 from ferrule import _options
 from ferrule._array import Array
 from ferrule._context import Path
-from ferrule._errors import NotFoundError
 from ferrule._graph import Graph
 from ferrule._options import Pass
 from ferrule._run import compile
@@ -117,11 +115,7 @@ class Trainer:
 
     def checkpoint(self) -> dict[str, Array]:
         """Copies of all that a step changes, the optimizer's arrays included."""
-        arrays = {}
-        for name in self.op.parameter_names:
-            with suppress(NotFoundError):  # A parameter of the model that is not trained.
-                arrays[name] = self.state[name]
-        return arrays
+        return self.state._values()
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         for name, value in checkpoint.items():

@@ -8,6 +8,7 @@ import pytest
 
 import ferrule
 from ferrule import Array, Type, ops
+from ferrule.training import Adam, MeanSquaredError, Trainer
 from support import assert_close, run
 
 X = np.float32([[-2, 0.25, 1], [3, -0.5, 0]])
@@ -72,9 +73,50 @@ def test_the_default_context_stays_the_default():
     assert copied(ferrule.trace(lambda x: -x, X)).context == ferrule.default_context()
 
 
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_state_goes_on_from_where_it_was_and_resets_to_where_it_started(cache):
+    rows = Type("float32", ("n", 3))
+    graph = ferrule.trace(lambda past, x: ops.Concat(past, x, axis=0), Type("float32", ("before", 3)), rows)
+    state = ferrule.compile(graph).create_state()
+    state.tie("output", "past", X[:1])
+    if cache:
+        state.reserve("past", 0, 2)
+    state.op.run({"x": X}, state=state)
+
+    op, restored = copied((state.op, state.clone()))
+    (output,) = op.run({"x": -X}, state=restored)
+    assert (output is None) == cache
+    assert_close(restored["past"], np.concatenate([X[:1], X, -X]))
+    restored.reset()
+    assert_close(restored["past"], X[:1])
+    assert_close(state["past"], np.concatenate([X[:1], X]))
+
+
+def test_a_trainer_goes_on_with_its_weights_and_moments(graph):
+    trainer = Trainer(graph, ["w"], MeanSquaredError(), Adam(0.1))
+    first = trainer.step(X, X)
+    restored = copied(trainer)
+    losses = [trainer.step(X, X) for _ in range(3)]
+    assert losses[0] < first
+    assert [restored.step(X, X) for _ in range(3)] == losses
+
+
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_the_state_of_a_plugins_op_is_refused(in_branch, context):
+    context.load_plugin("streaming_filter")
+
+    def function(x, flag):
+        def filtered():
+            return ops.example.StreamingFilter(x, taps=[1.0, 2.0])
+
+        return ops.If(flag, then_branch=filtered, else_branch=lambda: -x) if in_branch else filtered()
+
+    op = ferrule.compile(ferrule.trace(function, X, Type("bool", ()), context=context))
+    with pytest.raises(pickle.PicklingError, match="example::StreamingFilter"):
+        pickle.dumps(op.create_state())
+
+
 def test_what_cannot_be_pickled_says_so(graph):
-    with pytest.raises(TypeError, match="State"):
-        pickle.dumps(ferrule.compile(graph).create_state())
     training = graph.optimize([("train", {"loss": "output", "wrt": ["w"]})], parameters="w")
     with pytest.raises(pickle.PicklingError, match="updates its parameters"):
         pickle.dumps(training)
