@@ -75,9 +75,9 @@ class State(_native.State):
         self._caches.pop(input, None)
 
     def reserve(self, input: str, axis: int, capacity: int) -> None:
-        """Makes a tied input a cache that grows along `axis`, with room for `capacity` positions, which doubles as needed.
+        """Makes a tied input a cache that grows along `axis`, with room for `capacity` positions.
 
-        Runs append to it in place, and give None for the output that is tied to it.
+        The room doubles as needed. Runs append in place, and give None for the output that is tied to the input.
         """
         self._reserve(input, axis, capacity)
         self._caches[input] = (axis, capacity)
