@@ -49,15 +49,6 @@ bool is_float32(Node node, std::string_view op) {
          is_dense_float32(node.output());
 }
 
-/// The elements of a float32 constant that has `count` of them or just one, repeated to `count`.
-std::optional<Floats> numbers_of(Value value, int64_t count) {
-  const Array array = value ? value.constant() : Array();
-  if (!array || array.dtype() != DType::float32 || (array.size() != count && array.size() != 1)) return std::nullopt;
-  Floats numbers = array.to_vector<double>();
-  if (array.size() == 1) numbers.assign(count, Floats::value_type{numbers[0]});
-  return numbers;
-}
-
 /// Whether `operand` broadcasts to `y` without enlarging it, and varies along `axis` alone.
 bool runs_along(Value operand, Value y, int64_t axis) {
   if (!operand || !is_dense_float32(operand) || operand.rank() > y.rank()) return false;
@@ -66,11 +57,6 @@ bool runs_along(Value operand, Value y, int64_t axis) {
   if (shape[axis] == y.shape()[axis]) shape[axis] = 1;
   return shape == Shape(shape.size(), 1);
 }
-
-/// `x * scale + shift`, for each channel.
-struct Affine {
-  Floats scale, shift;
-};
 
 std::optional<Affine> next_affine(const Chain& chain, int64_t channels) {
   const auto per_channel = [&](std::string_view op) {
@@ -81,15 +67,7 @@ std::optional<Affine> next_affine(const Chain& chain, int64_t channels) {
   if (const auto factors = per_channel("Mul")) return Affine{*factors, Floats(channels)};
 
   const Node norm = chain.next("BatchNormalization");
-  if (!norm || norm.attr<bool>("training_mode") || norm.output(1) || norm.output(2)) return std::nullopt;
-  auto scale = numbers_of(norm.input(1), channels), shift = numbers_of(norm.input(2), channels);
-  const auto mean = numbers_of(norm.input(3), channels), variance = numbers_of(norm.input(4), channels);
-  if (!scale || !shift || !mean || !variance) return std::nullopt;
-  for (int64_t i = 0; i < channels; ++i) {
-    (*scale)[i] /= std::sqrt((*variance)[i] + norm.attr<double>("epsilon"));
-    (*shift)[i] -= (*mean)[i] * (*scale)[i];
-  }
-  return Affine{*scale, *shift};
+  return norm ? affine_of(norm, channels) : std::nullopt;
 }
 
 Value scaled_weights(const Pass& pass, const Array& weights, const Floats& scale) {

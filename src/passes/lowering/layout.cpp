@@ -50,7 +50,7 @@ class Twins {
     return std::ranges::any_of(value.users(), [&](Node user) {
       if (is_image_conv(user)) return suits(user);
       const bool passes = user.is("MaxPool") || user.is("AveragePool") || user.is("Concat") || user.is("Resize") ||
-                          user.find_interface(FRL_ELEMENTWISE_V1) != nullptr;
+                          user.is("BatchNormalization") || user.find_interface(FRL_ELEMENTWISE_V1) != nullptr;
       return passes && steps > 0 && is_image(user.output()) && leads_to_conv(user.output(), steps - 1);
     });
   }
@@ -69,6 +69,11 @@ class Twins {
     const Value x = node.input();
     if (node.is("MaxPool") || node.is("AveragePool")) {
       return add(node, "ferrule.internal::ChannelsLastPool", {twin(x)}, {{"average", node.is("AveragePool")}});
+    }
+    if (node.is("BatchNormalization")) {
+      const Dim channels = x.shape()[1];
+      const auto affine = channels.known() ? affine_of(node, channels.value()) : std::nullopt;
+      return affine ? twin(x) * per_channel(affine->scale) + per_channel(affine->shift) : Value();
     }
     if (node.is("Resize")) {
       Values inputs = node.inputs();
@@ -91,6 +96,10 @@ class Twins {
     for (Value& input : inputs) input = twin(input);
     return add(node, node.op(), inputs,
                joins ? Attrs{{"axis", compose(to_first_, {node.attr<int64_t>("axis")})[0]}} : Attrs());
+  }
+
+  Value per_channel(const Floats& numbers) const {
+    return pass_.constant(Array::from_numbers(pass_.context(), DType::float32, {std::ssize(numbers)}, numbers));
   }
 
   /// A scalar is its own twin.

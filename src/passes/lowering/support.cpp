@@ -1,9 +1,30 @@
 #include "lowering/support.hpp"
 
+#include <cmath>
 #include <ranges>
 #include <unordered_map>
 
 namespace ferrule::passes {
+
+std::optional<Floats> numbers_of(Value value, int64_t count) {
+  const Array array = value ? value.constant() : Array();
+  if (!array || array.dtype() != DType::float32 || (array.size() != count && array.size() != 1)) return std::nullopt;
+  Floats numbers = array.to_vector<double>();
+  if (array.size() == 1) numbers.assign(count, Floats::value_type{numbers[0]});
+  return numbers;
+}
+
+std::optional<Affine> affine_of(Node norm, int64_t channels) {
+  if (norm.attr<bool>("training_mode") || norm.output(1) || norm.output(2)) return std::nullopt;
+  auto scale = numbers_of(norm.input(1), channels), shift = numbers_of(norm.input(2), channels);
+  const auto mean = numbers_of(norm.input(3), channels), variance = numbers_of(norm.input(4), channels);
+  if (!scale || !shift || !mean || !variance) return std::nullopt;
+  for (int64_t i = 0; i < channels; ++i) {
+    (*scale)[i] /= std::sqrt((*variance)[i] + norm.attr<double>("epsilon"));
+    (*shift)[i] -= (*mean)[i] * (*scale)[i];
+  }
+  return Affine{*scale, *shift};
+}
 
 void fuse_tree(const Pass& pass, const std::vector<Node>& nodes, const char* op) {
   const GraphBuilder body(pass.context());

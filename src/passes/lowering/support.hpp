@@ -64,6 +64,17 @@ inline Attrs attrs_with(Node node, const Attrs& changes) {
   return attrs;
 }
 
+/// The elements of a float32 constant that has `count` of them or just one, repeated to `count`.
+std::optional<Floats> numbers_of(Value value, int64_t count);
+
+/// `x * scale + shift`, for each channel.
+struct Affine {
+  Floats scale, shift;
+};
+
+/// What a BatchNormalization does, if that depends only on constants.
+std::optional<Affine> affine_of(Node norm, int64_t channels);
+
 /// Replaces float32 nodes, each listed before those that it uses, by one node of `op` that has them as its "body". Only
 /// the first may be used outside. `Editor::outline` would do, but it checks the whole graph, which a tree has no need
 /// of.

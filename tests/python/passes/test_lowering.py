@@ -36,6 +36,11 @@ MIDDLES = {
     "depthwise": [node("Conv", "a depthwise", "b", group=20, strides=[2, 2], auto_pad="SAME_UPPER")],
     "residual": [node("Conv", "a dense", "c", pads=[1] * 4), node("Add", "c a", "s"), node("Relu", "s", "b")],
     "per channel": [node("PRelu", "a slopes", "p"), node("Sigmoid", "p", "s"), node("Mul", "p s", "b")],
+    "pre-activation": [
+        node("BatchNormalization", "a gain shift shift gain", "n", epsilon=0.1),
+        node("Relu", "n", "r"),
+        node("Add", "r a", "b"),
+    ],
     "excitation": [
         node("GlobalAveragePool", "a", "m"),
         node("Conv", "m dense", "e", pads=[1] * 4),
@@ -53,6 +58,8 @@ def test_the_channels_stay_last_from_one_convolution_to_the_next(middle, rng):
         "depthwise": normal(rng, 20, 1, 5, 5, scale=0.2),
         "dense": normal(rng, 20, 20, 3, 3, scale=0.1),
         "slopes": normal(rng, 20, 1, 1),
+        "gain": rng.uniform(0.5, 2, 20).astype(np.float32),
+        "shift": normal(rng, 20),
         "scales": np.float32([1, 1, 2, 1.5]),
     }
     model = between_convs(rng, MIDDLES[middle], **constants)
