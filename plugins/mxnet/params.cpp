@@ -103,7 +103,7 @@ void join_sparse_parts(const Context& context, Weights& weights) {
 std::string prefix_of(const fs::path& file) {
   const std::string stem = file.stem();
   const size_t dash = stem.rfind('-');
-  const std::string tag = dash == std::string::npos ? "" : stem.substr(dash + 1);
+  const std::string tag = dash == std::string::npos ? "" : lowercase(stem.substr(dash + 1));
   return tag == "symbol" || tag.find_first_not_of("0123456789") == std::string::npos ? stem.substr(0, dash) : stem;
 }
 
@@ -113,7 +113,8 @@ std::string find_params(const fs::path& symbol, bool needs_weights) {
   Strings own, unclaimed;
   std::error_code error;
   for (const fs::path& file : fs::directory_iterator(folder.empty() ? "." : folder, error)) {
-    if (file.extension() != ".params") continue;
+    // Beside each file that it copies to a foreign disk or an archive, macOS leaves one called ._NAME.
+    if (lowercase(file.extension()) != ".params" || file.filename().string().starts_with("._")) continue;
     if (prefix_of(file) == prefix_of(symbol) || file.stem() == symbol.stem()) {
       own.push_back(file.filename());
     } else if (needs_weights && !fs::exists(folder / (prefix_of(file) + "-symbol.json"), error)) {

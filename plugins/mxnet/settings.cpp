@@ -1,5 +1,6 @@
 #include "settings.hpp"
 
+#include <cctype>
 #include <charconv>
 
 namespace ferrule::mxnet {
@@ -24,6 +25,18 @@ std::string join(const Strings& items, std::string_view separator) {
   std::string text;
   for (const std::string& item : items) text += concat(text.empty() ? "" : separator, item);
   return text;
+}
+
+std::string lowercase(std::string text) {
+  for (char& letter : text) letter = std::tolower(static_cast<unsigned char>(letter));
+  return text;
+}
+
+std::string plain_number(std::string_view text) {
+  std::string word = lowercase(join(split(text, " \t\r\n"), " "));
+  if (word == "true" || word == "false") return word == "true" ? "1" : "0";
+  if (word.ends_with('l') || (word.ends_with('f') && !word.ends_with("inf"))) word.pop_back();
+  return word.substr(word.starts_with('+') ? 1 : 0);
 }
 
 DType dtype_from_code(int64_t code) {
@@ -76,18 +89,16 @@ std::string Settings::text(std::string_view key, std::string_view fallback) cons
 
 template <class Number>
 Number Settings::parse(std::string_view key, std::string_view item) const {
-  if (item == "True" || item == "true") return 1;
-  if (item == "False" || item == "false") return 0;
-  if (item.ends_with('L')) item.remove_suffix(1);  // Python 2's long integers.
+  const std::string word = plain_number(item);
   Number number = 0;
-  const auto [end, error] = std::from_chars(item.data(), item.data() + item.size(), number);
-  require(error == std::errc() && end == item.data() + item.size(), "the attribute ", key, " is \"", text(key),
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+  require(error == std::errc() && end == word.data() + word.size(), "the attribute ", key, " is \"", text(key),
           "\", where ", std::integral<Number> ? concat(8 * sizeof number, "-bit integers") : "numbers",
           " are expected");
   return number;
 }
 
-Strings Settings::items(std::string_view key) const { return has(key) ? split(text(key), "()[], ") : Strings(); }
+Strings Settings::items(std::string_view key) const { return has(key) ? split(text(key), "()[], \t\r\n") : Strings(); }
 
 bool Settings::flag(std::string_view key, bool fallback) const { return integer(key, fallback) != 0; }
 double Settings::number(std::string_view key) const { return parse<double>(key, text(key)); }

@@ -9,6 +9,10 @@ namespace ferrule::mxnet {
 /// The pieces of `text` between any of `separators`, without the empty ones.
 Strings split(std::string_view text, std::string_view separators);
 std::string join(const Strings& items, std::string_view separator = ", ");
+std::string lowercase(std::string text);
+
+/// A number or a bool in any spelling that MXNet reads, such as " +2L", "0.5f" or "TRUE", as `from_chars` reads it.
+std::string plain_number(std::string_view text);
 
 /// MXNet's numbering of dtypes and of storage kinds.
 DType dtype_from_code(int64_t code);

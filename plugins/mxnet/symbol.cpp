@@ -74,7 +74,7 @@ class SymbolParser {
     for (const Json& item : list) {
       require(item.is_array() && (item.size() == 2 || item.size() == 3) && item[0].is_number_unsigned() &&
                   item[1].is_number_unsigned(),
-              "an entry is not [node, output] or [node, output, version]");
+              "an entry is not [node, output] or [node, output, version], in whole numbers");
       const auto node = item[0].get<size_t>(), output = item[1].get<size_t>();
       require(node < places_.size(), "an entry refers to node ", node, ", but only ", places_.size(), " precede it");
       const size_t limit = symbol_.nodes[places_[node]].is_variable() ? 1 : kMaxOutputs;
@@ -92,7 +92,8 @@ class SymbolParser {
       require(json[section].is_object(), "\"", section, "\" is not an object");
       for (const auto& [key, value] : json[section].items()) node.settings.values[key] = text_of(value, key);
     }
-    require(!node.is_variable() || (node.inputs.empty() && !node.name.empty()), "a variable has inputs or no name");
+    require(!node.is_variable() || !node.name.empty(), "a variable has no name");
+    require(!node.is_variable() || node.inputs.empty(), "the variable \"", node.name, "\" has inputs");
 
     if (node.op.starts_with("BatchNorm") && node.inputs.size() == 3) {
       for (const char* suffix : {"_moving_mean", "_moving_var"})
@@ -126,7 +127,7 @@ Symbol Symbol::parse(std::string_view json) {
   } catch (const Json::exception& error) {
     // The message starts with an id, and ends by quoting the file, which need not be text.
     const std::string_view message = std::strchr(error.what(), ' ') + 1;
-    fail("the symbol is truncated or is not JSON: ", message.substr(0, message.find("; last read")));
+    fail("the symbol is truncated or is not JSON in UTF-8: ", message.substr(0, message.find("; last read")));
   }
 }
 

@@ -17,8 +17,7 @@ bool is_hint(std::string_view key) {
 /// Makes "FullyConnected" and "fully_connected" equal.
 std::string folded(std::string name) {
   std::erase(name, '_');
-  for (char& letter : name) letter = std::tolower(static_cast<unsigned char>(letter));
-  return name;
+  return lowercase(std::move(name));
 }
 
 Values translate_deferred(Decomposition& d) {
@@ -52,12 +51,13 @@ Strings Rule::refused(const Settings& settings) const {
   for (const auto& [key, value] : settings.values) {
     if (!settings.has(key) || is_hint(key)) continue;
     const auto choices = allowed.find(key);
-    const bool known = choices != allowed.end();
-    const std::string spelling = value == "False" || value == "false" ? "0"
-                                 : value == "True" || value == "true" ? "1"
-                                                                      : value;
+    // A choice that is a number has many spellings, and one that is a word has one.
+    const auto matches = [&given = value](const std::string& choice) {
+      return choice == (choice.find_first_of("-0123456789") == 0 ? plain_number(given) : given);
+    };
     // MXNet itself ignores whatever is given to an op that takes no attributes.
-    if (known ? choices->second.empty() || std::ranges::count(choices->second, spelling) > 0 : attrs.empty()) continue;
+    const bool known = choices != allowed.end();
+    if (known ? choices->second.empty() || std::ranges::any_of(choices->second, matches) : attrs.empty()) continue;
     result.push_back(concat(key, "=", value));
   }
   return result;

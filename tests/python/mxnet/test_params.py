@@ -95,6 +95,17 @@ class TestFindingWeights:
         self.save(files, "weights.params", 4)
         assert self.bias(files.load(symbol)) == 4
 
+    def test_the_twin_that_macos_leaves_is_passed_over(self, files, symbol):
+        self.save(files, "weights.params", 4)
+        (files.folder / "._weights.params").write_bytes(b"\0\5\x16\7")
+        assert self.bias(files.load(symbol)) == 4
+
+    def test_names_may_be_in_capitals(self, files, symbol):
+        self.save(files, "M-0001.PARAMS", 4)
+        self.save(files, "OTHER-0001.PARAMS", 5)
+        path = files.write(symbol).rename(files.folder / "M-SYMBOL.JSON")
+        assert self.bias(ferrule.load(path, context=files.context)) == 4
+
     def test_several_are_listed(self, files, symbol):
         self.save(files, "m-0001.params", 1)
         self.save(files, "m-0002.params", 2)

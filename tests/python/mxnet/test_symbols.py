@@ -107,6 +107,23 @@ def test_param_loses_a_clash(files):
     assert run(files.load(json.dumps(document)), {"x": np.float32([1])})[0] == 2
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"num_filter": "4"', '"num_filter": " +4 "'),
+        ('"no_bias": "True"', '"no_bias": "TRUE"'),
+        ('"scalar": "0.5"', '"scalar": "+.5f"'),
+        ('"param": {}', '"param": {"output_mean_var": "FALSE"}'),
+        ("(3L, 3L)", "(3,\\t3,)"),
+        ('{"nodes"', '\ufeff\r\n{\r\n"nodes"'),
+    ],
+)
+def test_other_spellings_give_the_same_result(old, new, files, classifier):
+    symbol, weights, inputs, expected = classifier
+    assert old in symbol
+    assert_close(run(files.load(symbol.replace(old, new, 1), weights), inputs), expected)
+
+
 def test_inner_values_as_outputs_leave_out_what_follows(files):
     symbol = files.symbol(("SliceChannel", "s", "x", {"num_outputs": 2, "axis": 0}), ("Unheard", "u", "s:1 y", {}))
     graph = files.load(symbol, outputs=["s_output1"])
@@ -218,6 +235,7 @@ def test_all_that_is_unsupported_is_listed_at_once(files):
         ('"num_filter": "4"', '"num_filter": "9"', r"num_filter is 9, but the weights are float32\[4,3,3,3\]"),
         ('"num_hidden": "5"', '"num_hidden": 5', '"num_hidden" is not a string'),
         ("(3L, 3L)", "(3, x)", r'kernel is "\(3, x\)"'),
+        ('"num_filter": "4"', '"num_filter": "4 4"', 'num_filter is "4 4"'),
         ("(3L, 3L)", "(5, 5)", r'node "c" \(Convolution\)'),
     ],
 )
