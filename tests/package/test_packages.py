@@ -1,6 +1,8 @@
 """What `./dev package` wrote to dist/, used with nothing but the system's Python, compiler and CMake."""
 
+import json
 import shlex
+import sys
 import tarfile
 import zipfile
 
@@ -12,6 +14,18 @@ from bare import SYSTEM, Bare
 from support import ROOT, make_model, node
 
 X = np.float32([2, -3])
+
+# In strict mode, a comment that ignores an error which is not there is an error itself.
+USER = """
+import ferrule
+
+op = ferrule.compile(ferrule.trace(lambda x: ferrule.ops.Relu(x), ferrule.Type("float32", (2,))))
+try:
+    print(op.run([[-1, 2]], timeout=60.0)[0].tolist())
+except ferrule.TimedOutError:
+    op([-1, 2], timeout="never")  # type: ignore[arg-type]
+    ferrule.ops.Softmax([1.0], axes=0)  # type: ignore[call-arg]
+"""
 
 
 def newest(pattern):
@@ -48,12 +62,31 @@ def test_the_wheel_needs_only_the_systems_libraries(installed):
     assert (package / "lib" / "libferrule.so.1").stat().st_size < 12_000_000
 
 
-def test_the_wheel_has_each_first_party_plugin_and_its_stubs(installed):
-    names = zipfile.ZipFile(newest("ferrule-*.whl")).namelist()
-    built = (ferrule.cmake_dir().parents[1] / "ferrule").glob("*.so")
-    assert {f"ferrule/lib/ferrule/{path.name}" for path in built} <= set(names)
-    assert {"ferrule/py.typed", "ferrule/ops.pyi", "ferrule/_native.pyi"} <= set(names)
-    assert installed.python("print(ferrule.ops.Relu([-1, 2]).tolist())") == "[0, 2]"
+def test_both_packages_have_each_first_party_plugin_that_was_built(installed):
+    built = {path.name for path in (ferrule.cmake_dir().parents[1] / "ferrule").iterdir()}
+    assert {"contrib.so", "contrib.ops", "mxnet.so"} <= built
+    with zipfile.ZipFile(newest("ferrule-*.whl")) as wheel, tarfile.open(newest("ferrule-*.tar.gz")) as sdk:
+        for names in (wheel.namelist(), sdk.getnames()):
+            assert {name.rpartition("/")[2] for name in names if "/lib/ferrule/" in name} == built
+    for name in (name.removesuffix(".so") for name in built if name.endswith(".so")):
+        assert installed.python(f'print(ferrule.load_plugin("{name}"))') == name
+
+
+def test_the_wheel_runs_an_mxnet_symbol_with_an_extension_library(installed):
+    installed.run("c++", "-shared", "-fPIC", "-DABI=11", ROOT / "tests/python/mxnet/stand_in.cpp", "-o", "libcount.so")
+    nodes = [{"op": "null", "name": "x", "inputs": []}, {"op": "count", "name": "y", "inputs": [[0, 0]]}]
+    (installed.folder / "m-symbol.json").write_text(json.dumps({"nodes": nodes, "heads": [[1, 0]]}))
+    np.save(installed.folder / "x.npy", X)
+    plugins = ["--plugin", "mxnet", "--plugin", "./libcount.so"]
+    installed.run("ferrule", "run", "m-symbol.json", *plugins, "--input", "x=x.npy", "--output", "y.npy")
+    assert np.load(installed.folder / "y.npy").tolist() == [3, -2]
+
+
+def test_a_type_checker_reads_the_wheels_stubs(installed):
+    (installed.folder / "user.py").write_text(USER)
+    python = installed.folder / "venv/bin/python"
+    installed.run(sys.executable, "-m", "mypy", "--strict", "--python-executable", python, "user.py")
+    assert installed.run("python", "user.py") == "[0.0, 2.0]"
 
 
 def test_a_program_links_against_the_wheel(installed):
