@@ -77,7 +77,7 @@ def units_for(files: list[Path], build: Path) -> list[Unit]:
     """The units that compile `files`, and one more for each header among them that none of those includes."""
     database = json.loads((build / "compile_commands.json").read_text())
     every = {Path(e["file"]): Unit(Path(e["file"]), Path(e["directory"]), shlex.split(e["command"])) for e in database}
-    every = {source: unit for source, unit in every.items() if source.suffix in SOURCES}  # Not those for nvcc.
+    every = {source: unit for source, unit in every.items() if source.suffix != ".cu"}  # Those are for nvcc.
     units = [unit for unit in every.values() if not set(unit.sources).isdisjoint(files)]
     for header in (file for file in files if file.suffix == ".hpp"):
         if not any(header in unit.files for unit in units):
