@@ -47,7 +47,7 @@ void compare(const Context& context, const Array& actual, const Array& expected,
 }
 
 /// Returns how the case went, or throws.
-const char* run_case(const Context& context, const std::string& device, const std::filesystem::path& folder) {
+const char* run_case(const Context& context, const std::string& device, const std::filesystem::path& folder, bool must_run) {
   constexpr frl_run_options kSeeded{.seed = 1, .flags = FRL_RUN_SEEDED};
   Graph graph;
   Arrays inputs, expected;
@@ -57,6 +57,7 @@ const char* run_case(const Context& context, const std::string& device, const st
       inputs.push_back(Array::load(context, folder / concat("test_data_set_0/input_", i, ".pb")));
     expected = compile(graph).run(inputs, kSeeded);
   } catch (const Error&) {
+    if (must_run) throw;
     return "not run: the CPU cannot, or an input is no tensor";
   }
 
@@ -93,7 +94,7 @@ int main(int argc, char** argv) {
   for (int i = 2; i < argc; ++i) {
     try {
       warnings.clear();
-      const char* verdict = run_case(context, argv[1], argv[i]);
+      const char* verdict = run_case(context, argv[1], argv[i], /*must_run=*/argc == 3);
       require(warnings.empty(), "it warns: ", warnings);
       ++counts[verdict];
     } catch (const Error& error) {

@@ -71,7 +71,8 @@ def main() -> None:
         module, inputs = make(name)
         folder = Path(sys.argv[1]) / name
         write_case(folder, [value.numpy() for value in inputs.values()])
-        export(module, inputs, folder / "model.onnx", "torchscript")
+        # The older exporter is quicker, but mixes up dtypes in float16 attention.
+        export(module, inputs, folder / "model.onnx", "torchscript" if name.startswith("resnet") else "dynamo")
 
 
 if __name__ == "__main__":
