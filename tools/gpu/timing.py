@@ -53,13 +53,18 @@ def judge(subject: str, ours: float, peer: str, theirs: float, target: float) ->
     return met or bool(EMULATOR)
 
 
+def unmasked(module: Any, x: Any) -> Any:
+    """In a capture, Transformers gives BERT a mask of ones, which slows it, or reads that mask, which fails."""
+    return module(x) if x.ndim == 4 else module.encoder(module.embeddings(x))
+
+
 @torch.inference_mode()  # type: ignore[untyped-decorator]
 def compare_with_torch(folder: Path, name: str) -> bool:
     module, inputs = networks.make(name)
     ours = time_ferrule(folder / name, list(inputs))
     (x,) = inputs.values()
     if EMULATOR:
-        return judge(name, ours, "PyTorch on the CPU", median_time(lambda: module(x), lambda: None), 0.5)
+        return judge(name, ours, "PyTorch on the CPU", median_time(lambda: unmasked(module, x), lambda: None), 0.5)
 
     torch.backends.cudnn.benchmark = True
     module, x = module.cuda(), x.cuda()
@@ -70,7 +75,7 @@ def compare_with_torch(folder: Path, name: str) -> bool:
         beats_eager = judge(name, ours, "PyTorch eager", median_time(lambda: module(x), torch.cuda.synchronize), 0.5)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        module(x)
+        unmasked(module, x)
     return (
         judge(name, ours, "PyTorch's CUDA graph", median_time(graph.replay, torch.cuda.synchronize), 1) and beats_eager
     )
