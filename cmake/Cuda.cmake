@@ -8,3 +8,9 @@ if(FERRULE_CUDA AND NOT FERRULE_SANITIZE)
     message(STATUS "The CUDA Toolkit 13 and cuDNN 9 were not both found, so the plugin cuda is not built")
   endif()
 endif()
+
+if(NOT FERRULE_CUDA_FOUND)  # So that `./dev gpu-bundle` says what it lacks.
+  add_custom_target(compare_devices VERBATIM
+    COMMAND ${CMAKE_COMMAND} -E echo "The plugin cuda is not built: it needs the CUDA Toolkit 13 and cuDNN 9"
+    COMMAND ${CMAKE_COMMAND} -E false)
+endif()
