@@ -2,6 +2,8 @@
 find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
 find_file(CUDA_DRIVER_STUB libcuda.so HINTS ${CUDAToolkit_LIBRARY_DIR}/stubs NO_DEFAULT_PATH REQUIRED)
 set(folder ${PROJECT_BINARY_DIR}/tests/cuda)
+file(MAKE_DIRECTORY ${folder}/stub)
+file(CREATE_LINK ${CUDA_DRIVER_STUB} ${folder}/stub/libcuda.so.1 SYMBOLIC)
 
 file(GLOB sources CONFIGURE_DEPENDS emulator/*.cpp)
 add_library(cuda_emulator SHARED ${sources})

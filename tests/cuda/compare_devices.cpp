@@ -47,7 +47,8 @@ void compare(const Context& context, const Array& actual, const Array& expected,
 }
 
 /// Returns how the case went, or throws.
-const char* run_case(const Context& context, const std::string& device, const std::filesystem::path& folder, bool must_run) {
+const char* run_case(const Context& context, const std::string& device, const std::filesystem::path& folder,
+                     bool must_run) {
   constexpr frl_run_options kSeeded{.seed = 1, .flags = FRL_RUN_SEEDED};
   Graph graph;
   Arrays inputs, expected;

@@ -6,10 +6,19 @@ The tests run them on the emulator, and tools/gpu/bundle.py takes them to a GPU.
 import numpy as np
 from ml_dtypes import bfloat16
 
-from support import const, make_model, node, one_node
+from support import assert_close, const, make_model, node, one_node
 
 _rng = np.random.default_rng(7)
 f16, f32, f64 = np.float16, np.float32, np.float64
+TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-12}
+
+
+def assert_agree(outputs, expected, where="outputs"):
+    """Within a share of the largest finite magnitude that goes by the dtype."""
+    for output, reference in zip(outputs, expected, strict=True):
+        magnitudes = np.abs(reference.astype(float))
+        bound = TOLERANCES.get(reference.dtype.name, 0) * magnitudes[np.isfinite(magnitudes)].max(initial=0)
+        assert_close(output, reference, rtol=0, atol=bound, where=where)
 
 
 def real(*shape, dtype=f32, scale=1.0):
@@ -28,9 +37,9 @@ def graph(nodes, feeds, constants=None, outputs="y"):
     return make_model(nodes, feeds, outputs, constants), feeds
 
 
-def attention(dtype, mask=None, *, keys=20, guarded=False, size=16):
+def attention(dtype, mask=None, *, queries=9, keys=20, guarded=False, size=16):
     """As PyTorch exports it, on [batch, length, heads, size]."""
-    feeds = {name: real(2, length, 3, size, dtype=dtype) for name, length in {"q": 9, "k": keys, "v": keys}.items()}
+    feeds = {name: real(2, queries if name == "q" else keys, 3, size, dtype=dtype) for name in "qkv"}
     nodes = [
         *(node("MatMul", f"{name} w", f"{name}p") for name in "qkv"),
         node("Transpose", "qp", "qt", perm=[0, 2, 1, 3]),
@@ -46,9 +55,13 @@ def attention(dtype, mask=None, *, keys=20, guarded=False, size=16):
         node("MatMul", ["guarded" if guarded else "weights", "vt"], "heads"),
         node("Transpose", "heads", "y", perm=[0, 2, 1, 3]),
     ]
-    feeds |= {} if mask is None else {"mask": mask.astype(dtype)}
     projection = real(size, size, dtype=dtype, scale=size**-0.5)
-    return graph(nodes, feeds, {"w": projection, "half": np.array(0.5, dtype), "zero": np.array(0, dtype)})
+    constants = {"w": projection, "half": np.array(0.5, dtype), "zero": np.array(0, dtype)}
+    if isinstance(mask, const):
+        constants["mask"] = mask.value.astype(dtype)
+    elif mask is not None:
+        feeds["mask"] = mask.astype(dtype)
+    return graph(nodes, feeds, constants)
 
 
 def hidden_keys(*shape):
@@ -130,6 +143,7 @@ CASES = {
     "wrapping add": one_node("Add", np.int32([2**31 - 1, INT_MIN]), np.int32([1, -1])),
     "integer power": one_node("Pow", np.int32([-1, -1, 1, 3, 7, -2]), np.int32([-3, -2, -5, -1, 20, 5])),
     "floored remainder": one_node("Mod", np.int32([-7, 7, INT_MIN, 6]), np.int32([3, -3, -1, -3])),
+    "shrink of extremes": one_node("Shrink", np.uint64([0, 1, 7, 2**64 - 1]), lambd=0.5, bias=2.5),
     "max with nan": one_node("Max", with_nans(real(40)), with_nans(real(40)), real(1)),
     **{f"cast to {np.dtype(to)}": one_node("Cast", EDGES, to=to) for to in (f16, bfloat16, np.int32, np.uint64, bool)},
     "range": one_node("Range", const(f32(0.5)), const(f32(3000)), const(f32(0.125))),
@@ -185,6 +199,7 @@ CASES = {
         ceil_mode=1,
         count_include_pad=1,
     ),
+    "average of only padding": one_node("AveragePool", real(1, 2, 4), kernel_shape=[2], pads=[2, 3]),
     "resize cubic": one_node("Resize", real(1, 2, 9, 14), None, const(f32([1, 1, 2.3, 0.6])), mode="cubic"),
     "resize antialiased": one_node("Resize", real(40, 33), None, None, ints(7, 20), mode="linear", antialias=1),
     "resize nearest": one_node("Resize", whole(5, 7, dtype=np.int8), None, None, ints(12, 3)),
@@ -216,5 +231,7 @@ CASES = {
     "attention with hidden keys": attention(f16, hidden_keys(2, 1, 9, 20), guarded=True),
     "attention with a padding mask": attention(bfloat16, real(2, 1, 1, 20)),
     "attention that cuDNN lacks": attention(f16, real(9, 1), size=40),
+    "attention of one query": attention(f16, hidden_keys(2, 1, 1, 150), queries=1, keys=150, guarded=True, size=40),
+    "attention after left padding": attention(bfloat16, np.where(np.arange(200) < 150, -1e38, 0), keys=200),
     "attention as one op": one_node("Attention", *(real(2, 2, 6, 8, dtype=f16) for _ in "qkv"), is_causal=1),
 }

@@ -112,8 +112,8 @@ class Steps:
     def sanitizer(self) -> None:
         sanitize = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no", "--tool"]
         self.run("memcheck", [[*sanitize, "memcheck", *COMPARE, *OWN_CASES[i::SHARDS]] for i in range(SHARDS)])
-        # Those with shared memory, and none from a library.
-        words = ("transpose_by", "sum_of", "softmax", "norm", "maxima", "in_parts")
+        # Those in which the plugin's own kernels use shared memory.
+        words = ("transpose_by", "sum_of", "softmax", "norm", "maxima", "in_parts", "one_query")
         sharing = [case for case in OWN_CASES if any(word in case.name for word in words)]
         self.run(
             "racecheck and synccheck", [[*sanitize, tool, *COMPARE, *sharing] for tool in ("racecheck", "synccheck")]

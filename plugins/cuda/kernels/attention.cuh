@@ -1,16 +1,29 @@
-// Attention for what cuDNN has no engine for. A warp takes one query through the keys, with a running softmax.
-// `mask` may be null. Given: T, and kColumns, the columns of the result that each thread holds.
-KERNEL(T* y, const T* q, const T* k, const T* v, const T* mask, i64 rows, i64 heads, i64 queries, i64 keys, i64 depth,
-       i64 width, double scale, HeadStrides y_at, HeadStrides q_at, HeadStrides k_at, HeadStrides v_at,
-       HeadStrides mask_at) {
-  i64 batch = row_index();
-  if (batch >= rows) return;
+// Attention for what cuDNN does not take. A block has one query, and each of its warps takes that through a share of
+// the keys, with a running softmax. `mask` may be null. Given: T, and kColumns, the columns of the result for each
+// thread.
+
+/// Joins the values of the threads that have the same place in each warp, and gives each the result.
+template <class Join>
+float join_warps(float value, Join join) {
+  if (blockDim.y == 1) return value;
+  __shared__ float of_warp[16][32];
+  of_warp[threadIdx.y][threadIdx.x] = value;
+  __syncthreads();
+  value = of_warp[0][threadIdx.x];
+  for (unsigned warp = 1; warp < blockDim.y; ++warp) value = join(value, of_warp[warp][threadIdx.x]);
+  __syncthreads();  // The next call writes there again.
+  return value;
+}
+
+KERNEL(T* y, const T* q, const T* k, const T* v, const T* mask, i64 heads, i64 queries, i64 keys, i64 depth, i64 width,
+       double scale, HeadStrides y_at, HeadStrides q_at, HeadStrides k_at, HeadStrides v_at, HeadStrides mask_at) {
+  i64 batch = blockIdx.x;
   const i64 query = take(batch, queries), head = take(batch, heads);
   const auto start = [&](const HeadStrides& at, i64 row) { return batch * at.batch + head * at.head + row * at.row; };
   y += start(y_at, query), q += start(q_at, query), k += start(k_at, 0), v += start(v_at, 0);
 
   float peak = lowest<float>(), total = 0, sums[kColumns] = {};
-  for (i64 key = 0; key < keys; ++key) {
+  for (i64 key = threadIdx.y; key < keys; key += blockDim.y) {
     float score = 0;
     for (i64 d = threadIdx.x; d < depth; d += 32)
       score += widen(q[d * q_at.column]) * widen(k[d * k_at.row + key * k_at.column]);
@@ -26,8 +39,13 @@ KERNEL(T* y, const T* q, const T* k, const T* v, const T* mask, i64 rows, i64 he
       if (column < width) sums[c] = sums[c] * fading + weight * widen(v[key * v_at.row + column * v_at.column]);
     }
   }
+
+  const auto add = [](float a, float b) { return a + b; };
+  const float share = exp(peak - join_warps(peak, [](float a, float b) { return larger(a, b); }));
+  total = join_warps(total * share, add);
   for (int c = 0; c < kColumns; ++c) {
     const i64 column = threadIdx.x + 32 * c;
-    if (column < width) y[column * y_at.column] = narrow<T>(keys > 0 ? sums[c] / total : 0);
+    const float sum = join_warps(sums[c] * share, add);
+    if (threadIdx.y == 0 && column < width) y[column * y_at.column] = narrow<T>(keys > 0 ? sum / total : 0);
   }
 }

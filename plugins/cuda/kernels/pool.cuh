@@ -37,8 +37,9 @@ KERNEL(T* y, const T* x, i64 count, i64 counts_padding, Window window) {
     }
   }
   if constexpr (kAverages) {
-    result /=
-        W(counts_padding ? d.padded * h.padded * w.padded : (d.end - d.begin) * (h.end - h.begin) * (w.end - w.begin));
+    const i64 taps =
+        counts_padding ? d.padded * h.padded * w.padded : (d.end - d.begin) * (h.end - h.begin) * (w.end - w.begin);
+    result /= W(larger(taps, i64{1}));  // A window may lie wholly in the padding.
   }
   y[i] = narrow<T>(result);
 }

@@ -30,9 +30,9 @@ class Attention {
   Runner plan() const {
     const std::string key = concat("attention ", dtype_, q_.dims, q_.strides, k_.dims, k_.strides, v_.dims, v_.strides,
                                    y_.strides, masked_ ? mask_.dims : Ints());
-    const auto plan = suits_cudnn()
-                          ? DnnPlan::find(prepare_, key, {.compiled = true}, [&](DnnGraph& graph) { describe(graph); })
-                          : nullptr;
+    constexpr EngineRules kRules{.compiled = true, .since = 91002};
+    const auto plan =
+        suits_cudnn() ? DnnPlan::find(prepare_, key, kRules, [&](DnnGraph& graph) { describe(graph); }) : nullptr;
     if (!plan) return query_by_query();
     return [plan, scale = Scale{scale_}](Call& call) {
       plan->run(call, {call.input(0).data(), call.input(1).data(), &scale, data_of(call.input(3)), call.input(2).data(),
@@ -54,8 +54,11 @@ class Attention {
     return {prepare_.output_dims(), inverse};
   }
 
-  /// What NVIDIA's own front end checks before it asks the library.
+  /// What the library leaves to its callers to check.
   bool suits_cudnn() const {
+    constexpr int64_t kMostBlocks = 65535;  // Along the second and third axes of a grid.
+    // One query is a step of decoding, for which cuDNN would compile a kernel each time that the cache has grown.
+    if (y_.dims[2] == 1 || y_.dims[0] > kMostBlocks || y_.dims[1] > kMostBlocks) return false;
     const auto spans_heads = [&](const Heads& heads) {
       return heads.dims[0] == y_.dims[0] && heads.dims[1] == y_.dims[1];
     };
@@ -95,9 +98,11 @@ class Attention {
   Runner query_by_query() const {
     const std::string source = concat(with_type("T", dtype_), "constexpr int kColumns = ", divide_up(v_.dims[3], 32),
                                       ";\n", kernel_file("attention.cuh"));
-    const Kernel kernel(prepare_, source, Grid::for_rows(rows_, 32), rows_, y_.dims[1], y_.dims[2], v_.dims[2],
-                        q_.dims[3], v_.dims[3], scale_, y_.broadcast(), q_.broadcast(), k_.broadcast(), v_.broadcast(),
-                        mask_.broadcast());
+    // With few queries, the keys of each are shared out until the GPU has warps enough.
+    const int64_t wanted = std::min(divide_up(32 * gpu_of(prepare_).multiprocessors, rows_), v_.dims[2] / 8);
+    const Grid grid{rows_, 32, static_cast<int>(std::clamp<int64_t>(wanted, 1, 16))};
+    const Kernel kernel(prepare_, source, grid, y_.dims[1], y_.dims[2], v_.dims[2], q_.dims[3], v_.dims[3], scale_,
+                        y_.broadcast(), q_.broadcast(), k_.broadcast(), v_.broadcast(), mask_.broadcast());
     return [kernel](Call& call) {
       kernel(call, {call.output().data(), call.input(0).data(), call.input(1).data(), call.input(2).data(),
                     data_of(call.input(3))});

@@ -102,7 +102,9 @@ class Convolution {
         concat("conv ", dtype_, x_.dims, w_.dims, y_.dims, Ints{transposed_, channels_last_, uses_tensor_cores()});
     for (const WindowAxis& axis : *axes) key += concat(Ints{axis.stride, axis.dilation, axis.before, axis.after});
     if (fused) key += concat(Ints{epilogue->has_residual, epilogue->activation == Activation::relu});
-    const EngineRules rules{.tensor_cores = uses_tensor_cores() || dtype_ == DType::float64, .slow = !fused};
+    const EngineRules rules{.tensor_cores = uses_tensor_cores() || dtype_ == DType::float64,
+                            .slow = !fused,
+                            .since = axes->size() == 3 && uses_tensor_cores() ? 91500U : 0};
     const auto plan = DnnPlan::find(prepare_, key, rules, [&](DnnGraph& graph) { describe(graph, *axes, epilogue); });
     if (!plan) return nullptr;
     return [plan, fused](Call& call) {

@@ -47,6 +47,7 @@ struct EngineRules {
   bool tensor_cores = true;  ///< False for float32, unless TF32 was asked for.
   bool compiled = false;     ///< Those that cuDNN compiles for the graph, which takes about a second.
   bool slow = true;          ///< Those that cuDNN lists only as a last resort.
+  size_t since = 0;          ///< The version, such as 91002 for 9.10.2, before which some give wrong results.
 };
 
 class DnnGraph {

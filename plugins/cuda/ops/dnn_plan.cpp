@@ -16,7 +16,7 @@ bool is_allowed(const Descriptor& config, const EngineRules& rules) {
   for (const auto note :
        engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::span(numerics))) {
     if (note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS || note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
-        note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
+        note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC || note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13 ||
         (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !rules.tensor_cores)) {
       return false;
     }
@@ -24,6 +24,15 @@ bool is_allowed(const Descriptor& config, const EngineRules& rules) {
   std::vector<cudnnBackendBehaviorNote_t> behaviours(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
   const auto noted = engine.read(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, std::span(behaviours));
   return rules.compiled || std::ranges::count(noted, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+}
+
+void require_version(size_t since) {
+  const auto dotted = [](size_t version) {
+    return concat(version / 10000, ".", version / 100 % 100, ".", version % 100);
+  };
+  const size_t version = dnn().cudnnGetVersion.unchecked();
+  require(version >= since, "version ", dotted(version), " may compute it wrongly; install ", dotted(since),
+          " or later");
 }
 
 /// Finalizes a descriptor. False if cuDNN does not support what it describes.
@@ -45,6 +54,7 @@ std::shared_ptr<const DnnPlan> DnnPlan::find(const Prepare& prepare, const std::
   std::shared_ptr<const DnnPlan> found = cached.lock();
   try {
     if (!found) {
+      require_version(rules.since);
       const auto plan = std::make_shared<DnnPlan>(gpu);
       describe(plan->graph_);
       plan->operations_.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, gpu.dnn_handle());

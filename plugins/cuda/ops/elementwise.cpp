@@ -49,7 +49,7 @@ constexpr std::pair<std::string_view, std::string_view> kExpressions[] = {
     {"Reciprocal", "1 / x"},
     {"Relu", "x < 0 ? 0 : x"},
     {"Round", "rint(x)"},
-    {"Shrink", "x < -lambd ? x + bias : x > lambd ? x - bias : 0"},
+    {"Shrink", "narrow<T>(x < -lambd ? x + bias : x > lambd ? x - bias : 0)"},
     {"Sigmoid", "logistic(x)"},
     {"Sign", "x > 0 ? T(1) : x < 0 ? T(-1) : x"},
     {"Sin", "sin(x)"},

@@ -1,5 +1,6 @@
 #include "ops/formula.hpp"
 
+#include <charconv>
 #include <cmath>
 
 namespace ferrule::cuda {
@@ -7,9 +8,9 @@ namespace ferrule::cuda {
 std::string literal(double value, const std::string& type) {
   if (std::isnan(value)) return type + "(not_a_number())";
   if (std::isinf(value)) return concat(type, value < 0 ? "(-" : "(", "infinity())");
-  char digits[40];
-  std::snprintf(digits, sizeof digits, "%a", value);
-  return concat(type, "(", digits, ")");
+  char digits[32];  // Not by printf, whose decimal point is that of the program's locale.
+  char* end = std::to_chars(digits, std::end(digits), value, std::chars_format::scientific).ptr;
+  return concat(type, "(", std::string(digits, end), ")");
 }
 
 std::string Formula::operand(Operand source, const Ints& dims) {

@@ -45,6 +45,20 @@ Origin origin_of(const Pass& pass, Value x, bool may_scale) {
   }
 }
 
+/// Whether the value is a constant, and `holds` for each of its elements.
+bool is_constant_where(const Pass& pass, Value value, bool (*holds)(double)) {
+  const Array array = value.constant();
+  return array && std::ranges::all_of(array.cast(pass.context(), DType::float64).to_vector<double>(), holds);
+}
+
+/// An exporter that traces a model writes a mask of zeros where none was given.
+bool changes_nothing(const Pass& pass, Value mask, Value q, Value k) {
+  const Shape own = mask.shape(), scores{q.shape()[0], q.shape()[1], q.shape()[2], k.shape()[3]};
+  const auto fits = [](Dim dim, Dim target) { return dim == 1 || dim == target; };
+  return std::equal(own.rbegin(), own.rend(), scores.rbegin(), fits) &&
+         is_constant_where(pass, mask, [](double number) { return number == 0; });
+}
+
 class AttentionFinder {
  public:
   Value operator()(Match& m) {
@@ -74,7 +88,7 @@ class AttentionFinder {
     const auto scaling = m["scaled"] ? Scaling::of(m, m["scaled"].producer()) : Scaling{{}, 1};
     if (!scaling) return m.decline("the scale is no number");
 
-    const Value mask = m["mask"];
+    const Value mask = m["mask"] && !changes_nothing(m, m["mask"], m["q"], m["k"]) ? m["mask"] : Value();
     const NodeDesc desc{.op = "ferrule.cuda::Attention",
                         .attrs = {{"scale", q.scale * k.scale * scaling->factor},
                                   {"q_perm", q.order},
@@ -83,15 +97,17 @@ class AttentionFinder {
                                   {"y_perm", order}},
                         .name = softmax.name()};
     const Value y = m.add_node(desc, {q.value, k.value, v.value, mask ? finite(m, mask, dtype) : Value()}).output();
-    return mask && m["guarded"] ? m.op("Where", {sees_nothing(m, mask, order), m.scalar(0, y), y}) : y;
+    if (!mask || !m["guarded"] || is_constant_where(m, mask, [](double number) { return std::isfinite(number); }))
+      return y;
+    return m.op("Where", {sees_nothing(m, mask, order), m.scalar(0, y), y});
   }
 
  private:
-  /// Some releases of cuDNN give NaN for a block of keys that is masked by -infinity.
+  /// cuDNN gives NaN for a block of keys that are all masked by -infinity, or by a number so large that subtracting
+  /// their maximum leaves a rounding error whose exponential overflows. So bfloat16 gets the floor of float16 too.
   Value finite(const Editor& editor, Value mask, DType dtype) {
     Value& made = finite_[{mask.get(), dtype}];
-    const double floor = dtype == DType::float16 || mask.dtype() == DType::float16 ? -65504 : -1e30;
-    return made ? made : made = cast(editor.op("Max", {mask, editor.scalar(floor, mask)}), dtype);
+    return made ? made : made = cast(editor.op("Max", {mask, editor.scalar(-65504, mask)}), dtype);
   }
 
   /// Where the softmax would have been NaN, in a shape that broadcasts to the result.

@@ -64,7 +64,7 @@ Gpu::~Gpu() {
 }
 
 CUstream Gpu::create_stream() {
-  auto stream = make_owned(driver().cuStreamDestroy, driver().cuStreamCreate, CU_STREAM_DEFAULT);
+  Owned<CUstream> stream = make_stream();
   faults.attach(stream.get());
   return stream.release();
 }
@@ -140,7 +140,7 @@ std::shared_ptr<const void> Gpu::constant(const void* bytes, int64_t size) {
     }));
   };
   const std::shared_ptr<void> memory(pool.allocate(std::max<int64_t>(size, 1)), free);
-  const Owned<CUstream> stream = make_side_stream();
+  const Owned<CUstream> stream = make_stream();
   copy(stream.get(), FRL_COPY_TO_DEVICE, memory.get(), bytes, size);
   driver().cuStreamSynchronize(stream.get());
   return memory;

@@ -33,7 +33,6 @@ class Gpu {
   Gpu(CUdevice device, CUcontext context);
   ~Gpu();
 
-  /// It is ordered after the legacy default stream, which is the one that DLPack assumes where none is named.
   CUstream create_stream();
   void destroy_stream(CUstream stream);
   void synchronize(CUstream stream);

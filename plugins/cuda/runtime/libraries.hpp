@@ -115,6 +115,7 @@ struct Driver {
   FERRULE_IMPORT(cuStreamDestroy);
   FERRULE_IMPORT(cuStreamSynchronize);
   FERRULE_IMPORT(cuStreamWaitEvent);
+  FERRULE_IMPORT(cuStreamIsCapturing);
   FERRULE_IMPORT(cuStreamBeginCapture);
   FERRULE_IMPORT(cuStreamEndCapture);
   FERRULE_IMPORT(cuEventCreate);
@@ -169,6 +170,7 @@ struct Blas {
 
 struct Dnn {
   Library library{concat("libcudnn.so.", CUDNN_MAJOR), "cuDNN was not found"};
+  FERRULE_IMPORT(cudnnGetVersion);
   FERRULE_IMPORT(cudnnCreate);
   FERRULE_IMPORT(cudnnDestroy);
   FERRULE_IMPORT(cudnnSetStream);

@@ -39,6 +39,12 @@ void Pool::deallocate(void* memory) {
 }
 
 void Pool::enter(CUstream stream) {
+  // The follower would be drawn into the graph, which spoils both. Nor could the graph keep its memory from being
+  // freed.
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  driver().cuStreamIsCapturing(stream, &status);
+  require(status == CU_STREAM_CAPTURE_STATUS_NONE,
+          "the stream is capturing a CUDA graph, which a run cannot be part of; run it before or after the capture");
   const std::scoped_lock lock(mutex_);
   entered_.push_back(stream);
 }

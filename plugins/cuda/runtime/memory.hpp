@@ -8,6 +8,12 @@
 
 namespace ferrule::cuda {
 
+/// Its work follows that of the legacy default stream, which DLPack assumes where none is named. Whatever writes to a
+/// new block needs that order, as the block may be an exported array that its consumer has only just let go of.
+inline Owned<CUstream> make_stream() {
+  return make_owned(driver().cuStreamDestroy, driver().cuStreamCreate, CU_STREAM_DEFAULT);
+}
+
 /// Its work has no order with that of the legacy default stream.
 inline Owned<CUstream> make_side_stream() {
   return make_owned(driver().cuStreamDestroy, driver().cuStreamCreate, CU_STREAM_NON_BLOCKING);
@@ -31,7 +37,7 @@ class Pool {
   void* allocate(int64_t size);
   void deallocate(void* memory);
 
-  /// Work may be queued on `stream` between these two. They may nest.
+  /// Work may be queued on `stream` between these two. They may nest. A stream that is capturing is refused.
   void enter(CUstream stream);
   void leave(CUstream stream);
 

@@ -49,6 +49,12 @@ cudnnStatus_t dnn_call(const char* name, const Work& body) {
 
 }  // namespace
 
+/// FERRULE_EMULATED_CUDNN makes it pass for another version.
+size_t cudnnGetVersion() {
+  const char* claimed = std::getenv("FERRULE_EMULATED_CUDNN");
+  return claimed != nullptr ? std::stoul(claimed) : EMULATOR_REAL(cudnnGetVersion)();
+}
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   return dnn_call(__func__, [&] {
     Machine::forbid_in_capture();

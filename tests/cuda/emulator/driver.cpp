@@ -204,6 +204,12 @@ CUresult cuEventSynchronize(CUevent event) {
   });
 }
 
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return call(__func__, [&] {
+    *status = machine().stream(stream).capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  });
+}
+
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   return call(__func__, [&] {
     require(mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "only thread-local capture is emulated");

@@ -1,5 +1,8 @@
 """The device itself: its absence, errors, replay, and the cache of kernels."""
 
+import ctypes
+import locale
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +12,7 @@ import onnx
 import pytest
 
 import ferrule
-from cuda_cases import CASES, real
+from cuda_cases import CASES, assert_agree, real
 from support import BUILD, assert_close, load, make_graph, make_model, node, one_node, run, run_command, typed
 
 
@@ -34,6 +37,11 @@ def on_gpu(gpu, name, device="cuda"):
 def test_with_no_driver_the_commands_say_so(no_driver, network):
     for command in (["run", network], ["bench", network], ["check", "softshrink"]):
         assert "no NVIDIA driver was found" in run_command(*command, "--device", "cuda", status=1).stderr
+
+
+def test_every_function_of_the_driver_is_in_the_toolkits_stub(no_driver, network, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BUILD / "tests/cuda/stub"))
+    assert "only the toolkit's stub" in run_command("run", network, "--device", "cuda", status=1).stderr
 
 
 def test_placement_is_shown_with_no_driver(no_driver, network, tmp_path):
@@ -89,6 +97,34 @@ def test_a_plan_replays_as_one_graph_on_ever_new_arrays(gpu, calls, name):
         held.append(op.run(held[-1]))
         assert_close(held[-1][0].numpy(), run(model, given)[0], rtol=0, atol=1e-2)
     assert (calls("cuStreamEndCapture"), calls("cuGraphLaunch")) == (1, 5)
+
+
+def test_a_stream_that_is_capturing_is_refused_and_stays_usable(gpu):
+    model, feeds = CASES["chain"]
+    op, driver = on_gpu(gpu, "chain"), ctypes.CDLL(os.environ.get("FERRULE_CUDA_LIBRARY", "libcuda.so.1"))
+    context, stream, captured = (ctypes.c_void_p() for _ in range(3))
+    non_blocking = thread_local = 1
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == driver.cuCtxPushCurrent_v2(context) == 0
+    assert driver.cuStreamCreate(ctypes.byref(stream), non_blocking) == 0
+    assert driver.cuStreamBeginCapture_v2(stream, thread_local) == 0
+    with pytest.raises(ferrule.InvalidArgumentError, match="the stream is capturing"):
+        op.run(feeds, stream=stream.value)
+    assert driver.cuStreamEndCapture(stream, ctypes.byref(captured)) == 0
+    assert driver.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
+    assert_agree([op.run(feeds, stream=stream.value)[0].numpy()], run(model, feeds))
+
+
+def test_constants_keep_their_value_in_a_locale_with_a_decimal_comma(gpu, tmp_path, monkeypatch):
+    made = subprocess.run(["localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de_DE"], capture_output=True)
+    if made.returncode != 0:
+        pytest.skip("the sources of the C library's locales are not installed")
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+    locale.setlocale(locale.LC_NUMERIC, "de_DE")
+    try:
+        (y,) = run(*one_node("LeakyRelu", np.float32([-4]), alpha=0.375), context=gpu, device="cuda")
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, "C")
+    assert y.tolist() == [-1.5]
 
 
 def test_threads_record_and_replay_side_by_side(gpu):

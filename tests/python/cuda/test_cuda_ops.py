@@ -7,19 +7,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from ml_dtypes import bfloat16
 
 import ferrule
-from cuda_cases import CASES, real
-from support import BUILD, assert_close, load, make_model, node, run, run_command
-
-TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-12}
-
-
-def assert_agree(outputs, expected):
-    for output, reference in zip(outputs, expected, strict=True):
-        magnitudes = np.abs(reference.astype(float))
-        largest = magnitudes[np.isfinite(magnitudes)].max(initial=0)
-        assert_close(output, reference, rtol=0, atol=TOLERANCES.get(reference.dtype.name, 0) * largest)
+from cuda_cases import CASES, assert_agree, attention, hidden_keys, real
+from support import BUILD, assert_close, const, load, make_model, node, run, run_command
 
 
 def lowered(gpu, name, **options):
@@ -71,6 +63,7 @@ def test_images_keep_their_channels_last_from_the_first_convolution_on(gpu, call
         ("attention with hidden keys", 1),
         ("attention as one op", 1),
         ("attention that cuDNN lacks", 0),
+        ("attention of one query", 0),
     ],
 )
 def test_attention_is_one_kernel(gpu, calls, name, on_cudnn):
@@ -78,6 +71,45 @@ def test_attention_is_one_kernel(gpu, calls, name, on_cudnn):
     assert (ops["cuda::Attention"], ops["Softmax"]) == (1, 0)
     run(*CASES[name], context=gpu, device="cuda")
     assert calls("cudnnBackendExecute") == on_cudnn
+
+
+@pytest.mark.parametrize(
+    ("mask", "masks", "guards"), [(np.zeros((9, 20)), 0, 0), (real(9, 20), 1, 0), (hidden_keys(9, 20), 1, 1)]
+)
+def test_a_constant_mask_costs_only_what_it_needs(gpu, mask, masks, guards):
+    model, feeds = attention(np.float16, const(mask), guarded=True)
+    op = ferrule.compile(load(model, gpu), device="cuda")
+    (fused,) = (node for node in op.graph.nodes if node.op == "ferrule.cuda::Attention")
+    assert sum(value is not None for value in fused.inputs) == 3 + masks
+    assert sum(node.op == "Where" for node in op.graph.nodes) == guards
+    assert_agree([op.run(feeds)[0].numpy()], run(model, feeds))
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, -1e38])
+def test_a_query_that_sees_no_key_gets_numbers(gpu, hidden):
+    (y,) = run(*attention(bfloat16, np.full(20, hidden)), context=gpu, device="cuda")
+    assert np.isfinite(y.astype(float)).all()
+
+
+def test_attention_over_a_batch_that_no_grid_of_cudnn_holds_is_not_given_to_it(gpu, calls):
+    feeds = {name: real(65536, 1, 2, 8, dtype=np.float16) for name in "qkv"}
+    model = make_model([node("ferrule.cuda::Attention", "q k v", "y", k_perm=[0, 1, 3, 2])], feeds, "y")
+    assert_agree(run(model, feeds, context=gpu, device="cuda"), run(model, feeds, context=gpu))
+    assert calls("cudnnBackendExecute") == 0
+
+
+@pytest.mark.parametrize(("name", "passes"), [("attention", []), ("conv of volumes", ["tf32"])])
+def test_a_cudnn_with_known_faults_is_not_used(context, calls, monkeypatch, caplog, name, passes):
+    monkeypatch.setenv("FERRULE_EMULATED_CUDNN", "91001")
+    context.load_plugin("cuda")
+    assert_agree(run(*CASES[name], context=context, device="cuda", passes=passes), run(*CASES[name]))
+    assert calls("cudnnBackendExecute") == 0
+    assert "version 9.10.1 may compute it wrongly" in caplog.text
+
+
+def test_gelu_in_float32_is_not_left_to_cublaslt(gpu, calls):
+    run(*CASES["feed forward in float32"], context=gpu, device="cuda")
+    assert (calls("cublasLtMatmul"), calls("launch")) == (2, 2)
 
 
 def test_mixed_precision_reaches_the_fused_attention(gpu):
@@ -109,6 +141,35 @@ def test_the_checker_finds_the_examples_equal_on_both_devices(example):
     report = run_command("check", example, "--device", "cuda", "--verbose").stdout
     assert "passed: device" in report
     assert "the checks ran on the CPU" not in report
+
+
+def test_the_ops_of_contrib_run_by_their_decompositions_or_on_the_cpu(context):
+    context.load_plugin("contrib")
+    feeds = {name: real(2, 5, 32, dtype=np.float16) for name in "qkv"} | {"scale": real(32, dtype=np.float16)}
+    nodes = [
+        node("com.microsoft::MultiHeadAttention", "q k v", "mixed", num_heads=2),
+        node("com.microsoft::SkipLayerNormalization", "mixed q scale", "y"),
+    ]
+    model = make_model(nodes, feeds, "y")
+    assert_agree(
+        run(model, feeds, context=context, device="cuda", cpu_fallback=False), run(model, feeds, context=context)
+    )
+
+    feeds |= {"k": real(2, 5, 16, dtype=np.float16), "ends": np.int32([4, 4]), "total": np.int32(5)}
+    inputs = ["q", "k", "k", "", "", "ends", "total"]
+    grouped = node("com.microsoft::GroupQueryAttention", inputs, "y keys values", num_heads=2, kv_num_heads=1)
+    model = make_model([grouped], feeds, "y")
+    assert_agree(run(model, feeds, context=context, device="cuda"), run(model, feeds, context=context))
+    with pytest.raises(ferrule.Error, match="falling back to the CPU is forbidden"):
+        run(model, feeds, context=context, device="cuda", cpu_fallback=False)
+
+
+def test_a_graph_that_was_lowered_for_the_cpu_keeps_its_meaning(gpu):
+    for name in ("attention in float32", "feed forward in float32", "residual network in float32"):
+        model, feeds = CASES[name]
+        for_cpu = ferrule.compile(load(model, gpu)).graph
+        assert any(node.op.startswith("ferrule.internal") for node in for_cpu.nodes)
+        assert_agree(run(for_cpu, feeds, device="cuda"), run(model, feeds))
 
 
 def test_the_checker_passes_the_plugins_own_ops_and_passes():
