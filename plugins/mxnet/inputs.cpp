@@ -98,7 +98,11 @@ Type InputTypes::type_of(const Editor& editor, const SymbolNode& variable, size_
   type.ranked = need.dims || !declared.empty();
   for (const int64_t size :
        need.dims && (declared.empty() || declared.size() == need.dims->size()) ? *need.dims : declared) {
-    size < 0 ? add_open_dim() : type.shape.push_back(size);
+    if (size < 0) {
+      add_open_dim();
+    } else {
+      type.shape.emplace_back(size);
+    }
   }
   return type;
 }

@@ -175,7 +175,7 @@ Weights Weights::load(const Context& context, const Source& source, const Symbol
   const Strings names = file.output_names();
   const Values values = file.outputs();
   for (size_t i = 0; i < names.size(); ++i) {
-    require(bool(values[i].constant()), "\"", weights.path, "\" is a model, not a file of arrays");
+    require(static_cast<bool>(values[i].constant()), "\"", weights.path, "\" is a model, not a file of arrays");
     const bool tagged = names[i].starts_with("arg:") || names[i].starts_with("aux:");
     weights.arrays[names[i].substr(tagged ? 4 : 0)] = values[i].constant();
   }

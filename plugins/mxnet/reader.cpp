@@ -22,8 +22,8 @@ class SymbolReader {
   SymbolReader(const Source& source, const Editor& editor)
       : source_(source), editor_(editor), catalog_(editor.context()), symbol_(Symbol::parse(source.bytes())) {
     const auto wanted = source.option<Strings>("outputs");
-    std::vector<Entry> heads;
-    for (const std::string& name : wanted) heads.push_back(symbol_.find(name));
+    std::vector<Entry> heads(wanted.size());
+    std::ranges::transform(wanted, heads.begin(), [&](const std::string& name) { return symbol_.find(name); });
     if (!heads.empty()) symbol_.heads = heads;
     const size_t count = symbol_.nodes.size();
     used_outputs_.resize(count), rules_.resize(count), extensions_.resize(count), values_.resize(count);

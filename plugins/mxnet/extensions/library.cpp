@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cstring>
+#include <utility>
 
 #include "extensions/catcher.hpp"
 
@@ -31,7 +32,7 @@ struct PerDevice {
 /// Shapes as inference takes them.
 struct NarrowShapes {
   void add(std::span<const int64_t> shape) {
-    require(std::ranges::all_of(shape, [](int64_t dim) { return dim <= UINT32_MAX; }), "the shape ", shape,
+    require(std::ranges::all_of(shape, [](int64_t dim) { return std::in_range<unsigned>(dim); }), "the shape ", shape,
             " is too large for an MXNet extension");
     dims.push_back(storage.emplace_back(shape.begin(), shape.end()).data());
     ranks.push_back(std::ssize(shape));
@@ -47,7 +48,8 @@ struct Allocator {
   template <class Body>
   static void serve(void* self, Body body) {
     auto& allocator = *static_cast<Allocator*>(self);
-    if ((allocator.error = guard([&] { body(allocator.workspace); })) != nullptr) ferrule_mxnet_throw();
+    allocator.error = guard([&] { body(allocator.workspace); });
+    if (allocator.error != nullptr) ferrule_mxnet_throw();
   }
 
   static void* scratch(void* self, int size) {
@@ -217,7 +219,7 @@ Arity Library::arity(const OpCallbacks& op, const AttrArrays& attrs, size_t inpu
   invoke("parseAttrs", [&] {
     return parse(op.parse_attrs, attrs.keys.data(), attrs.values.data(), attrs.count, &inputs, &arity.outputs);
   });
-  require(inputs == input_count, "it takes ", inputs, " inputs, not ", input_count);
+  require(std::cmp_equal(inputs, input_count), "it takes ", inputs, " inputs, not ", input_count);
   require(arity.outputs > 0, "it has ", arity.outputs, " outputs");
   if (op.mutate_inputs == nullptr) return arity;
 

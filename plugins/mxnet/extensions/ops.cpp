@@ -113,7 +113,7 @@ void ExtensionOp::declare(frl_registrar* registrar) {
       .offer(kExtensionInterface, this);
   if (is_stateful()) forward->state([](Node) { return Slot(); });
   const bool has_backward = is_stateful() || callbacks_.backward != nullptr;
-  if (has_backward) forward->gradient([self](Gradient& gradient) { return self->differentiate(gradient); });
+  if (has_backward) forward->gradient([this](Gradient& gradient) { return differentiate(gradient); });
   forward.release()->hand_over(registrar);
   if (!has_backward) return;
 

@@ -45,6 +45,7 @@ Value dropout(const Op& op) {
   if (op.text("mode", "training") != "always") return op.in();
   const Value x = op.in();
   std::vector<Sizes> shape;
+  shape.reserve(rank_of(x));
   for (int64_t axis = 0; axis < rank_of(x); ++axis) shape.emplace_back(extent(x, axis));
   for (const int64_t axis : op.integers("axes")) shape[normalize_axis(axis, rank_of(x))] = 1;
   const Value ones = fill(op.scalar(1, x), join_sizes(op, shape));
@@ -108,7 +109,9 @@ void add_rounding(Rules& rules) {
   for (const auto& [names, function] : functions) {
     rules
         .add(names, "",
-             [function](const Op& op) { return kFloats.contains(element_type(op.in())) ? function(op.in()) : op.in(); })
+             [round = function](const Op& op) {
+               return kFloats.contains(element_type(op.in())) ? round(op.in()) : op.in();
+             })
         .with(same_shape);
   }
   rules
@@ -129,7 +132,7 @@ void add_tests(Rules& rules) {
       {"_npi_isneginf", [](Value x) { return equal(as_float(x), -kInfinity); }},
       {"_npi_isfinite", [](Value x) { return abs(as_float(x)) < kInfinity; }}};
   for (const auto& [name, test] : tests)
-    rules.add(name, "", [test](const Op& op) { return test(op.in()); }).with(same_shape).converts();
+    rules.add(name, "", [holds = test](const Op& op) { return holds(op.in()); }).with(same_shape).converts();
 }
 
 }  // namespace
@@ -150,7 +153,7 @@ void add_functions(Rules& rules) {
       {"BlockGrad stop_gradient", [](Value x) { return apply("ferrule::StopGradient", {x}); }},
       {"_contrib_div_sqrt_dim", [](Value x) { return x / sqrt(cast_like(extent(x, -1), x)); }}};
   for (const auto& [names, function] : exact)
-    rules.add(names, "", [function](const Op& op) { return function(op.in()); }).with(same_shape);
+    rules.add(names, "", [f = function](const Op& op) { return f(op.in()); }).with(same_shape);
 
   const auto add = [&](const char* names, const char* attrs, Value (*translate)(const Op&)) -> Rule& {
     return rules.add(names, attrs, translate).with(first_has_same_shape);

@@ -84,10 +84,10 @@ Value pad(const Op& op) {
     widths.resize(2, widths[0]);
     for (int64_t axis = 1; axis < rank_of(x); ++axis) widths.insert(widths.end(), {widths[0], widths[1]});
   }
-  const size_t rank = widths.size() / 2;
+  const int64_t rank = std::ssize(widths) / 2;
   const std::string mode = op.text("mode", "constant");
   Ints pads(widths.size());
-  for (size_t axis = 0; axis < rank; ++axis) pads[axis] = widths[2 * axis], pads[rank + axis] = widths[2 * axis + 1];
+  for (int64_t axis = 0; axis < rank; ++axis) pads[axis] = widths[2 * axis], pads[rank + axis] = widths[2 * axis + 1];
   if (mode != "symmetric") {
     return op.emit("Pad",
                    {x, op.ints(pads), op.scalar(op.number("constant_value", op.number("constant_values", 0)), x)},

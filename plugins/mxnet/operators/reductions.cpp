@@ -92,7 +92,8 @@ void add_reductions(Rules& rules) {
                                                        {"min min_axis _np_min _npi_min", "ReduceMin"},
                                                        {"mean", "ReduceMean"},
                                                        {"_square_sum", "ReduceSumSquare"}};
-  for (const auto& [names, kind] : plain) add(names, [kind](const Op& op) { return reduced(op, kind, summand(op)); });
+  for (const auto& [names, kind] : plain)
+    add(names, [target = kind](const Op& op) { return reduced(op, target, summand(op)); });
   add("_npi_mean",
       [](const Op& op) { return reduced(op, "ReduceMean", op.has("dtype") ? summand(op) : as_float(op.in())); });
   add("nansum", [](const Op& op) { return reduced(op, "ReduceSum", where(equal(op.in(), op.in()), op.in(), 0)); });

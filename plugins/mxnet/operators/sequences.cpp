@@ -23,8 +23,8 @@ Values recurrent(const Op& op) {
                 directions = 1 + op.flag("bidirectional");
   require(hidden > 0 && layers > 0, "state_size and num_layers must be positive");
   Cell cell = cell_for(op.text("mode"), directions);
-  cell.attrs.insert(cell.attrs.end(),
-                    {{"hidden_size", hidden}, {"direction", directions == 2 ? "bidirectional" : "forward"}});
+  cell.attrs.emplace_back("hidden_size", hidden);
+  cell.attrs.emplace_back("direction", directions == 2 ? "bidirectional" : "forward");
   const int64_t gates = std::ssize(cell.gate_order), states = gates == 4 ? 2 : 1;
 
   const Value parameters = op.in(1);
