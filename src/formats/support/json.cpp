@@ -1,6 +1,7 @@
 #include "support/json.hpp"
 
 #include <cmath>
+#include <istream>
 #include <nlohmann/json.hpp>
 
 namespace ferrule::formats {
@@ -58,6 +59,20 @@ bool is_whole_float(const nlohmann::json& value) {
   const auto number = value.get<double>();
   return std::abs(number) < 0x1p53 && number == std::trunc(number);
 }
+
+/// The destructor of a value with members allocates, and so would end the process when memory runs out.
+void remove_members(nlohmann::json& value) {
+  if (!value.is_structured()) return;
+  for (nlohmann::json& member : value) remove_members(member);
+  value.clear();
+}
+
+struct TextBuffer : std::streambuf {
+  explicit TextBuffer(std::string_view text) {
+    char* const first = const_cast<char*>(text.data());
+    setg(first, first, first + text.size());
+  }
+};
 
 }  // namespace
 
@@ -154,7 +169,11 @@ JsonDocument::JsonDocument(const Context& context, std::string_view text, const 
   nlohmann::json::sax_parse(text, &survey);
   // The parser takes no allocator, so memory that is never touched stands in for its own against the context's limit.
   reservation_ = Array::create(context, DType::uint8, {survey.size()});
-  root_ = std::make_unique<nlohmann::json>(nlohmann::json::parse(text));
+  root_ = {new nlohmann::json, [](nlohmann::json* root) { remove_members(*root), delete root; }};
+  // Only from a stream is it parsed in place, so that the same holds for a document that is half made.
+  TextBuffer buffer(text);
+  std::istream stream(&buffer);
+  stream >> *root_;
 }
 
 JsonDocument::~JsonDocument() = default;

@@ -61,7 +61,7 @@ class JsonDocument {
  private:
   const char* what_;
   Array reservation_;
-  std::unique_ptr<nlohmann::json> root_;
+  std::unique_ptr<nlohmann::json, void (*)(nlohmann::json*)> root_{nullptr, nullptr};
 };
 
 /// `text` as a JSON string.

@@ -18,13 +18,15 @@ std::vector<Type> infer_both(const Infer& infer) {
   std::vector<Type> types;
   try {
     types = infer.subgraph(branch(infer.node(), false));
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
     return infer.subgraph(branch(infer.node(), true));
   }
   std::vector<Type> others;
   try {
     others = infer.subgraph(branch(infer.node(), true));
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
     return types;
   }
   for (size_t i = 0; i < types.size(); ++i) {

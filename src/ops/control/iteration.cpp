@@ -7,7 +7,8 @@ namespace {
 std::vector<Type> infer_body(const Infer& infer, const Graph& body, const std::vector<Type>& inputs) {
   try {
     return infer.subgraph(body, inputs);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
     std::vector<Type> declared;
     for (const Value output : body.outputs()) declared.emplace_back(output.dtype(), output.type().kind);
     return declared;
@@ -116,6 +117,7 @@ void Iterations::begin(const Call& call) {
 
 void Iterations::set_input(int64_t index, const frl_view& view, Array owner) {
   own_inputs_[index] = {std::move(owner), view};
+  own_inputs_[index].view.struct_size = sizeof view;  // A newer host's view is longer than this copy of it.
   inputs_[index] = &own_inputs_[index].view;
 }
 

@@ -66,7 +66,8 @@ void pass_elements(const Infer& infer, DType dtype, const std::function<Shape()>
   Shape elements;
   try {
     elements = compute();
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
     return;
   }
   if (std::ranges::all_of(elements, [dtype](Dim dim) { return fits(dim, dtype); })) infer.set_elements(0, elements);

@@ -86,7 +86,13 @@ class CaseMapping {
   }
 
  private:
-  std::locale locale_{"C.UTF-8"};
+  /// Loading it reads files, and reports a lack of memory as a wrong name, so that is done only once.
+  static const std::locale& unicode() {
+    static const std::locale locale("C.UTF-8");
+    return locale;
+  }
+
+  std::locale locale_ = unicode();
 };
 
 void infer_normalizer(Infer& infer) {
