@@ -5,8 +5,6 @@ using namespace frl;
 
 namespace {
 
-const Error* error_of(const frl_error* error) { return reinterpret_cast<const Error*>(error); }
-
 constexpr frl_api kTable{
     .struct_size = sizeof(frl_api),
 #define FRL_SLOT(name) .name = frl_##name,
@@ -25,8 +23,8 @@ const frl_api* frl_get_api() { return &kTable; }
 frl_error* frl_error_create(int32_t code, const char* message, frl_error* cause) {
   frl_error* made = nullptr;
   frl_error* failure = guard([&] {
-    made = reinterpret_cast<frl_error*>(
-        new Error(code != 0 ? code : FRL_ERROR_FAILED, text_or_empty(message), error_of(cause)));
+    made = to_handle<frl_error>(
+        new Error(code != 0 ? code : FRL_ERROR_FAILED, text_or_empty(message), optional_object<Error>(cause, "cause")));
   });
   release_error(cause);
   return made != nullptr ? made : failure;
@@ -34,12 +32,12 @@ frl_error* frl_error_create(int32_t code, const char* message, frl_error* cause)
 
 void frl_error_release(frl_error* error) { release_error(error); }
 
-int32_t frl_error_code(const frl_error* error) { return error != nullptr ? error_of(error)->code() : 0; }
+int32_t frl_error_code(const frl_error* error) { return error != nullptr ? error_of(error).code() : 0; }
 
-const char* frl_error_message(const frl_error* error) { return error != nullptr ? error_of(error)->what() : ""; }
+const char* frl_error_message(const frl_error* error) { return error != nullptr ? error_of(error).what() : ""; }
 
 const frl_error* frl_error_cause(const frl_error* error) {
-  return error != nullptr ? reinterpret_cast<const frl_error*>(error_of(error)->cause()) : nullptr;
+  return error != nullptr ? to_handle<frl_error>(error_of(error).cause()) : nullptr;
 }
 
 const char* frl_dtype_name(int32_t dtype) { return find_dtype(dtype) != nullptr ? find_dtype(dtype)->name : nullptr; }

@@ -13,6 +13,30 @@ bool may_override(const frl_plugin_options* raw) {
 
 Plugin& plugin_of(frl_registrar* registrar) { return *object<Registrar>(registrar, "registrar").plugin; }
 
+/// Takes over the user data of an op, its kernels and its interfaces. If that fails, it has destroyed them all.
+std::vector<UserData> user_data_of(const frl_op_desc* desc) {
+  const auto readable = [&](auto items, auto count) {
+    const auto* const* first = peek(desc, items);
+    return std::span(first, first != nullptr ? std::max<int64_t>(peek(desc, count), 0) : 0);
+  };
+  const auto kernels = readable(&frl_op_desc::kernels, &frl_op_desc::kernel_count);
+  const auto interfaces = readable(&frl_op_desc::interfaces, &frl_op_desc::interface_count);
+  const auto take_each = [&](auto take) {
+    take(UserData::of(desc));
+    for (const frl_kernel_desc* kernel : kernels) take(UserData::of(kernel));
+    for (const frl_interface* offered : interfaces) take(UserData::of(offered));
+  };
+  std::vector<UserData> all;
+  try {
+    all.reserve(1 + kernels.size() + interfaces.size());
+  } catch (const std::bad_alloc&) {
+    take_each([](const UserData&) {});
+    throw;
+  }
+  take_each([&](UserData data) { all.push_back(std::move(data)); });
+  return all;
+}
+
 struct Catalog : TaggedAs<Tag::catalog> {
   explicit Catalog(std::shared_ptr<const Registry> snapshot) : registry(std::move(snapshot)) {
     for (const auto& plugin : registry->plugins) {
@@ -38,8 +62,10 @@ struct Catalog : TaggedAs<Tag::catalog> {
 }  // namespace
 
 frl_error* frl_context_create(const frl_context_options* options, frl_context** out_context) {
+  UserData logger_data = UserData::of(peek(options, &frl_context_options::logger));
+  UserData allocator_data = UserData::of(peek(options, &frl_context_options::allocator));
   return create(out_context, [&] {
-    auto context = make_ref<Context>(options, frl_get_api());
+    auto context = make_ref<Context>(options, std::move(logger_data), std::move(allocator_data), frl_get_api());
     // The built-in plugin's entry point, which the library does not export.
     context->plugins().add(frl_plugin_init(), false);
     return context;
@@ -55,7 +81,10 @@ frl_error* frl_context_get_info(const frl_context* context, frl_context_info* ou
 }
 
 frl_error* frl_context_log(const frl_context* context, int32_t level, const char* message) {
-  return guard([&] { context_of(context).log(level, &not_null(message, "message")); });
+  return guard([&] {
+    if (level < FRL_LOG_DEBUG || level > FRL_LOG_WARNING) invalid("there is no log level ", level);
+    context_of(context).log(level, &not_null(message, "message"));
+  });
 }
 
 frl_error* frl_registrar_get_context(frl_registrar* registrar, frl_context** out_context) {
@@ -63,19 +92,25 @@ frl_error* frl_registrar_get_context(frl_registrar* registrar, frl_context** out
 }
 
 frl_error* frl_registrar_add_op(frl_registrar* registrar, const frl_op_desc* desc) {
-  return guard([&] { plugin_of(registrar).add_op(desc); });
+  return guard([&] {
+    std::vector<UserData> user_data = user_data_of(desc);
+    plugin_of(registrar).add_op(desc, std::move(user_data));
+  });
 }
 
 frl_error* frl_registrar_add_pass(frl_registrar* registrar, const frl_pass_desc* desc) {
-  return guard([&] { plugin_of(registrar).add_pass(desc); });
+  UserData user_data = UserData::of(desc);
+  return guard([&] { plugin_of(registrar).add_pass(desc, std::move(user_data)); });
 }
 
 frl_error* frl_registrar_add_format(frl_registrar* registrar, const frl_format_desc* desc) {
-  return guard([&] { plugin_of(registrar).add_format(desc); });
+  UserData user_data = UserData::of(desc);
+  return guard([&] { plugin_of(registrar).add_format(desc, std::move(user_data)); });
 }
 
 frl_error* frl_registrar_add_interface(frl_registrar* registrar, const frl_interface* offered) {
-  return guard([&] { plugin_of(registrar).add_interface(offered); });
+  UserData user_data = UserData::of(offered);
+  return guard([&] { plugin_of(registrar).add_interface(offered, std::move(user_data)); });
 }
 
 frl_error* frl_context_load_plugin(frl_context* context, const char* library, const frl_plugin_options* options,

@@ -40,89 +40,77 @@ frl_error* frl_editor_get_dim_table(frl_editor* editor, frl_dim_table** out_tabl
 
 frl_error* frl_editor_add_input(frl_editor* handle, const char* name, const frl_type* type,
                                 const frl_value** out_value) {
-  return answer(out_value, [&] {
-    Editor& editor = editor_of(handle);
+  return edit(handle, out_value, [&](Editor& editor) {
+    const std::string text = &not_null(name, "name");
     const auto read = [&] { return type != nullptr ? Type::read(type, editor.graph().dims.get()) : Type(); };
-    Type declared = within([&] { return "input " + quote(text_or_empty(name)); }, read);
-    return to_handle<frl_value>(&editor.add_input(text_or_empty(name), std::move(declared)));
+    return to_handle<frl_value>(&editor.add_input(text, within([&] { return "input " + quote(text); }, read)));
   });
 }
 
-frl_error* frl_editor_add_constant(frl_editor* editor, const char* name, frl_array* array,
+frl_error* frl_editor_add_constant(frl_editor* handle, const char* name, frl_array* array,
                                    const frl_value** out_value) {
-  return answer(out_value, [&] {
-    return to_handle<frl_value>(&editor_of(editor).add_constant(text_or_empty(name), object<Array>(array, "array")));
+  return edit(handle, out_value, [&](Editor& editor) {
+    return to_handle<frl_value>(&editor.add_constant(text_or_empty(name), object<Array>(array, "array")));
   });
 }
 
-frl_error* frl_editor_add_parameter(frl_editor* editor, const char* name, frl_array* array,
+frl_error* frl_editor_add_parameter(frl_editor* handle, const char* name, frl_array* array,
                                     const frl_value** out_value) {
-  return answer(out_value, [&] {
+  return edit(handle, out_value, [&](Editor& editor) {
     return to_handle<frl_value>(
-        &editor_of(editor).add_parameter(required_text(name, "the parameter's name"), object<Array>(array, "array")));
+        &editor.add_parameter(required_text(name, "the parameter's name"), object<Array>(array, "array")));
   });
 }
 
 frl_error* frl_editor_update_parameter(frl_editor* handle, const frl_value* parameter, const frl_value* value) {
-  return guard([&] {
-    Editor& editor = editor_of(handle);
-    editor.update_parameter(editor.own(parameter), editor.own(value));
-  });
+  return edit(handle, [&](Editor& editor) { editor.update_parameter(editor.own(parameter), editor.own(value)); });
 }
 
 frl_error* frl_editor_add_node(frl_editor* handle, const frl_node_desc* raw, const frl_value* const* inputs,
                                int64_t input_count, const frl_node** out_node) {
-  return answer(out_node, [&] {
-    Editor& editor = editor_of(handle);
+  return edit(handle, out_node, [&](Editor& editor) {
     const frl_node_desc desc = read_struct(raw, "the node's descriptor");
     return to_handle<frl_node>(
         &editor.add_node(desc, NodeSpec::read(desc), values_of(editor, list(inputs, input_count, "inputs"))));
   });
 }
 
-frl_error* frl_editor_add_output(frl_editor* editor, const char* name, const frl_value* value) {
-  return guard([&] { editor_of(editor).add_output(text_or_empty(name), editor_of(editor).own(value)); });
+frl_error* frl_editor_add_output(frl_editor* handle, const char* name, const frl_value* value) {
+  return edit(handle, [&](Editor& editor) { editor.add_output(text_or_empty(name), editor.own(value)); });
 }
 
-frl_error* frl_editor_set_metadata(frl_editor* editor, const char* key, const char* value) {
-  return guard([&] { editor_of(editor).set_metadata(&not_null(key, "key"), value); });
+frl_error* frl_editor_set_metadata(frl_editor* handle, const char* key, const char* value) {
+  return edit(handle, [&](Editor& editor) { editor.set_metadata(&not_null(key, "key"), value); });
 }
 
 frl_error* frl_editor_set_type_hint(frl_editor* handle, const frl_value* value, const frl_type* type) {
-  return guard([&] {
-    Editor& editor = editor_of(handle);
-    editor.set_hint(editor.own(value), Type::read(type, editor.graph().dims.get()));
-  });
+  return edit(handle,
+              [&](Editor& editor) { editor.set_hint(editor.own(value), Type::read(type, editor.graph().dims.get())); });
 }
 
 frl_error* frl_editor_replace(frl_editor* handle, const frl_value* value, const frl_value* replacement) {
-  return guard([&] {
-    Editor& editor = editor_of(handle);
-    editor.replace(editor.own(value), editor.own(replacement));
-  });
+  return edit(handle, [&](Editor& editor) { editor.replace(editor.own(value), editor.own(replacement)); });
 }
 
 frl_error* frl_editor_set_input(frl_editor* handle, const frl_node* node, int64_t index, const frl_value* value) {
-  return guard([&] {
-    Editor& editor = editor_of(handle);
+  return edit(handle, [&](Editor& editor) {
     Node& user = editor.own(node);
     if (index < 0 || index >= std::ssize(user.inputs)) invalid(user.label(), " has no input ", index);
     editor.set_input(user, index, &editor.own(value));
   });
 }
 
-frl_error* frl_editor_remove_node(frl_editor* editor, const frl_node* node) {
-  return guard([&] { editor_of(editor).remove(editor_of(editor).own(node)); });
+frl_error* frl_editor_remove_node(frl_editor* handle, const frl_node* node) {
+  return edit(handle, [&](Editor& editor) { editor.remove(editor.own(node)); });
 }
 
-frl_error* frl_editor_infer_node(frl_editor* editor, const frl_node* node) {
-  return guard([&] { editor_of(editor).infer(editor_of(editor).own(node)); });
+frl_error* frl_editor_infer_node(frl_editor* handle, const frl_node* node) {
+  return edit(handle, [&](Editor& editor) { editor.infer(editor.own(node)); });
 }
 
 frl_error* frl_editor_decompose(frl_editor* handle, const frl_node* raw, const frl_value** out_values,
                                 int32_t* out_done) {
-  return answer(out_done, [&] {
-    Editor& editor = editor_of(handle);
+  return edit(handle, out_done, [&](Editor& editor) {
     const Node& node = editor.own(raw);
     not_null(out_values, "out_values");
     return within([&] { return node.label(); },
@@ -136,8 +124,7 @@ frl_error* frl_editor_decompose(frl_editor* handle, const frl_node* raw, const f
 
 frl_error* frl_editor_differentiate(frl_editor* handle, const frl_node* raw, const frl_value* const* output_grads,
                                     const uint8_t* wanted, const frl_value** out_input_grads, int32_t* out_done) {
-  return answer(out_done, [&] {
-    Editor& editor = editor_of(handle);
+  return edit(handle, out_done, [&](Editor& editor) {
     const Node& node = editor.own(raw);
     list(out_input_grads, std::ssize(node.inputs), "out_input_grads");
     const auto grads =

@@ -31,12 +31,31 @@ frl_error* answer(Result* out, Compute compute) noexcept {
   });
 }
 
-/// Retaining and releasing cannot report an error, so they pass over anything but a handle of the right type.
-template <class T, class Handle>
-T* if_valid(Handle* handle) {
-  return handle != nullptr && reinterpret_cast<Tagged*>(handle)->tag == T::kTag ? from_handle<T>(handle) : nullptr;
+/// Runs `change(Editor&)`. The heap can run out in the middle of any edit, and nothing more is built on what is left.
+template <class Change>
+frl_error* edit(frl_editor* handle, Change change) noexcept {
+  return guard([&] {
+    Editor& editor = editor_of(handle);
+    editor.require_whole();
+    try {
+      change(editor);
+    } catch (const std::bad_alloc&) {
+      editor.torn = true;
+      throw;
+    }
+  });
 }
 
+/// The same, and stores what `change` returns.
+template <class Result, class Change>
+frl_error* edit(frl_editor* handle, Result* out, Change change) noexcept {
+  return edit(handle, [&](Editor& editor) {
+    Result& slot = not_null(out, "the pointer for the result");
+    slot = change(editor);
+  });
+}
+
+/// Retaining and releasing cannot report an error, so they pass over anything but a handle of the right type.
 template <class T, class Handle>
 void retain(Handle* handle) {
   if (T* target = if_valid<T>(handle)) target->retain();

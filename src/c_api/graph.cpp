@@ -110,8 +110,7 @@ frl_error* frl_value_get_type(const frl_value* value, frl_type* out_type) {
 
 frl_error* frl_sink_write(frl_sink* sink, const char* suffix, const void* data, int64_t size) {
   return guard([&] {
-    static_cast<Sink&>(not_null(sink, "sink"))
-        .write(text_or_empty(suffix), list(static_cast<const char*>(data), size, "data"));
+    object_around<Sink>(sink, "sink").write(text_or_empty(suffix), list(static_cast<const char*>(data), size, "data"));
   });
 }
 
@@ -147,7 +146,7 @@ frl_error* frl_array_save(frl_context* handle, const char* path, const char* con
     for (int64_t i = 0; frl_array* given : list(arrays, count, "arrays")) {
       Ref<Array> array = &object<Array>(given, "an array");
       if (!on_host(array->view())) array = context.copy(array->view(), nullptr);
-      editor.add_output(text_or_empty(names[i++]), editor.add_constant({}, *array));
+      editor.add_output(&not_null(names[i++], "a name"), editor.add_constant({}, *array));
     }
     save_graph(*editor.finish(), required_text(path, "the path"), options);
   });

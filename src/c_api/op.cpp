@@ -8,8 +8,8 @@ using namespace frl;
 
 namespace {
 
-Inference& inference_of(frl_infer* infer) { return static_cast<Inference&>(not_null(infer, "infer")); }
-Preparation& preparation_of(frl_prepare* prepare) { return static_cast<Preparation&>(not_null(prepare, "prepare")); }
+Inference& inference_of(frl_infer* infer) { return object_around<Inference>(infer, "infer"); }
+Preparation& preparation_of(frl_prepare* prepare) { return object_around<Preparation>(prepare, "prepare"); }
 
 }  // namespace
 
@@ -69,6 +69,7 @@ frl_error* frl_call_parallel_for(const frl_call* call, int64_t count, int64_t gr
   return guard([&] {
     const Program& program = Call::of(call).frame->program;
     if (task == nullptr) invalid("task is NULL");
+    if (count < 0) invalid("the count of items is negative");
     program.context->pool().parallel_for(program.threads, count, grain, task, user_data);
   });
 }

@@ -14,6 +14,8 @@ void frl_profile_release(frl_profile* profile) { delete if_valid<Profile>(profil
 frl_error* frl_profile_attach(frl_profile* profile, frl_run_options* options) {
   return guard([&] {
     frl_run_options changed = read_struct(options, "the run options");
+    if (options->struct_size <= offsetof(frl_run_options, trace_data))
+      invalid("the run options stop before trace_data");
     changed.trace = Profile::record;
     changed.trace_data = &object<Profile>(profile, "profile");
     write_struct(options, changed, "the run options");

@@ -6,23 +6,22 @@
 
 using namespace frl;
 
-frl_error* frl_editor_rewrite(frl_editor* editor, const char* pattern, frl_rewrite_fn callback, void* user_data) {
-  return guard([&] {
+frl_error* frl_editor_rewrite(frl_editor* handle, const char* pattern, frl_rewrite_fn callback, void* user_data) {
+  return edit(handle, [&](Editor& editor) {
     if (callback == nullptr) invalid("rewrite is NULL");
-    rewrite(editor_of(editor), Pattern(required_text(pattern, "the pattern")), callback, user_data);
+    rewrite(editor, Pattern(required_text(pattern, "the pattern")), callback, user_data);
   });
 }
 
 frl_error* frl_editor_outline(frl_editor* handle, const frl_node* const* nodes, int64_t node_count,
                               const frl_node_desc* desc, const frl_node** out_node) {
-  return answer(out_node, [&] {
-    Editor& editor = editor_of(handle);
+  return edit(handle, out_node, [&](Editor& editor) {
     std::vector<Node*> members;
     for (const frl_node* node : list(nodes, node_count, "nodes")) members.push_back(&editor.own(node));
     return to_handle<frl_node>(&outline(editor, members, read_struct(desc, "the node's descriptor")));
   });
 }
 
-frl_error* frl_editor_partition(frl_editor* editor, const frl_partition_desc* desc) {
-  return guard([&] { partition(editor_of(editor), read_struct(desc, "the partition's descriptor")); });
+frl_error* frl_editor_partition(frl_editor* handle, const frl_partition_desc* desc) {
+  return edit(handle, [&](Editor& editor) { partition(editor, read_struct(desc, "the partition's descriptor")); });
 }

@@ -6,7 +6,6 @@
 #include <span>
 
 #include "core/error.hpp"
-#include "core/object.hpp"
 
 namespace frl {
 
@@ -32,6 +31,15 @@ T* optional_object(const Handle* handle, const char* what) {
   return handle != nullptr ? &object<T>(handle, what) : nullptr;
 }
 
+/// The host's object behind the struct that a callback was given. Its tag follows the struct.
+template <class T, class Struct>
+T& object_around(Struct* raw, const char* what) {
+  if (not_null(raw, what).struct_size != sizeof *raw || static_cast<T*>(raw)->tag != T::kTag) [[unlikely]] {
+    invalid(what, " is not the very pointer that such a callback was given");
+  }
+  return *static_cast<T*>(raw);
+}
+
 template <class T>
 std::span<T> list(T* items, int64_t count, const char* what) {
   if (count < 0) [[unlikely]]
@@ -52,9 +60,22 @@ inline void check_flags(uint64_t flags, uint64_t known, const char* what) {
   }
 }
 
+/// A larger `struct_size` was never set, or is the start of something else.
+constexpr uint64_t kMaxStructSize = 1 << 16;
+
+/// One field of a caller's struct that has not been checked yet. Zero if the struct is NULL or does not have it.
+template <class Struct, class Field>
+Field peek(const Struct* raw, Field Struct::* field) noexcept {
+  if (raw == nullptr || raw->struct_size > kMaxStructSize) return {};
+  const size_t offset = reinterpret_cast<const char*>(&(raw->*field)) - reinterpret_cast<const char*>(raw);
+  return offset < raw->struct_size && sizeof(Field) <= raw->struct_size - offset ? raw->*field : Field{};
+}
+
 /// Checks that a struct of a caller's version, which may be longer than `known_size`, sets no field beyond that.
 inline void check_struct_size(const void* raw, uint64_t size, size_t known_size, const char* what) {
-  if (size < sizeof(uint64_t) || size > 1 << 16) invalid(what, " has the struct_size ", size, "; set it to its sizeof");
+  if (size < sizeof(uint64_t) || size > kMaxStructSize) {
+    invalid(what, " has the struct_size ", size, "; set it to its sizeof");
+  }
   const auto* bytes = static_cast<const char*>(raw);
   if (size > known_size && std::any_of(bytes + known_size, bytes + size, [](char byte) { return byte != 0; })) {
     fail(FRL_ERROR_UNSUPPORTED, what, " sets a field that this version of Ferrule does not know");
@@ -109,8 +130,7 @@ class UserData {
   /// Takes over that of a descriptor, before anything about the descriptor can be refused.
   template <class Struct>
   static UserData of(const Struct* raw) {
-    const bool present = raw != nullptr && raw->struct_size >= offsetof(Struct, destroy) + sizeof raw->destroy;
-    return present ? UserData(raw->user_data, raw->destroy) : UserData();
+    return {peek(raw, &Struct::user_data), peek(raw, &Struct::destroy)};
   }
 
   void* get() const { return data_; }

@@ -6,11 +6,12 @@
 #include <exception>
 #include <memory>
 
+#include "core/object.hpp"
 #include "core/text.hpp"
 
 namespace frl {
 
-class Error : public std::exception {
+class Error : public std::exception, public TaggedAs<Tag::error> {
  public:
   Error(int32_t code, std::string message) : Error(code, std::move(message), nullptr) {}
   /// The cause's message is appended to `message`.
@@ -38,6 +39,9 @@ template <class... Parts>
 [[noreturn]] void invalid(const Parts&... message) {
   fail(FRL_ERROR_INVALID_ARGUMENT, message...);
 }
+
+/// The error behind a handle that is not NULL. A handle of another type stands for an error that says so.
+const Error& error_of(const frl_error* error) noexcept;
 
 /// The exception being handled, as a new C error. It cannot fail: the error for a lack of memory is preallocated.
 frl_error* current_error() noexcept;

@@ -22,6 +22,11 @@ enum class Tag : uint32_t {
   subgraph,
   registrar,
   profile,
+  error,
+  call,
+  prepare,
+  infer,
+  sink,
 };
 
 /// What a handle points at.
@@ -44,6 +49,13 @@ Handle* to_handle(const Tagged* object) {
 template <class T, class Handle>
 T* from_handle(const Handle* handle) {
   return static_cast<T*>(reinterpret_cast<Tagged*>(const_cast<Handle*>(handle)));
+}
+
+/// Null unless it is a handle of that type. For the functions that cannot report an error.
+template <class T, class Handle>
+T* if_valid(const Handle* handle) {
+  const bool valid = handle != nullptr && reinterpret_cast<const Tagged*>(handle)->tag == T::kTag;
+  return valid ? from_handle<T>(handle) : nullptr;
 }
 
 template <class Self, Tag kOwn>

@@ -196,13 +196,13 @@ void Editor::set_metadata(const std::string& key, const char* value) {
     const Names values = std::exchange(graph_->metadata_values, {});
     for (size_t i = 0; i < keys.size(); ++i) {
       if (keys[i] == key) continue;
-      graph_->metadata_keys.push_back(keys[i]);
       graph_->metadata_values.push_back(values[i]);
+      graph_->metadata_keys.push_back(keys[i]);
     }
   }
   if (value == nullptr) return;
+  graph_->metadata_values.push_back(value);  // First, as the keys give the count.
   graph_->metadata_keys.push_back(key);
-  graph_->metadata_values.push_back(value);
 }
 
 SpecPtr Editor::bind(const NodeSpec& spec) const {
@@ -222,8 +222,8 @@ Node& Editor::new_node(SpecPtr spec, std::vector<Value*> inputs) {
   Node& node = graph_->node_storage.emplace_back();
   node.graph = graph_.get();
   node.id = graph_->nodes.size();
-  graph_->nodes.push_back(&node);
   reshape_node(node, std::move(spec), std::move(inputs));
+  graph_->nodes.push_back(&node);
   return node;
 }
 
@@ -317,6 +317,7 @@ Node& Editor::copy_node(const Node& original, ValueMap& map) {
 }
 
 std::vector<Value*> Editor::copy_graph(const Graph& source, std::span<Value* const> inputs) {
+  if (source.editor != nullptr) source.editor->require_whole();
   ValueMap map(source.values.size());
   for (size_t i = 0; i < inputs.size(); ++i) map[source.inputs[i]->id] = inputs[i];
   for (const Node* node : source.editor != nullptr ? running_order(source) : source.nodes) copy_node(*node, map);
@@ -331,11 +332,11 @@ void Editor::set_input(Node& node, size_t index, Value* value) {
 
 void Editor::reshape_node(Node& node, SpecPtr spec, std::vector<Value*> inputs) {
   changed_ = true;
+  node.spec = std::move(spec);
   for (Value* input : inputs) {
     if (input != nullptr) input->users.push_back(&node);
   }
   for (Value* input : std::exchange(node.inputs, std::move(inputs))) drop_use(input, node);
-  node.spec = std::move(spec);
 }
 
 void Editor::replace(Value& value, Value& replacement) {

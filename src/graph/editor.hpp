@@ -32,6 +32,11 @@ class Editor : public TaggedAs<Tag::editor> {
   /// Whether it may differ from the graph that it started as.
   bool changed() const { return changed_; }
 
+  /// Fails if it is `torn`.
+  void require_whole() const {
+    if (torn) fail(FRL_ERROR_OUT_OF_MEMORY, "an earlier edit of this graph ran out of memory; start again");
+  }
+
   /// The live value or node of this graph behind a caller's handle.
   Value& own(const frl_value* handle) const;
   Node& own(const frl_node* handle) const;
@@ -91,6 +96,8 @@ class Editor : public TaggedAs<Tag::editor> {
   int64_t expansion_depth = 0;
   /// Set while a pass runs.
   PassLog* log = nullptr;
+  /// Whether a caller's edit may be half done. The graph can then still be read.
+  bool torn = false;
 
  private:
   Value& new_value(std::string name);

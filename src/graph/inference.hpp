@@ -15,7 +15,7 @@ void name_unknown_dims(std::vector<Dim>& dims, DimTable& table, bool sizes);
 Ref<Array> array_of_elements(const Value& value);
 
 /// What an `frl_infer` really is.
-class Inference : public frl_infer {
+class Inference : public frl_infer, public TaggedAs<Tag::infer> {
  public:
   Inference(Editor& editor, Node& node);
   Inference(const Inference&) = delete;

@@ -33,8 +33,8 @@ frl_kernel_desc read_kernel(const frl_kernel_desc* raw, const Plugin& owner) {
 template <class Desc, class Add>
 void add_named(const char* noun, const Desc* raw, Add add) {
   const auto where = [&] {
-    const bool named = raw != nullptr && raw->struct_size >= offsetof(Desc, name) + sizeof raw->name && raw->name;
-    return named ? concat(noun, " ", quote(raw->name)) : noun;
+    const char* name = peek(raw, &Desc::name);
+    return name != nullptr ? concat(noun, " ", quote(name)) : noun;
   };
   within(where, add);
 }
@@ -189,29 +189,19 @@ Plugin::Plugin(const frl_plugin_desc& raw, std::string path, std::shared_ptr<con
   desc.path = this->path.c_str();
 }
 
-void Plugin::add_op(const frl_op_desc* raw) {
-  std::vector<UserData> user_data;
-  user_data.push_back(UserData::of(raw));
-  if (raw != nullptr && raw->struct_size >= offsetof(frl_op_desc, create_state)) {
-    for (const auto* kernel : list(raw->kernels, raw->kernel_count, "kernels"))
-      user_data.push_back(UserData::of(kernel));
-    for (const auto* offered : list(raw->interfaces, raw->interface_count, "interfaces")) {
-      user_data.push_back(UserData::of(offered));
-    }
-  }
+void Plugin::add_op(const frl_op_desc* raw, std::vector<UserData> user_data) {
   add_named("op", raw, [&] { ops.emplace_back(*this, raw, std::move(user_data)); });
 }
 
-void Plugin::add_pass(const frl_pass_desc* raw) {
-  add_named("pass", raw, [&] { passes.emplace_back(*this, raw, UserData::of(raw)); });
+void Plugin::add_pass(const frl_pass_desc* raw, UserData user_data) {
+  add_named("pass", raw, [&] { passes.emplace_back(*this, raw, std::move(user_data)); });
 }
 
-void Plugin::add_format(const frl_format_desc* raw) {
-  add_named("format", raw, [&] { formats.emplace_back(*this, raw, UserData::of(raw)); });
+void Plugin::add_format(const frl_format_desc* raw, UserData user_data) {
+  add_named("format", raw, [&] { formats.emplace_back(*this, raw, std::move(user_data)); });
 }
 
-void Plugin::add_interface(const frl_interface* raw) {
-  UserData user_data = UserData::of(raw);
+void Plugin::add_interface(const frl_interface* raw, UserData user_data) {
   const frl_interface offered = read_struct(raw, "the interface");
   const std::string kind = required_text(offered.name, "the interface's name");
   if (kind == FRL_LOADER_V1) {

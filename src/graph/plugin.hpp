@@ -100,10 +100,11 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
  public:
   Plugin(const frl_plugin_desc& raw, std::string path, std::shared_ptr<const void> library, bool may_override);
 
-  void add_op(const frl_op_desc* raw);
-  void add_pass(const frl_pass_desc* raw);
-  void add_format(const frl_format_desc* raw);
-  void add_interface(const frl_interface* raw);
+  /// The caller has taken over the descriptor's `user_data`.
+  void add_op(const frl_op_desc* raw, std::vector<UserData> user_data);
+  void add_pass(const frl_pass_desc* raw, UserData user_data);
+  void add_format(const frl_format_desc* raw, UserData user_data);
+  void add_interface(const frl_interface* raw, UserData user_data);
 
   /// Shares ownership under a description, which `holders` lists until the result is dropped.
   std::shared_ptr<const void> hold(std::string holder) const;

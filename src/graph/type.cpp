@@ -7,8 +7,9 @@ namespace {
 
 // Types are read and written in place, and only up to their rank, as they are too large to copy whole.
 void check_size(const frl_type* raw) {
-  if (not_null(raw, "the type").struct_size < sizeof *raw) {
-    invalid("the type has the struct_size ", raw->struct_size, "; set it to its sizeof");
+  const uint64_t size = not_null(raw, "the type").struct_size;
+  if (size < offsetof(frl_type, dims) + sizeof raw->dims || size > kMaxStructSize) {
+    invalid("the type has the struct_size ", size, "; set it to its sizeof");
   }
 }
 

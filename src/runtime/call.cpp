@@ -148,9 +148,10 @@ void Call::call_subgraph(Executable& subgraph, std::span<const View* const> view
   const Lease inner = subgraph.lease(std::ssize(views), count);
   if (arrays == nullptr && count != output_count)
     invalid("the subgraph has ", counted(count, "output"), ", not ", output_count);
+  inner->given.resize(views.size());
   for (size_t i = 0; i < views.size(); ++i) {
-    inner->inputs[i] = &not_null(views[i], "an input of the subgraph");
-    if (views[i]->strides != nullptr) invalid("input ", i, " of the subgraph is not contiguous");
+    inner->inputs[i] = &(inner->given[i] = read_struct(views[i], "an input of the subgraph"));
+    if (inner->given[i].strides != nullptr) invalid("input ", i, " of the subgraph is not contiguous");
   }
   for (int64_t i = 0; i < count; ++i) {
     Output& output = inner->outputs[i];

@@ -7,8 +7,8 @@ namespace frl {
 
 class Frame;
 
-struct Call : frl_call {
-  static const Call& of(const frl_call* raw) { return static_cast<const Call&>(not_null(raw, "call")); }
+struct Call : frl_call, TaggedAs<Tag::call> {
+  static const Call& of(const frl_call* raw) { return object_around<const Call>(raw, "call"); }
 
   /// The kernels of the host's own steps.
   static frl_error* run_copy(void*, const frl_call* raw);

@@ -12,10 +12,9 @@ int64_t thread_count(int64_t requested, int64_t otherwise) {
   return requested != 0 ? requested : otherwise;
 }
 
-Context::Context(const frl_context_options* raw, const frl_api* api) : plugins_(handle(), api) {
+Context::Context(const frl_context_options* raw, UserData logger_data, UserData allocator_data, const frl_api* api)
+    : logger_data_(std::move(logger_data)), plugins_(handle(), api) {
   const frl_context_options options = read_options(raw, "the context options");
-  logger_data_ = UserData::of(options.logger);
-  UserData allocator_data = UserData::of(options.allocator);
   logger_ = read_options(options.logger, "the logger");
   memory_ = std::make_shared<HostMemory>(read_options(options.allocator, "the allocator"), std::move(allocator_data),
                                          options.memory_limit);

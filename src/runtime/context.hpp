@@ -12,7 +12,8 @@ namespace frl {
 
 class Context final : public Environment {
  public:
-  Context(const frl_context_options* options, const frl_api* api);
+  /// The user data is that of the options' logger and allocator.
+  Context(const frl_context_options* options, UserData logger_data, UserData allocator_data, const frl_api* api);
 
   /// Every environment is a context.
   static Context& of(Environment& environment) { return static_cast<Context&>(environment); }

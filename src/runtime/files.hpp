@@ -17,7 +17,7 @@ Ref<Array> load_array(Environment& environment, const std::string& path, const c
                       const frl_file_options* options);
 
 /// What an `frl_sink` really is.
-class Sink : public frl_sink {
+class Sink : public frl_sink, public TaggedAs<Tag::sink> {
  public:
   Sink(const std::string& path, const Attrs& options);
 

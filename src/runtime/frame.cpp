@@ -3,6 +3,27 @@
 #include "runtime/executable.hpp"
 
 namespace frl {
+namespace {
+
+/// Memory that is not allocated by a step goes by the name of the one that needs the most of it: of those slots that
+/// `in_it` accepts, the largest. Empty if no step writes there.
+template <class Test>
+std::string largest_need(const Plan& plan, Test in_it) {
+  std::string need;
+  int64_t largest = -1;
+  for (const Step& step : plan.steps) {
+    const auto consider = [&](SlotId id, const char* what) {
+      if (id == kNoSlot || !in_it(plan.slots[id]) || byte_size(plan.slots[id].view) <= largest) return;
+      largest = byte_size(plan.slots[id].view);
+      need = concat(step.label(), ", ", what, " ", describe(plan.slots[id].view));
+    };
+    for (const SlotId output : step.outputs) consider(output, "which gives");
+    consider(step.scratch, "whose scratch memory is");
+  }
+  return need;
+}
+
+}  // namespace
 
 Frame::Frame(Executable& executable)
     : program(executable.program),
@@ -16,7 +37,11 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
     Buffer& arena = arenas_[on_device];
     if (arena.size() >= plan->arena_size[on_device]) continue;
     arena = {};
-    arena = Buffer(program.memory(on_device), plan->arena_size[on_device]);
+    const auto in_arena = [&](const Slot& slot) {
+      return slot.home == Slot::Home::arena && slot.on_device == on_device && (slot.output < 0 || program.device);
+    };
+    arena = within([&] { return "the intermediates, above all of " + largest_need(*plan, in_arena); },
+                   [&] { return Buffer(program.memory(on_device), plan->arena_size[on_device]); });
   }
 
   views_.resize(plan->slots.size());
@@ -122,7 +147,7 @@ void Frame::link_outputs() {
     if (output.target != nullptr) {
       check_target(i, slot.view);
     } else if (is_plain(slot.view)) {
-      output.result = Array::allocate(program.memory(output.on_device), slot.view.dtype, dims_of(slot.view));
+      allocate_result(i, slot.view);
       output.target = &output.result->view();
     }
   }
@@ -178,8 +203,18 @@ void Frame::deliver(size_t index) {
       return;
     }
   }
-  output.result = Array::allocate(program.memory(output.on_device), view.dtype, dims_of(view));
+  allocate_result(index, view);
   transfer(view, output.result->view());
+}
+
+void Frame::allocate_result(size_t index, const View& like) {
+  const auto where = [&] {
+    const std::string need = largest_need(*plan_, [&](const Slot& slot) { return slot.output == index; });
+    return concat("output ", quote(executable_.graph->output_names[index]), need.empty() ? "" : " of ", need);
+  };
+  Output& output = outputs[index];
+  output.result =
+      within(where, [&] { return Array::allocate(program.memory(output.on_device), like.dtype, dims_of(like)); });
 }
 
 void Frame::check_target(size_t index, const View& result) const {

@@ -47,6 +47,8 @@ class Frame {
   Growth* growth = nullptr;  // The state's, if the call reads its caches in place.
   /// Temporary copies of the caller's arrays.
   std::vector<Ref<Array>> staged;
+  /// The views that a kernel gave to a subgraph, in this version's form.
+  std::vector<View> given;
 
  private:
   friend Replayer;
@@ -67,6 +69,7 @@ class Frame {
   void run_steps();
   void run_rest();
   void deliver(size_t index);
+  void allocate_result(size_t index, const View& like);
   void check_target(size_t index, const View& result) const;
 
   Executable& executable_;

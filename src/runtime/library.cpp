@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <fstream>
 #include <optional>
@@ -102,9 +103,12 @@ fs::path find_library(const std::string& library) {
 
 bool is_plugin_name(const std::string& name) {
   if (name.find_first_of("./") != std::string::npos) return false;
-  frl_error* error = guard([&] { find_library(name); });
-  release_error(error);
-  return error == nullptr;
+  try {
+    find_library(name);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 Library::Identity Library::identify(const InputFile& file) {
@@ -126,10 +130,12 @@ Library::Library(const fs::path& path, InputFile& file, const std::vector<const 
     copy->flush(false);
   }
   const std::string opened = copy ? copy->path() : path;
+  errno = 0;
   handle_.reset(dlopen(opened.c_str(), RTLD_NOW | RTLD_LOCAL));
   if (!handle_) {
-    const std::string reason = dlerror();
-    fail(FRL_ERROR_PLUGIN, reason.starts_with(opened + ": ") ? reason.substr(opened.size() + 2) : reason);
+    const int32_t code = errno == ENOMEM ? FRL_ERROR_OUT_OF_MEMORY : FRL_ERROR_PLUGIN;
+    const std::string reason = text_or_empty(dlerror());
+    fail(code, reason.starts_with(opened + ": ") ? reason.substr(opened.size() + 2) : reason);
   }
 
   void* entry = dlsym(handle_.get(), kEntryPoint);

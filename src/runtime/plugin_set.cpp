@@ -7,8 +7,7 @@ const Library* library_of(const Plugin& plugin) { return static_cast<const Libra
 
 /// The version comes first: a newer descriptor would otherwise be refused for some field, which explains less.
 frl_plugin_desc negotiate(const frl_plugin_desc* raw) {
-  if (not_null(raw, "the plugin's descriptor").struct_size >= offsetof(frl_plugin_desc, name) &&
-      raw->min_abi > FRL_ABI_VERSION) {
+  if (peek(raw, &frl_plugin_desc::min_abi) > FRL_ABI_VERSION) {
     fail(FRL_ERROR_PLUGIN, "it needs ABI ", raw->min_abi, ", but this version of Ferrule has ABI ", FRL_ABI_VERSION,
          "; upgrade Ferrule, or build the plugin with FRL_TARGET_ABI=", FRL_ABI_VERSION);
   }

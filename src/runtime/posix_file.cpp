@@ -12,8 +12,10 @@ namespace {
 
 [[noreturn]] void fail_with_errno(const char* action, const std::filesystem::path& path) {
   const int number = errno;
-  fail(number == ENOENT ? FRL_ERROR_NOT_FOUND : FRL_ERROR_IO, "cannot ", action, " ", quote(path.native()), ": ",
-       std::generic_category().message(number));
+  const int32_t code = number == ENOENT   ? FRL_ERROR_NOT_FOUND
+                       : number == ENOMEM ? FRL_ERROR_OUT_OF_MEMORY
+                                          : FRL_ERROR_IO;
+  fail(code, "cannot ", action, " ", quote(path.native()), ": ", std::generic_category().message(number));
 }
 
 void require_regular(const struct stat& status, const char* action, const std::filesystem::path& path) {

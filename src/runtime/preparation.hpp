@@ -5,7 +5,7 @@
 
 namespace frl {
 
-class Preparation : public frl_prepare {
+class Preparation : public frl_prepare, public TaggedAs<Tag::prepare> {
  public:
   Preparation(Program& program, Plan& plan, const Node& node, const frl_kernel_desc& kernel, bool on_device);
 

@@ -13,10 +13,9 @@ frl_error* Profile::record(void* profile, const frl_trace_event* event) {
 }
 
 void Profile::add(const frl_trace_event& event) {
-  const auto [entry, is_new] =
-      rows_.try_emplace({event.node_name, event.domain, event.op_name, event.plugin, event.device});
-  auto& [texts, row] = *entry;
-  if (is_new) {
+  auto& [texts, row] =
+      *rows_.try_emplace({event.node_name, event.domain, event.op_name, event.plugin, event.device}).first;
+  if (row.calls == 0) {
     row = {sizeof row, texts[0].c_str(), texts[1].c_str(), texts[2].c_str(), texts[3].c_str(), texts[4].c_str()};
     order_.push_back(&row);
   }
@@ -33,21 +32,22 @@ void Profile::add(const frl_trace_event& event) {
 frl_profile_info Profile::info() const { return {.rows = order_.data(), .row_count = std::ssize(order_)}; }
 
 void Profile::save_trace(const std::filesystem::path& path) const {
-  const auto microseconds = [](int64_t ns) { return static_cast<double>(ns) / 1000; };
-  auto events = nlohmann::json::array();
-  for (const auto& [row, start_ns, duration_ns] : events_) {
-    events.push_back({{"name", qualified_name(row->domain, row->op_name)},
-                      {"cat", row->device},
-                      {"ph", "X"},
-                      {"ts", microseconds(start_ns - outermost_.front().start_ns)},
-                      {"dur", microseconds(duration_ns)},
-                      {"pid", 1},
-                      {"tid", 1},
-                      {"args", {{"node", row->node_name}, {"device", row->device}, {"plugin", row->plugin}}}});
+  // Not as one document: the destructor of that allocates, and so would end the process when memory runs out.
+  const auto json = [](auto value) {
+    return nlohmann::json(std::move(value)).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  };
+  const auto microseconds = [&](int64_t ns) { return json(static_cast<double>(ns) / 1000); };
+  const int64_t origin = events_.empty() ? 0 : std::ranges::min(events_, {}, &Event::start_ns).start_ns;
+  std::string text = R"({"traceEvents":[)";
+  for (const char* separator = ""; const auto& [row, start_ns, duration_ns] : events_) {
+    text += concat(std::exchange(separator, ","), R"({"name":)", json(qualified_name(row->domain, row->op_name)));
+    text += concat(R"(,"cat":)", json(row->device), R"(,"ph":"X","pid":1,"tid":1)");
+    text += concat(R"(,"ts":)", microseconds(start_ns - origin), R"(,"dur":)", microseconds(duration_ns));
+    text += concat(R"(,"args":{"node":)", json(row->node_name), R"(,"device":)", json(row->device));
+    text += concat(R"(,"plugin":)", json(row->plugin), "}}");
   }
-  const nlohmann::json trace{{"traceEvents", std::move(events)}};
   TemporaryFile file(path);
-  file.write(trace.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
+  file.write(text += "]}\n");
   file.flush(true);
   file.commit();
 }

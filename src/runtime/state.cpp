@@ -183,24 +183,25 @@ void State::grow_in(Frame& frame) {
 }
 
 void State::remember(Frame& frame) {
-  // All that can fail for a cache comes first, so that the caches stay in step.
+  // All that allocates comes first, so that the ties stay in step.
   std::vector<Cache> filled;
-  for (const Tie& tie : ties_) {
-    if (tie.cache) filled.push_back(tie.cache->with(result_of(frame.outputs[tie.output])));
-  }
-  if (!filled.empty()) read_types(frame, last_types_);
+  std::vector<std::pair<Tie*, Ref<Array>>> replaced;
   for (Tie& tie : ties_) {
-    if (tie.cache) continue;
     const Output& output = frame.outputs[tie.output];
     const View& view = result_of(output);
-    if (!is_plain(view)) {
-      tie.current = output.result;
-      continue;
+    if (tie.cache) {
+      filled.push_back(tie.cache->with(view));
+    } else if (!is_plain(view)) {
+      replaced.emplace_back(&tie, output.result);
+    } else if (!tie.current || !same_type(tie.current->view(), view) || on_host(tie.current->view()) != on_host(view)) {
+      replaced.emplace_back(&tie, Array::allocate(frame.program.memory(!on_host(view)), view.dtype, dims_of(view)));
     }
-    if (!tie.current || !same_type(tie.current->view(), view) || on_host(tie.current->view()) != on_host(view)) {
-      tie.current = Array::allocate(frame.program.memory(!on_host(view)), view.dtype, dims_of(view));
-    }
-    frame.transfer(view, tie.current->view());
+  }
+  if (!filled.empty()) read_types(frame, last_types_);
+  for (auto& [tie, array] : replaced) tie->current = std::move(array);
+  for (const Tie& tie : ties_) {
+    const View& view = result_of(frame.outputs[tie.output]);
+    if (!tie.cache && is_plain(view)) frame.transfer(view, tie.current->view());
   }
   for (auto next = filled.begin(); Tie& tie : ties_) {
     if (!tie.cache) continue;

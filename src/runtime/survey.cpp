@@ -39,6 +39,7 @@ void visit_all(const Graph& graph, const DeviceEntry* device, const std::functio
 void survey_placement(const Graph& graph, const frl_compile_options* raw,
                       const std::function<void(const frl_placement&)>& visit) {
   const frl_compile_options options = read_options(raw, "the compile options");
+  check_flags(options.flags, FRL_COMPILE_NO_CPU_FALLBACK | FRL_COMPILE_NO_REPLAY, "the compile options");
   const Context::NamedDevice named = Context::of(*graph.environment).find_device(options.device);
   const GraphPtr lowered = lower_for(graph, options.optimize, named.entry);
   require_ops(*lowered);
