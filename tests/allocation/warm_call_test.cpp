@@ -1,29 +1,6 @@
-/// Counts every call of the C library's allocator, in any thread and any library.
-#include "support.hpp"
-
-namespace {
-
-std::atomic<int64_t> allocations = 0;
-
-}  // namespace
-
-// NOLINTBEGIN(bugprone-reserved-identifier): these are glibc's names for its own allocator.
-extern "C" {
-
-void* __libc_malloc(size_t size);
-void* __libc_calloc(size_t count, size_t size);
-void* __libc_memalign(size_t alignment, size_t size);
-
-FRL_EXPORT void* malloc(size_t size) noexcept { return ++allocations, __libc_malloc(size); }
-FRL_EXPORT void* calloc(size_t count, size_t size) noexcept { return ++allocations, __libc_calloc(count, size); }
-FRL_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept {
-  return ++allocations, __libc_memalign(alignment, size);
-}
-FRL_EXPORT int posix_memalign(void** memory, size_t alignment, size_t size) noexcept {
-  return (*memory = aligned_alloc(alignment, size)) != nullptr ? 0 : ENOMEM;
-}
-}
-// NOLINTEND(bugprone-reserved-identifier)
+/// A call that has a plan, and arrays for its outputs, allocates nothing.
+#include "examples.hpp"
+#include "heap.hpp"
 
 namespace ferrule::test {
 namespace {
@@ -34,30 +11,15 @@ class WarmCall : public ApiTest {
                                 const frl_run_options& options = {}) {
     std::vector<Array> outputs = op.run(inputs, options);
     op.run_into(inputs, outputs, options);
-    const int64_t before = allocations;
+    const int64_t before = heap::allocations();
     op.run_into(inputs, outputs, options);
-    return allocations - before;
+    return heap::allocations() - before;
   }
 
+  /// Whether it has neither parts nor a size that depends on data.
   static bool is_fixed(Value value) {
     const Type type = value ? value.type() : Type(DType::float32, Shape());
     return type.kind == Kind::dense && type.dtype != DType::string && type.ranked && known(type.shape);
-  }
-
-  /// The example's node, with its first input given by the caller. False if a size depends on data, or has parts.
-  Graph example_graph(const frl_op_desc& op, int64_t index, std::vector<Array>& inputs) const {
-    const GraphBuilder builder(context);
-    check(op.example(op.user_data, builder.get(), index, 1));
-    const Node node = builder.nodes().back();
-    if (!std::ranges::all_of(node.inputs(), is_fixed) || !std::ranges::all_of(node.outputs(), is_fixed)) return {};
-    if (const Value first = node.input()) {
-      inputs.push_back(first.constant());
-      builder.set_input(node, 0, builder.add_input("x", first.type()));
-    }
-    for (const Value output : node.outputs()) {
-      if (output) builder.add_output(output);
-    }
-    return builder.finish();
   }
 };
 
@@ -69,14 +31,13 @@ TEST_F(WarmCall, TheCounterSeesTheLibrary) {
 TEST_F(WarmCall, NoBuiltinOpOfAPlannedSizeAllocates) {
   Strings allocating;
   int64_t tried = 0;
-  for (const Catalog catalog(context); const frl_op_desc* op : catalog.ops()) {
-    for (int64_t index = 0; index < op->example_count; ++index) {
-      std::vector<Array> inputs;
-      const Graph graph = example_graph(*op, index, inputs);
-      tried += graph ? 1 : 0;
-      if (graph && allocations_of(compile(graph), inputs) > 0) allocating.push_back(concat(op->name, " ", index));
-    }
-  }
+  for_each_example(context, [&](const std::string& label, const GraphBuilder& builder, Node node) {
+    if (!std::ranges::all_of(node.inputs(), is_fixed) || !std::ranges::all_of(node.outputs(), is_fixed)) return;
+    std::vector<Array> inputs;
+    const CachedOp op = compile(example_graph(builder, node, inputs));
+    if (allocations_of(op, inputs) > 0) allocating.push_back(label);
+    ++tried;
+  });
   EXPECT_GT(tried, 300);
   // With their first input from the caller, the sizes of these depend on data.
   EXPECT_EQ(concat(allocating), "[Loop 0,NonZero 0]");
@@ -104,10 +65,10 @@ TEST_F(WarmCall, NorDoThreadsFusedLoopsTiedStateOrAChangeOfPlan) {
 
   const std::vector small{vector({1}), vector({2})}, big{large, large};
   std::vector small_outputs = op.run(small), big_outputs = op.run(big);
-  const int64_t before = allocations;
+  const int64_t before = heap::allocations();
   op.run_into(small, small_outputs);
   op.run_into(big, big_outputs);
-  EXPECT_EQ(allocations - before, 0);
+  EXPECT_EQ(heap::allocations() - before, 0);
 }
 
 }  // namespace

@@ -34,6 +34,9 @@ TEST_F(Boundary, AnOlderStructIsNeitherReadNorWrittenPastItsEnd) {
 
 TEST_F(Boundary, AnUnknownFlagIsRefused) {
   const CachedOp op = compile(graph_of([](Value x) { return -x; }));
+  const frl_compile_options options{.struct_size = sizeof options, .flags = 1 << 20};
+  const auto visit = [](void*, const frl_placement*) -> frl_error* { return nullptr; };
+  EXPECT_THAT(Error(frl_graph_place(op.graph().get(), &options, visit, nullptr)).what(), HasSubstr("flags"));
   EXPECT_THAT(error_of([&] { run(op, {1}, {.flags = 1 << 20}); }), HasSubstr("flags"));
 }
 

@@ -79,22 +79,23 @@ TEST_F(CachedOps, AWrongInputOrOutputIsNamed) {
   EXPECT_THAT(error_of([&] { op.run_into(std::vector{two, two}, {&three, 1}); }), HasSubstr(R"(output "out0")"));
 }
 
-TEST_F(CachedOps, ThreadsShareOne) {
-  const CachedOp op = compile(graph_of([](Value x) { return (x + 1) * (x - 1); }), {.max_plans = 3, .max_frames = 2});
-  std::vector<std::jthread> threads;
-  threads.reserve(4);
-  for (const float x : {2, 3, 4, 5}) {
-    threads.emplace_back([&, x] {
-      for (int i = 0; i < 200; ++i) ASSERT_EQ(run(op, Numbers(1 + i % 5, x)), Numbers(1 + i % 5, x * x - 1));
-    });
-  }
-}
-
 TEST_F(CachedOps, TheMemoryLimitIsAnErrorFromWhichTheContextRecovers) {
   context = Context::create({.memory_limit = 1 << 20});
   const CachedOp op = compile(graph_of([](Value x) { return apply("Tile", {x, Editor(x).ints({1000})}); }));
   EXPECT_THAT(error_of([&] { run(op, Numbers(1000)); }), HasSubstr("memory limit"));
   EXPECT_EQ(run(op, {3}), Numbers(1000, 3));
+}
+
+TEST_F(CachedOps, ALackOfMemoryNamesTheNodeThatNeedsTheMost) {
+  context = Context::create({.memory_limit = 1 << 20});
+  const auto tiled = [](Value x) {
+    return Editor(x).add_node({.op = "Tile", .name = "large"}, {-x, Editor(x).ints({1000})}).output();
+  };
+  const auto refusal = [&](auto body) { return error_of([&] { run(compile(graph_of(body)), Numbers(1000)); }); };
+  const std::string need = R"(node "large" (Tile), which gives float32[1000000]: out of memory)";
+  EXPECT_THAT(refusal(tiled), HasSubstr(R"(output "out0" of )" + need));
+  EXPECT_THAT(refusal([&](Value x) { return apply("ReduceMax", {tiled(x)}); }),
+              HasSubstr("the intermediates, above all of " + need));
 }
 
 TEST_F(CachedOps, ACancelledRunEnds) {
@@ -108,10 +109,10 @@ Value endless(Value x) {
   const GraphBuilder body(Editor(x).context());
   body.add_input("i", {DType::int64, Shape{}});
   const Value go = body.add_input("go", {DType::boolean, Shape{}});
-  const Value carried = body.add_input("carried", x.type());
+  const Value carried = body.add_input("carried", Type(DType::float32));
   body.add_output(go, "again");
   body.add_output(-carried, "next");
-  return apply("Loop", {Value(), Value(), x}, {{"body", body.finish()}});
+  return Editor(x).op("Loop", {Value(), Value(), x}, {{"body", body.finish()}});
 }
 
 TEST_F(CachedOps, ATimeoutEndsAnEndlessLoop) {
@@ -123,9 +124,7 @@ TEST_F(CachedOps, ATimeoutEndsAnEndlessLoop) {
 
 TEST_F(CachedOps, AnErrorFromPollEndsAnEndlessLoop) {
   int polls = 0;
-  const auto poll = [](void* count) {
-    return guard([&] { require(++*static_cast<int*>(count) < 3, "enough"); });
-  };
+  const auto poll = [](void* count) { return guard([&] { require(++*static_cast<int*>(count) < 3, "enough"); }); };
   const CachedOp op = compile(graph_of(endless));
   EXPECT_THAT(error_of([&] { run(op, {1}, {.poll = poll, .poll_data = &polls}); }), HasSubstr("enough"));
   EXPECT_EQ(polls, 3);

@@ -114,7 +114,8 @@ TEST_F(Loader, APluginThatFailsHalfwayLeavesNothing) {
 TEST_F(Loader, TooNewAPluginIsRefusedNamingBothVersions) {
   frl_plugin_desc desc = Plugin::describe("future", [](Plugin&) {});
   desc.min_abi = 7;
-  EXPECT_THAT(error_of([&] { context.add_plugin(desc); }), AllOf(HasSubstr("needs ABI 7"), HasSubstr("has ABI 1")));
+  EXPECT_THAT(error_of([&] { context.add_plugin(desc); }),
+              AllOf(HasSubstr("needs ABI 7"), HasSubstr(concat("has ABI ", frl_abi_version()))));
 }
 
 TEST_F(Loader, NewerHeadersDoNotMatterIfOnlyOldCallsAreNeeded) {
