@@ -1,0 +1,2 @@
+add_subdirectory(next)
+ferrule_add_pytest(abi .)

@@ -1,0 +1,144 @@
+/** @file Graph passes: writing them, matching patterns, partitioning, and running them. */
+#ifndef FERRULE_PASS_H
+#define FERRULE_PASS_H
+
+#include <ferrule/op.h>
+
+FRL_BEGIN_DECLS
+
+/** One run of a pass on one graph. Subgraphs get runs of their own, before the graph that holds them. */
+typedef struct frl_pass_call {
+  uint64_t struct_size;
+  frl_editor* editor;             /**< On a copy, which is dropped if the pass fails or breaks it. */
+  const frl_attr* const* options; /**< Checked, in the declared order, defaults included. */
+  int64_t option_count;
+  int64_t depth;       /**< 0 for the main graph. */
+  const char* device;  /**< What is being compiled for, such as "cpu"; NULL if the graph is only being optimised. */
+  int64_t match_count; /**< For the pass to raise. Rewrites and partitions by the functions below count themselves. */
+} frl_pass_call;
+
+/** When a pass runs. */
+enum {
+  FRL_STAGE_ON_REQUEST = 0,
+  FRL_STAGE_CLEAN_UP = 1, /**< By default: before the requested passes, and again after them. */
+  FRL_STAGE_LOWERING = 2  /**< By default, last, and only for compiling. Its result need not be fit to save. */
+};
+
+enum {
+  FRL_PASS_MAIN_GRAPH_ONLY = 1,
+  FRL_PASS_EXTENDS_SIGNATURE = 2, /**< It may append inputs, parameters and outputs to the main graph. */
+  /** Clean-up, which folds and merges values, waits until it has run. For a pass that is given the names of values. */
+  FRL_PASS_BEFORE_CLEAN_UP = 4
+};
+
+typedef struct frl_pass_desc {
+  uint64_t struct_size;
+  const char* name;
+  const char* doc;
+  frl_error* (*run)(void* user_data, frl_pass_call* call);
+  const frl_attr* const* options;
+  int64_t option_count;
+  int32_t stage;          /**< FRL_STAGE_* */
+  int32_t order;          /**< Within a default stage, lower runs first. */
+  uint64_t flags;         /**< FRL_PASS_* */
+  frl_example_fn example; /**< Graphs that the pass changes, for the checker. */
+  int64_t example_count;
+  void* user_data;
+  frl_destroy_fn destroy;
+  const char* plugin; /**< Set by the host in a catalog. */
+} frl_pass_desc;
+
+/** One occurrence of a pattern. */
+typedef struct frl_match {
+  uint64_t struct_size;
+  frl_editor* editor;
+  const frl_value* root;
+  const char* const* names;       /**< Every name in the pattern, */
+  const frl_value* const* values; /**< and its value: NULL if it is in a part that was not used. */
+  int64_t name_count;
+  const frl_node* const* nodes; /**< The matched nodes. */
+  int64_t node_count;
+
+  /* For the callback to set. */
+  const frl_value* replacement; /**< Takes the place of `root`. NULL declines the match, */
+  const char* reason;           /**< for this reason, which may be NULL and must live until the next callback. */
+} frl_match;
+
+typedef frl_error* (*frl_rewrite_fn)(void* user_data, frl_match* match);
+
+/** Calls `rewrite` for each occurrence of `pattern`, puts the replacement in place, and removes the matched nodes.
+ *
+ *  | Pattern                  | Matches                                                                            |
+ *  |--------------------------|------------------------------------------------------------------------------------|
+ *  | `x`                      | any value, the same one wherever the name appears; `_` binds nothing               |
+ *  | `#w`                     | the same, if it is a constant                                                      |
+ *  | `2`, `0.707~1e-3`        | a constant with that one element, within a relative tolerance (by default 1e-6)    |
+ *  | `Mul(a, b)`, `my::Op(a)` | output 0 of such a node; the inputs of a commutative op in either order            |
+ *  | `Conv(x, w, b?)`         | with an input that may be left out; `...` stands for any further inputs            |
+ *  | `Softmax[axis=-1](x)`    | with these attributes: numbers, 'strings' or [lists]                               |
+ *  | `Cast?(p)`               | the node, or else its first input alone                                            |
+ *  | `p \| q`                 | either; parentheses group                                                          |
+ *  | `y=p`                    | `p`, with its value named, which also leads to its node and attributes             |
+ *
+ *  There is no match if a node's output, other than the root, is also used outside, unless the node is written as
+ *  `Op+(...)`; it then stays. Nodes that are not pure, or whose op is overridden, never match. Occurrences are taken
+ *  from the end of the graph, and one that is declined is offered again in each other way that it fits. The
+ *  replacement must have the root's type. */
+FRL_EXPORT frl_error* frl_editor_rewrite(frl_editor* editor, const char* pattern, frl_rewrite_fn rewrite,
+                                         void* user_data);
+
+typedef struct frl_partition_desc {
+  uint64_t struct_size;
+  const frl_node_desc* node; /**< What each region becomes, as in `frl_editor_outline`. */
+  frl_error* (*supports)(void* user_data, const frl_node* node, int32_t* out_supported);
+  /** Sees each region, in running order, before it is taken; may be NULL. `out_accepted` starts as 1. */
+  frl_error* (*review)(void* user_data, const frl_node* const* nodes, int64_t node_count, int32_t* out_accepted);
+  void* user_data;
+} frl_partition_desc;
+
+/** Groups the supported pure nodes into connected regions that no path leaves and enters again, and outlines each. */
+FRL_EXPORT frl_error* frl_editor_partition(frl_editor* editor, const frl_partition_desc* desc);
+
+typedef struct frl_pass_request {
+  uint64_t struct_size;
+  const char* name;
+  const frl_attr* const* options;
+  int64_t option_count;
+} frl_pass_request;
+
+/** What one pass did. It is valid during the callback, which may retain the graphs. */
+typedef struct frl_pass_report {
+  uint64_t struct_size;
+  const char* name;
+  frl_graph* before;
+  frl_graph* after;
+  int64_t match_count;
+  const char* const* misses; /**< Where its patterns came closest to matching: the node, expected and found. */
+  int64_t miss_count;
+} frl_pass_report;
+
+enum { FRL_OPTIMIZE_NO_DEFAULT_PASSES = 1 };
+
+typedef struct frl_optimize_options {
+  uint64_t struct_size;
+  const frl_pass_request* const* passes; /**< Run in this order. */
+  int64_t pass_count;
+  const char* const* disabled_passes; /**< Default passes to skip. */
+  int64_t disabled_pass_count;
+  const char* const* outputs; /**< If any: the names of values to be the outputs, intermediate ones too. */
+  int64_t output_count;
+  const char* const* parameters; /**< Constants that become parameters before any pass runs. */
+  int64_t parameter_count;
+  uint64_t flags;                                                        /**< FRL_OPTIMIZE_* */
+  frl_error* (*observe)(void* user_data, const frl_pass_report* report); /**< Called after each pass; may be NULL. */
+  void* user_data;
+} frl_optimize_options;
+
+/** Makes a new graph by running the clean-up passes and the requested ones. The host verifies the graph after each;
+ *  one that fails or breaks it is named in the error. */
+FRL_EXPORT frl_error* frl_graph_optimize(const frl_graph* graph, const frl_optimize_options* options,
+                                         frl_graph** out_graph);
+
+FRL_END_DECLS
+
+#endif
