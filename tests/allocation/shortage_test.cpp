@@ -110,6 +110,15 @@ TEST_F(OutOfMemory, WhileLoadingOrUnloadingAPlugin) {
   });
 }
 
+TEST_F(OutOfMemory, APluginWithItsOwnRuntimeLeavesNothingBehind) {
+  const auto blocks_after = [&](int loads) {
+    for (int i = 0; i < loads; ++i) context.unload_plugin(context.load_plugin("contrib"));
+    return heap::live_blocks();
+  };
+  const int64_t warm = blocks_after(4);
+  EXPECT_EQ(blocks_after(4), warm);
+}
+
 TEST_F(OutOfMemory, WhileCompiling) {
   const Graph graph = model();
   const CachedOp earlier = compile(graph);
@@ -125,6 +134,27 @@ TEST_F(OutOfMemory, WhilePlanningAndRunning) {
   fail_each_allocation([&](Shortage& shortage) {
     const CachedOp op = compile(lowered, {.optimize = {.default_passes = false}});
     for (int call = 0; call < 2; ++call) verify(shortage.run(op, {x}));
+  });
+}
+
+TEST_F(OutOfMemory, WhileDifferentiating) {
+  const Graph graph = graph_of([](Value x) { return x * x; });
+  const OptimizeOptions options{.passes = {{"gradient", {{"of", "out0"}, {"wrt", Strings{"x"}}}}},
+                                .default_passes = false};
+  options.with_c([&](const frl_optimize_options* raw) {
+    fail_each_allocation([&](Shortage& shortage) {
+      const auto both = shortage.make<Graph>(frl_graph_optimize, graph.get(), raw);
+      verify({compile(both, {.optimize = {.default_passes = false}}).run({x})[1]}, {2, 4});
+    });
+  });
+}
+
+TEST_F(OutOfMemory, OnADeviceThatRecordsAndReplays) {
+  context.load_plugin(TEST_PLUGINS "/simulated.so");
+  const Graph graph = graph_of([](Value x) { return x * x + x; });
+  fail_each_allocation([&](Shortage& shortage) {
+    const CachedOp op = compile(graph, {.device = "sim", .optimize = {.default_passes = false}});
+    for (int call = 0; call < 3; ++call) verify(shortage.run(op, {x}), {2, 6});
   });
 }
 
