@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -20,6 +21,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kEntryPoint = "frl_plugin_init";
+
+/// A library is often mapped where the last one was. The loader's own lock orders that, but ThreadSanitizer cannot see
+/// it, and would take the two libraries' variables for one. Counting before each close and after each open tells it.
+std::atomic<int64_t> loader_calls{0};
 
 [[noreturn]] void fail_as_no_plugin() {
   fail(FRL_ERROR_PLUGIN, "it is not a Ferrule plugin: it does not export ", kEntryPoint,
@@ -132,6 +137,7 @@ Library::Library(const fs::path& path, InputFile& file, const std::vector<const 
   const std::string opened = copy ? copy->path() : path;
   errno = 0;
   handle_.reset(dlopen(opened.c_str(), RTLD_NOW | RTLD_LOCAL));
+  ++loader_calls;
   if (!handle_) {
     const int32_t code = errno == ENOMEM ? FRL_ERROR_OUT_OF_MEMORY : FRL_ERROR_PLUGIN;
     const std::string reason = text_or_empty(dlerror());
@@ -149,6 +155,6 @@ Library::Library(const fs::path& path, InputFile& file, const std::vector<const 
   if (!foreign_symbol_) descriptor_ = reinterpret_cast<decltype(&frl_plugin_init)>(entry)();
 }
 
-void Library::Closer::operator()(void* handle) const { dlclose(handle); }
+void Library::Closer::operator()(void* handle) const { ++loader_calls, dlclose(handle); }
 
 }  // namespace frl
