@@ -59,7 +59,7 @@ class Shortage {
 /// Runs `trial` for each allocation that it has, with a passing shortage and with a lasting one. It must release all
 /// that it makes, and throw if a result is wrong. Beyond `most` allocations, it takes so many at even steps,
 /// unless FERRULE_EVERY_ALLOCATION is set.
-inline void fail_each_allocation(const std::function<void(Shortage&)>& trial, int64_t most = INT64_MAX) {
+inline void fail_each_allocation(int64_t most, const std::function<void(Shortage&)>& trial) {
   Shortage none(INT32_MAX, false);
   trial(none);
   const int64_t count = INT32_MAX - none.left();
@@ -83,6 +83,10 @@ inline void fail_each_allocation(const std::function<void(Shortage&)>& trial, in
   }
   static int64_t total = 0;
   testing::Test::RecordProperty("allocations_so_far", total += (count - 1) / step + 1);
+}
+
+inline void fail_each_allocation(const std::function<void(Shortage&)>& trial) {
+  fail_each_allocation(INT64_MAX, trial);
 }
 
 }  // namespace ferrule::test

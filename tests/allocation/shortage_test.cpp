@@ -166,19 +166,18 @@ TEST_F(OutOfMemory, InAnyBuiltinOp) {
     for (const Value input : node.inputs()) inputs.push_back(input ? input.constant() : Array());
     const NodeDesc desc = NodeDesc::like(node);
     const std::string expected = contents_of(run_op(context, desc, inputs, options));
+    const bool has_subgraph = std::ranges::any_of(node.attrs(), [](AttrView a) { return a.type() == FRL_ATTR_GRAPH; });
     desc.with_c([&](const frl_node_desc* raw) {
-      fail_each_allocation(
-          [&](Shortage& shortage) {
-            std::vector<Array> outputs(node.output_count());
-            bool ran = false;
-            detail::run_with_arrays(inputs, outputs, [&](frl_array** given, frl_array** results) {
-              ran = shortage.attempt(frl_op_run, context.get(), raw, &options, given, inputs.size(), results,
-                                     outputs.size());
-              return nullptr;
-            });
-            require(contents_of(outputs) == (ran ? expected : ""), "the result is wrong");
-          },
-          30);
+      fail_each_allocation(has_subgraph ? INT64_MAX : 30, [&](Shortage& shortage) {
+        std::vector<Array> outputs(node.output_count());
+        bool ran = false;
+        detail::run_with_arrays(inputs, outputs, [&](frl_array** given, frl_array** results) {
+          ran =
+              shortage.attempt(frl_op_run, context.get(), raw, &options, given, inputs.size(), results, outputs.size());
+          return nullptr;
+        });
+        require(contents_of(outputs) == (ran ? expected : ""), "the result is wrong");
+      });
     });
   });
 }

@@ -130,12 +130,16 @@ void Iterations::step() {
   }
   check(api().call_subgraph(call_->get(), body_.subgraph, inputs_.data(), std::ssize(inputs_), outputs_.data(),
                             std::ssize(outputs_)));
+  // Every new array has an owner before anything can fail.
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    if (bank[i].array) continue;
-    Array made = Array::adopt(outputs_[i]);
+    if (bank[i].array) outputs_[i] = nullptr;
+    if (outputs_[i] != nullptr) bank[i].array = Array::adopt(outputs_[i]);
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (outputs_[i] == nullptr) continue;
     // What the body returns may be shared, so only buffers that are made here are written again.
-    if (body_.outputs[i].steady) made = made.copy(call_->context());
-    bank[i] = {made, made.raw()};
+    if (body_.outputs[i].steady) bank[i].array = bank[i].array.copy(call_->context());
+    bank[i].view = bank[i].array.raw();
   }
   ++count_;
 
