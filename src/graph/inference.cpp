@@ -214,7 +214,7 @@ void store_elements(std::span<const Dim> elements, const View& to) {
 Ref<Array> array_of_elements(const Value& value) {
   const auto& memory = value.graph->environment->host_memory();
   const Ref<Array> array = Array::allocate(memory, value.type.dtype, value.type.dims);
-  store_elements(*value.elements, array->view());
+  store_elements(*value.elements, array->view());  // NOLINT(bugprone-unchecked-optional-access): it has them.
   return array->as_constant(memory);
 }
 

@@ -209,7 +209,7 @@ void Frame::deliver(size_t index) {
 
 void Frame::allocate_result(size_t index, const View& like) {
   const auto where = [&] {
-    const std::string need = largest_need(*plan_, [&](const Slot& slot) { return slot.output == index; });
+    const std::string need = largest_need(*plan_, [&](const Slot& slot) { return std::cmp_equal(slot.output, index); });
     return concat("output ", quote(executable_.graph->output_names[index]), need.empty() ? "" : " of ", need);
   };
   Output& output = outputs[index];

@@ -61,6 +61,7 @@ GrowingSteps::GrowingSteps(Program& program, Plan& plan, Placement& placement, c
 }
 
 void GrowingSteps::add_formula(const Value& value) {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a formula is its elements.
   const auto formula = std::make_shared<Formula>(value.graph->dims, specialized_.length(), value.elements.value());
   plan_.dependencies.push_back(formula);
   placement_.add_step({.output_name = value.name,

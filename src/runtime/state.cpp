@@ -175,7 +175,7 @@ void State::grow_in(Frame& frame) {
     for (size_t axis = 0; axis < dims.size() && is_plain(*frame.inputs[i]); ++axis) {
       // This finds a mask over all positions. A wrong guess costs only time.
       const bool follows = dims[axis] > growth_.length && axis < before.size() && dims[axis] != before[axis];
-      if (cache != nullptr ? axis == cache->axis() : follows)
+      if (cache != nullptr ? std::cmp_equal(axis, cache->axis()) : follows)
         dims[axis] = Growth::above_length(dims[axis] - growth_.length);
     }
   }

@@ -22,7 +22,7 @@ void probe_infer(Infer& infer) {
   probe(frl_infer_set_elements, infer.get(), Bounded{1, 3}, &element, 1);
   const frl_type given = infer.type().to_c();
   const frl_type* const inputs[] = {&given};
-  const Graph body = infer.attr<Graph>("body");
+  const auto body = infer.attr<Graph>("body");
   probe(frl_infer_subgraph, infer.get(), body.get(), Optional{Lenient{inputs}}, Bounded{1, 2}, infer.get()->outputs, 3);
   infer.set_shape(2, {FRL_DIM_UNKNOWN});
   probe.offer<frl_infer>(nullptr);

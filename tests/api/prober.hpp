@@ -155,7 +155,7 @@ class Prober {
     return dladdr(function, &info) != 0 && info.dli_sname != nullptr ? info.dli_sname : "?";
   }
 
-  static Mistake list_of(std::string what, uintptr_t entry) {
+  static Mistake list_of(const std::string& what, uintptr_t entry) {
     Block entries;
     entries.fill(entry);
     return {.what = "a list of " + what, .block = entries};
