@@ -10,6 +10,8 @@ using Json = nlohmann::json;
 /// The number that MXNet gives a version which does not state one.
 constexpr int64_t kFirstVersion = 800;
 
+constexpr size_t kMaxNodes = 1 << 20, kMaxFileSize = 256 << 20;
+
 /// The ops whose outputs are not called "output", or "output0", "output1" and so on if there are several.
 constexpr std::pair<std::string_view, std::string_view> kOutputNames[] = {
     {"RNN", "output state_output statecell_output"},
@@ -56,6 +58,7 @@ class SymbolParser {
   Symbol parse(const Json& root) {
     version_ = graph_attribute(root, "mxnet_version", kFirstVersion);
     symbol_.numpy = graph_attribute(root, "is_np_shape", 0) != 0;
+    require(list_at(root, "nodes").size() <= kMaxNodes, "the model has more than ", kMaxNodes, " nodes");
     for (const Json& node : list_at(root, "nodes")) {
       try {
         places_.push_back(add(read_node(node)));
@@ -122,6 +125,7 @@ class SymbolParser {
 }  // namespace
 
 Symbol Symbol::parse(std::string_view json) {
+  require(json.size() <= kMaxFileSize, "the symbol is larger than ", kMaxFileSize >> 20, " MiB");
   try {
     return SymbolParser().parse(Json::parse(json));
   } catch (const Json::exception& error) {

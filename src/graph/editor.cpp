@@ -372,7 +372,8 @@ void Editor::infer(Node& node) {
   try {
     within([&] { return node.label(); }, [&] { infer_node(*this, node); });
   } catch (const Error& error) {
-    if (!graph_->defers_errors || error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
+    const bool is_fatal = std::exchange(inference_gave_up, false) || error.code() == FRL_ERROR_OUT_OF_MEMORY;
+    if (is_fatal || !graph_->defers_errors) throw;
     for (Value* output : node.outputs) {
       if (output != nullptr) copy_knowledge({}, *output);
     }

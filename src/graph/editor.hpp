@@ -94,6 +94,10 @@ class Editor : public TaggedAs<Tag::editor> {
   std::string default_node_name;
   /// How many decompositions this graph is nested in.
   int64_t expansion_depth = 0;
+  /// How many more nodes may be inferred, if this graph stands for a subgraph while its node is inferred.
+  int64_t* inference_allowance = nullptr;
+  /// Set when a node here has used up that allowance, which is an error even where errors are deferred.
+  bool inference_gave_up = false;
   /// Set while a pass runs.
   PassLog* log = nullptr;
   /// Whether a caller's edit may be half done. The graph can then still be read.

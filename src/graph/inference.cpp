@@ -7,6 +7,10 @@
 namespace frl {
 namespace {
 
+/// A loop infers its body until the shapes settle, so nested loops multiply their rounds. A subgraph's nodes may be
+/// inferred this often on average, for each time that the outermost node asks.
+constexpr int64_t kMaxInferences = 256;
+
 bool is_typed(const Value* value) { return value != nullptr && value->type.dtype != FRL_DTYPE_UNKNOWN; }
 
 /// The first argument of known dtype in a port of `group`, or -1.
@@ -155,7 +159,15 @@ Inference::Inference(Editor& editor, Node& node) : frl_infer{sizeof(frl_infer)},
 
 void Inference::run() {
   const frl_op_desc& op = node_.spec->op->desc;
-  check(op.infer(op.user_data, this));
+  frl_error* const error = op.infer(op.user_data, this);
+  // An op may take a subgraph's error to mean that it never runs, so what it concluded cannot be trusted.
+  if (allowance_ < 0) {
+    release_error(error);
+    editor_.inference_gave_up = true;
+    fail(FRL_ERROR_UNSUPPORTED, "its loops are nested too deep: their shapes have not settled after each node was ",
+         "inferred ", kMaxInferences, " times");
+  }
+  check(error);
   for (Value* output : node_.outputs) {
     if (output == nullptr) continue;
     within([&] { return concat("output ", output->output_index); },
@@ -187,6 +199,12 @@ void Inference::infer_subgraph(const Graph& graph, const frl_type* const* given,
   }
   Editor scratch(node_.graph->environment, node_.graph->dims);
   scratch.expansion_depth = editor_.expansion_depth;
+  scratch.inference_allowance = editor_.inference_allowance;
+  if (scratch.inference_allowance == nullptr) {
+    scratch.inference_allowance = &allowance_;
+    if (allowance_ >= 0) graph.for_each_node([&](const Node&) { allowance_ += kMaxInferences; });
+  }
+  if ((*scratch.inference_allowance -= std::ssize(graph.nodes)) < 0) invalid("inference has taken too long");
   const int64_t count = std::ssize(graph.inputs);
   for (int64_t i = 0; i < count; ++i) {
     const int64_t own = input_count - count + i;

@@ -33,6 +33,7 @@ class Inference : public frl_infer, public TaggedAs<Tag::infer> {
   std::unique_ptr<frl_type[]> types_;
   std::vector<frl_type*> type_list_;  // The inputs, and then the outputs.
   std::vector<Ref<Array>> made_;
+  int64_t allowance_ = 0;  // See `Editor::inference_allowance`. Only an outermost node uses its own.
 };
 /// Writes numbers to an array of int64, int32 or bool.
 void store_elements(std::span<const Dim> elements, const View& to);

@@ -31,6 +31,7 @@ void Expansion::expand(const Node& node) {
   scratch_.home = &rule.plugin;
   scratch_.default_node_name = !node.spec->name.empty() ? node.spec->name : node.output_name();
   scratch_.expansion_depth = node.graph->editor->expansion_depth + 1;
+  scratch_.inference_allowance = node.graph->editor->inference_allowance;
   if (scratch_.expansion_depth > kMaxExpansionDepth) fail(FRL_ERROR_PLUGIN, "its decomposition never ends");
 
   std::vector<Value*> inputs;

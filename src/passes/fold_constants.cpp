@@ -7,6 +7,9 @@
 namespace ferrule::passes {
 namespace {
 
+/// A node that takes longer is left for the run, which its caller can stop.
+constexpr int64_t kFoldingTimeoutNs = 5'000'000'000;
+
 /// The outputs, if inference alone knows all of their elements, as it does for the Shape of a fixed input.
 std::optional<std::vector<Array>> inferred_outputs(const Context& context, Node node) {
   std::vector<Array> arrays;
@@ -27,6 +30,19 @@ struct Extent {
   double bytes = 0;
 };
 
+/// The most that a string which the node makes can take: its offset, a number's digits, and one of each input's.
+double string_bytes(Node node) {
+  size_t bytes = 32;
+  for (const Value input : node.inputs()) {
+    if (!input || input.dtype() != DType::string || input.type().kind != Kind::dense) continue;
+    size_t longest = 0;
+    const Array array = input.constant();
+    for (const std::string_view text : array.strings()) longest = std::max(longest, text.size());
+    bytes += longest;
+  }
+  return static_cast<double>(bytes);
+}
+
 /// Nothing if the size of an output is not known beforehand.
 std::optional<Extent> output_extent(Node node) {
   Extent total;
@@ -37,7 +53,8 @@ std::optional<Extent> output_extent(Node node) {
     double elements = 1;
     for (const Dim dim : type.shape) elements *= static_cast<double>(dim.value());
     total.elements += elements;
-    total.bytes += elements * static_cast<double>(std::max<int64_t>(bits_of(type.dtype), 1)) / 8;
+    total.bytes +=
+        elements * (type.dtype == DType::string ? string_bytes(node) : static_cast<double>(bits_of(type.dtype)) / 8);
   }
   return total;
 }
@@ -54,7 +71,7 @@ class GrowthLimit {
     if (made->bytes <= std::min(kTrivialBytes, per_node_)) return true;
     double input_bytes = 0, new_elements = made->elements;
     for (const Value input : node.inputs()) {
-      if (!input) continue;
+      if (!input || input.dtype() == DType::string) continue;
       const Array array = input.constant();
       input_bytes += static_cast<double>(array.byte_size());
       // Each element of a constant pays for one that is made from it, as by a transpose, a slice or a cast.
@@ -85,7 +102,7 @@ std::optional<std::vector<Array>> computed_outputs(const Context& context, Node 
   const auto is_graph = [](AttrView attr) { return attr.type() == FRL_ATTR_GRAPH; };
   if (std::ranges::any_of(node.attrs(), is_graph) || !limit.admit(node)) return std::nullopt;
   try {
-    return run_op(context, NodeDesc::like(node), inputs);
+    return run_op(context, NodeDesc::like(node), inputs, {.timeout_ns = kFoldingTimeoutNs});
   } catch (const Error& error) {
     if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
     // The node may be in a branch that is never taken. If it is, it fails then, under its own name.

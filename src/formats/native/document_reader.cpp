@@ -24,6 +24,18 @@ Type dtype_and_kind(Json json) {
   return type;
 }
 
+/// With those of subgraphs. It takes far less time than adding them does.
+int64_t count_nodes(Json graph) {
+  int64_t count = 0;
+  for (const Json node : graph.items_at("nodes")) {
+    ++count;
+    for (const Json attr : node.members_at("attrs")) {
+      if (const auto subgraph = attr.is_object() ? attr.find("graph") : std::nullopt) count += count_nodes(*subgraph);
+    }
+  }
+  return count;
+}
+
 class GraphDecoder {
  public:
   GraphDecoder(const Editor& editor, const LoadTensor& load, int nesting)
@@ -181,6 +193,7 @@ void read_document(std::string_view text, const Editor& editor, const LoadTensor
     unsupported("the file has format version ", version, ", and this release reads up to version ", kFormatVersion);
   }
   root.allow_keys({"format", "version", "graph"});
+  require(count_nodes(root.at("graph")) <= kMaxNodes, "the model has more than ", kMaxNodes, " nodes");
   GraphDecoder(editor, load, 0).decode(root.at("graph"));
 }
 

@@ -102,7 +102,7 @@ Values commit(Draft& node) {
 class Reader {
  public:
   Reader(const onnx_ModelProto* model, const Editor& editor, const Source& source)
-      : context_(editor.context()), tensors_(context_, source), functions_(model), body_{editor} {
+      : context_(editor.context()), tensors_(context_, source), functions_(model), growth_(context_), body_{editor} {
     import_opsets(frame_, list(onnx_ModelProto_opset_import, model));
     if (onnx_ModelProto_ir_version(model) < onnx_IR_VERSION_2017_11_3) frame_.opsets.try_emplace("", 1);
   }
@@ -151,7 +151,7 @@ class Reader {
     const Editor& editor = scope.body.editor;
     const auto add_initializer = [&](std::string_view name, const auto* tensor) {
       const std::string label = scope.label(name);
-      scope.define(name, about("initializer", label, [&] { return editor.constant(tensors_.read(tensor), label); }));
+      scope.define(name, about("initializer", label, [&] { return editor.constant(shared_tensor(tensor), label); }));
     };
     for (const auto* tensor : list(onnx_GraphProto_initializer, graph)) {
       add_initializer(view(onnx_TensorProto_name(tensor)), tensor);
@@ -184,6 +184,7 @@ class Reader {
     require(++depth_ <= kMaxNesting + 1, "subgraphs and function calls are nested more than ", kMaxNesting, " deep");
     require((node_count_ += std::ssize(nodes)) <= kMaxNodes, "the model has more than ", kMaxNodes, " nodes");
     for (const auto* node : in_running_order(nodes)) {
+      if (open_calls_ > 0) growth_.add(node, scope.frame.prefix.size());
       const onnx_FunctionProto* function = functions_.callee(node);
       const Values outputs = function != nullptr ? inline_call(scope, node, function) : add_node(scope, node);
       const auto names = list(onnx_NodeProto_output, node);
@@ -243,6 +244,7 @@ class Reader {
     for (const auto& entry : attributes_of(scope, proto)) {
       const std::string name = checked_text(entry.first);
       const ScopedAttribute attribute = entry.second;
+      if (open_calls_ > 0) growth_.add(attribute.proto, attribute.scope->frame.prefix.size());
       const bool is_graph = type_of(attribute.proto) == onnx_AttributeProto_GRAPH;
       about("attribute", name, [&] {
         if (!is_graph) {
@@ -294,7 +296,7 @@ class Reader {
   /// Every call of a function gets the same array.
   template <class Tensor>
   Array shared_tensor(const Tensor* tensor) {
-    Array& array = attribute_tensors_[tensor];
+    Array& array = shared_tensors_[tensor];
     if (!array) array = tensors_.read(tensor);
     return array;
   }
@@ -321,7 +323,10 @@ class Reader {
         if (wanted[i].size > 0) scope.labels.emplace(view(results[i]), caller.label(view(wanted[i])));
       }
 
+      growth_.add(function);
+      ++open_calls_;
       read_nodes(scope, list(onnx_FunctionProto_node, function));
+      --open_calls_;
       add_hints(scope, list(onnx_FunctionProto_value_info, function));
       Values outputs;
       for (const upb_StringView result : results.first(wanted.size())) outputs.push_back(scope.value(view(result)));
@@ -332,10 +337,12 @@ class Reader {
   Context context_;
   TensorReader tensors_;
   Functions functions_;
+  Growth growth_;
   Body body_;
   Frame frame_;
-  std::map<const void*, Array> attribute_tensors_;
+  std::map<const void*, Array> shared_tensors_;
   int depth_ = 0;
+  int open_calls_ = 0;
   int64_t node_count_ = 0;
   int64_t call_count_ = 0;
 };

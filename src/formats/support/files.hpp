@@ -13,6 +13,8 @@ static_assert(std::endian::native == std::endian::little, "files hold arrays as 
 
 /// How deep subgraphs may nest in a file.
 constexpr int kMaxNesting = 64;
+/// How many nodes a model may have, with those of its subgraphs and with its functions inlined.
+constexpr int64_t kMaxNodes = int64_t{1} << 20;
 
 using ReadFunction = void(const Source&, Editor&);
 

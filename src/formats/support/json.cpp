@@ -165,6 +165,7 @@ void Json::allow_keys(std::initializer_list<std::string_view> keys) const {
 }
 
 JsonDocument::JsonDocument(const Context& context, std::string_view text, const char* what) : what_(what) {
+  require(text.size() <= INT32_MAX, "the ", what, " is larger than 2 GiB");
   Survey survey(what);
   nlohmann::json::sax_parse(text, &survey);
   // The parser takes no allocator, so memory that is never touched stands in for its own against the context's limit.
