@@ -1,6 +1,7 @@
 // Sequences and optionals. Their items are shared, never copied, from one container to the next.
 #include "containers/collector.hpp"
 #include "containers/types.hpp"
+#include "support/room.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -63,7 +64,7 @@ void infer_split(Infer& infer) {
   infer.set_type(0, across_items(type, Kind::sequence));
 }
 
-Ints piece_sizes(View split, int64_t total) {
+Ints piece_sizes(const Context& context, View split, int64_t total) {
   Ints sizes = split ? split.to_vector<int64_t>() : Ints{1};
   if (split && split.rank() == 1) {
     int64_t rest = total;
@@ -73,6 +74,7 @@ Ints piece_sizes(View split, int64_t total) {
   }
   const int64_t size = sizes[0];
   require(size > 0, "split must be positive, not ", size);
+  require_room<std::array<frl_view, 4>>(context, static_cast<double>(total) / size);  // Even an empty item takes that.
   sizes.assign(total / size, size);
   if (total % size != 0) sizes.push_back(total % size);
   return sizes;
@@ -87,7 +89,7 @@ auto prepare_split(Prepare& prepare) {
     if (!keep) dims.erase(dims.begin() + axis);
     std::vector<Array> items;
     int64_t first = 0;
-    for (const int64_t size : piece_sizes(call.input(1), x.dim(axis))) {
+    for (const int64_t size : piece_sizes(context, call.input(1), x.dim(axis))) {
       if (keep) dims[axis] = size;
       items.push_back(cut(context, x, axis, std::exchange(first, first + size), size, dims));
     }

@@ -6,6 +6,7 @@
 
 #include "conv/window.hpp"
 #include "support/planning.hpp"
+#include "support/room.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -29,7 +30,9 @@ auto prepare_channels_last(Prepare& prepare) {
 }
 
 void prepare_float32(Prepare& prepare, PoolKind kind) {
-  const kernels::Pool pool(kind, pool_window(prepare.node(), prepare.dims()));
+  const Window window = pool_window(prepare.node(), prepare.dims());
+  require_room<int64_t>(prepare.context(), static_cast<double>(WindowSizes(window).taps));
+  const kernels::Pool pool(kind, window);
   prepare.scratch(pool.scratch_size(prepare.threads()));
   prepare.run([pool, planes = plane_count(prepare.dims())](Call& call) {
     pool.run(planes, call.in<float>().data(), call.out<float>().data(), call.scratch(), parallel(call));
@@ -60,6 +63,7 @@ void prepare_max_with_indices(Prepare& prepare) {
   const int64_t planes = plane_count(prepare.dims()), stride = window.back().stride;
   const bool column_major = prepare.attr<bool>("storage_order"), wanted = prepare.has_output(1);
   if (!wanted) prepare.scratch<int64_t>(planes * sizes.output);
+  require_room<TapRun>(prepare.context(), static_cast<double>(sizes.taps) * sizes.output / window.back().output);
   prepare.run([=, runs = tap_runs(window)](Call& call) {
     for_each_plane(call, planes, sizes, [&](int64_t plane) {
       const T* x = call.in<T>().data() + plane * sizes.input;
@@ -152,6 +156,7 @@ void prepare_sums(Prepare& prepare) {
   const Window window = pool_window(prepare.node(), kBackward ? prepare.output_dims() : prepare.dims());
   const WindowSizes sizes(window);
   const int64_t planes = plane_count(prepare.dims()), stride = window.back().stride;
+  require_room<T>(prepare.context(), static_cast<double>(sizes.output));
   prepare.run([=, weights = window_weights<T>(window, weighting_of(prepare.node()))](Call& call) {
     std::ranges::fill(call.out<T>(), 0);
     for_each_plane(call, planes, sizes, [&](int64_t plane) {

@@ -8,6 +8,9 @@ namespace {
 /// Bounds every attribute, and the cells that one window spans, so that the kernels' index arithmetic cannot overflow.
 constexpr int64_t kWindowLimit = int64_t{1} << 28;
 
+/// A pool's window may have this many taps, and so many more for each cell of one channel of its input.
+constexpr int64_t kSpareTaps = 1 << 14, kTapsPerCell = 16;
+
 enum class AutoPad { kNotSet, kValid, kSameUpper, kSameLower };
 
 /// A `kernels::WindowAxis` whose sizes may be symbolic.
@@ -80,7 +83,13 @@ std::vector<Axis> slide(Node node, const Shape& x, const Shape& kernel, ConvKind
 
 std::vector<Axis> slide_pool(Node node, const Shape& x) {
   require(x.size() > 2, "the input ", x, " is not [batch,channels,spatial...]");
-  return slide(node, x, to_shape(window_attr(node, "kernel_shape", std::ssize(x) - 2, 1)), ConvKind::kPlain);
+  const Shape kernel = to_shape(window_attr(node, "kernel_shape", std::ssize(x) - 2, 1));
+  std::vector<Axis> axes = slide(node, x, kernel, ConvKind::kPlain);
+  // A pool has no weights to pay for its taps, and those in the padding take time too.
+  const auto image = std::span(x).subspan(2);
+  require(!known(image) || (product(kernel).value() - kSpareTaps) / kTapsPerCell <= product(image).value(),
+          "the kernel ", kernel, " is too large for the input ", x);
+  return axes;
 }
 
 std::vector<Axis> slide_conv(Node node, const Shape& x, const Shape& w, ConvKind kind) {

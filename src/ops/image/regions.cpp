@@ -47,10 +47,12 @@ class Aligned : public Geometry {
   int64_t image(const Call& call, int64_t region) const { return checked_image(call.in<int64_t>(2)[region]); }
 
   template <class Body>
-  void for_each_share(const T* box, int64_t row, int64_t column, Body body) const {
+  void for_each_share(const Call& call, const T* box, int64_t row, int64_t column, Body body) const {
+    constexpr int64_t kManySamples = 256;
     const Side across = side(box[0], box[2], columns), down = side(box[1], box[3], rows);
     const T mean = takes_max ? 1 : T{1} / std::max<int64_t>(across.samples * down.samples, 1);
     for (int64_t i = 0; i < down.samples; ++i) {
+      if (across.samples + down.samples > kManySamples) call.check_cancelled();
       const auto ys = taps(down, (row + (i + T{0.5}) / down.samples) / rows, height);
       for (int64_t j = 0; j < across.samples; ++j) {
         const auto xs = taps(across, (column + (j + T{0.5}) / across.samples) / columns, width);
@@ -119,7 +121,7 @@ class Snapped : public Geometry {
   int64_t image(const Call& call, int64_t region) const { return checked_image(call.in<T>(1)[region * kWidth]); }
 
   template <class Body>
-  void for_each_share(const T* box, int64_t row, int64_t column, Body body) const {
+  void for_each_share(const Call& /*call*/, const T* box, int64_t row, int64_t column, Body body) const {
     const auto [left, right] = span(box[0], box[2], column, columns, width);
     const auto [top, bottom] = span(box[1], box[3], row, rows, height);
     for (int64_t y = top; y < bottom; ++y) {
@@ -146,7 +148,7 @@ void for_each_contribution(const Method& method, const Call& call, int64_t begin
     const int64_t image = method.image(call, region) * method.channels * pixels;
     for (int64_t bin = 0; bin < bins && pixels > 0; ++bin) {
       const auto visit = [&](auto visitor) {
-        method.for_each_share(box, bin / method.columns, bin % method.columns, visitor);
+        method.for_each_share(call, box, bin / method.columns, bin % method.columns, visitor);
       };
       const auto emit = [&](int64_t channel, const Share<T>& share) {
         body(region, image + channel * pixels + share.pixel, (region * method.channels + channel) * bins + bin, share);

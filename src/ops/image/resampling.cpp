@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "support/planning.hpp"
+#include "support/room.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -223,6 +224,7 @@ std::vector<Resampling> plan_resampling(const Prepare& prepare, const Ints& x, c
     if (!roi.empty()) axis.start = roi[i], axis.end = roi[count + i];
     if (axis.scale == 1 && axis.start == 0 && axis.end == 1) continue;
 
+    require_room<Resampling::Term>(prepare.context(), static_cast<double>(std::max(inputs, outputs)));
     Resampling& matrix = matrices.emplace_back(Resampling{index, inputs, Ints(outputs + 1)});
     for (int64_t position = 0; position < outputs; ++position) {
       add_row(matrix, options, axis, axis.locate(options.transform, position));

@@ -3,6 +3,7 @@
 
 #include "image/resampling.hpp"
 #include "support/planning.hpp"
+#include "support/room.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -81,6 +82,8 @@ class Picker {
 void prepare_nearest(Prepare& prepare) {
   const auto matrices = plan_resampling(prepare, prepare.dims(), prepare.output_dims());
   if (matrices.empty()) return prepare_copy(prepare);
+  const int64_t rows = size_between(prepare.output_dims(), matrices.front().axis, matrices.back().axis);
+  require_room<int64_t>(prepare.context(), static_cast<double>(rows));
   prepare.run(Picker(matrices, prepare.dims(), bytes_of(prepare.dtype())));
 }
 

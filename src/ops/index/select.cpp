@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "shape/movement.hpp"
+#include "support/room.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -107,6 +108,7 @@ void give(const Call& call, int64_t index, const Ints& values) {
 void group_slices(Call& call, int64_t axis, bool sorted) {
   const auto dims = call.input().dims();
   const int64_t count = dims[axis];
+  require_room<int64_t>(call.context(), static_cast<double>(count));  // The slices may be empty.
   const Layout slices({product(dims.first(axis)), count, product(dims.subspan(axis + 1))});
   Layout by_slice = slices;
   std::swap(by_slice.dims[0], by_slice.dims[1]);

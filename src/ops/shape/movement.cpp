@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "support/room.hpp"
+
 namespace ferrule::ops {
 namespace {
 
@@ -76,6 +78,9 @@ void for_each_pick(const Call& call, Visit visit) {
 void pick_strings(const Call& call) {
   std::vector<std::vector<std::string_view>> sources;
   for (int64_t i = 1; i < call.input_count(); ++i) sources.push_back(call.input(i).strings());
+  double bytes = 0;
+  for_each_pick(call, [&](int64_t, int64_t source, int64_t at) { bytes += sources[source][at].size(); });
+  require_room<char>(call.context(), bytes);
   Strings picked(call.input().size());
   for_each_pick(call, [&](int64_t target, int64_t source, int64_t at) { picked[target] = sources[source][at]; });
   const auto dims = call.input().dims();

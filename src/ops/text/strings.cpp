@@ -4,9 +4,16 @@
 
 #include "kernels/strided.hpp"
 #include "support/op.hpp"
+#include "support/room.hpp"
 
 namespace ferrule::ops {
 namespace {
+
+double mean_length(const std::vector<std::string_view>& strings) {
+  double mean = 0;
+  for (const std::string_view text : strings) mean += static_cast<double>(text.size()) / strings.size();
+  return mean;
+}
 
 auto prepare_concat(Prepare& prepare) {
   const Ints dims = prepare.output_dims();
@@ -15,6 +22,7 @@ auto prepare_concat(Prepare& prepare) {
   return [dims, nest = kernels::Broadcast(dims, {left_dims, right_dims})](Call& call) {
     const auto left = call.input(0).strings();
     const auto right = call.input(1).strings();
+    require_room<char>(call.context(), nest.size() * (sizeof(std::string) + mean_length(left) + mean_length(right)));
     Strings joined(nest.size());
     nest.for_each_run(0, nest.size(), [&](const kernels::LoopNest::Run& run) {
       for (int64_t i = 0; i < run.count; ++i) {
@@ -52,6 +60,7 @@ auto prepare_split(Prepare& prepare) {
     for (const std::string_view text : call.input().strings()) {
       width = std::max(width, rows.emplace_back(split(text, delimiter, limit)).size());
     }
+    require_room<std::string>(call.context(), static_cast<double>(rows.size()) * width);
     Strings padded(rows.size() * width);
     for (size_t i = 0; i < rows.size(); ++i) {
       call.out<int64_t>(1)[i] = std::ssize(rows[i]);
