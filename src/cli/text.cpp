@@ -1,10 +1,14 @@
 #include "text.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
-#include <fstream>
+#include <memory>
+#include <optional>
+#include <random>
 #include <span>
 
 namespace ferrule::cli {
@@ -18,23 +22,48 @@ std::string with_unit(double amount, double step, std::span<const char* const> u
   return text;
 }
 
+struct Character {
+  char32_t code;
+  size_t size;
+};
+
+/// The first of `text`, or nothing where that is not UTF-8.
+std::optional<Character> decode(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  const size_t size = std::countl_one(lead);
+  if (size == 0) return Character{lead, 1};
+  if (size == 1 || size > std::min<size_t>(4, text.size())) return std::nullopt;
+  char32_t code = lead & (0x7F >> size);
+  for (const char byte : text.substr(1, size - 1)) {
+    if ((byte & 0xC0) != 0x80) return std::nullopt;
+    code = code << 6 | (byte & 0x3F);
+  }
+  constexpr char32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
+  if (code < kSmallest[size] || code > 0x10FFFF || (0xD800 <= code && code <= 0xDFFF)) return std::nullopt;
+  return Character{code, size};
+}
+
+/// Controls, what breaks a line or changes its direction, and what XML forbids.
+bool is_hidden(char32_t code) {
+  constexpr std::pair<char32_t, char32_t> kRanges[] = {
+      {0, 0x1F}, {0x7F, 0x9F}, {0x2028, 0x202E}, {0x2066, 0x2069}, {0xFFFE, 0xFFFF}};
+  return std::ranges::any_of(kRanges, [&](const auto& range) { return range.first <= code && code <= range.second; });
+}
+
 }  // namespace
 
 std::string printable(std::string_view text) {
   std::string result;
-  const auto escape = [&](unsigned char byte) {
-    constexpr char kDigits[] = "0123456789abcdef";
-    result += {'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
-  };
-  for (size_t i = 0; i < text.size(); ++i) {
-    const unsigned char byte = text[i];
-    if (byte < 0x20 || byte == 0x7f) {
-      escape(byte);
-    } else if (byte == 0xc2 && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80) {
-      escape(text[++i]);  // U+0080 to U+009F are controls too.
+  while (!text.empty()) {
+    const auto [code, size] = decode(text).value_or(Character{static_cast<unsigned char>(text[0]), 0});
+    if (size > 0 && !is_hidden(code)) {
+      result += text.substr(0, size);
     } else {
-      result += text[i];
+      char escape[16];
+      std::snprintf(escape, sizeof escape, code <= 0xFF ? "\\x%02x" : "\\u%04x", static_cast<unsigned>(code));
+      result += escape;
     }
+    text.remove_prefix(std::max<size_t>(size, 1));
   }
   return result;
 }
@@ -96,13 +125,21 @@ std::vector<std::string> split(std::string_view text, char separator) {
 }
 
 void write_file(const std::filesystem::path& path, std::string_view contents) {
-  const std::string temporary = path.string() + ".tmp" + std::to_string(getpid());
-  std::ofstream file(temporary, std::ios::binary);
-  file << contents;
-  file.close();
-  if (file && std::rename(temporary.c_str(), path.c_str()) == 0) return;
+  namespace fs = std::filesystem;
+  const fs::file_status old = fs::status(path);
+  if (exists(old) && !is_regular_file(old)) {
+    throw std::runtime_error("cannot write " + path.string() + ": it is not a regular file");
+  }
+  const fs::path target = exists(old) ? canonical(path) : path;  // A link is written through, not replaced.
+  const fs::path temporary = target.parent_path() / (".ferrule." + std::to_string(std::random_device()()));
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(temporary.c_str(), "wbxe"), std::fclose);
+  if (file && std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
+      std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0) {
+    if (exists(old)) fchmod(fileno(file.get()), static_cast<mode_t>(old.permissions() & fs::perms::all));
+    if (std::rename(temporary.c_str(), target.c_str()) == 0) return;
+  }
   const int cause = errno;
-  std::remove(temporary.c_str());
+  if (file) std::remove(temporary.c_str());
   throw std::system_error(cause, std::generic_category(), "cannot write " + path.string());
 }
 

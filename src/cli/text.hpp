@@ -16,7 +16,8 @@ struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Spells control characters as `\xNN`, so that a name from a file cannot drive the terminal or forge a line.
+/// Spells control characters, and bytes that are not UTF-8, as `\xNN` or `\uNNNN`, so that a name from a file cannot
+/// drive the terminal, forge a line or break an SVG file.
 std::string printable(std::string_view text);
 
 /// Print one line, made printable, to stdout and to stderr.

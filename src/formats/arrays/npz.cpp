@@ -77,6 +77,12 @@ size_t read_from_npy(void* opaque, mz_uint64 offset, void* buffer, size_t size) 
   return bytes_in(file.elements).copy(out, size, offset - file.header.size());
 }
 
+/// Whether unpacking the archive, on any system, puts this entry below the current folder.
+bool stays_in_folder(std::string entry) {
+  std::ranges::replace(entry, '\\', '/');
+  return !entry.starts_with('/') && concat("/", entry).find("/../") == std::string::npos;
+}
+
 void write_npz(const Graph& graph, Sink& sink) {
   const mz_uint level = sink.option<bool>("compress") ? MZ_DEFAULT_LEVEL : MZ_NO_COMPRESSION;
   Archive archive;
@@ -87,7 +93,8 @@ void write_npz(const Graph& graph, Sink& sink) {
   for (const auto& [name, array] : arrays_of(graph)) {
     NpyFile file = about("array", name, [&] { return encode_npy(graph.context(), array); });
     const std::string entry = concat(name, kEntrySuffix);
-    require(!entry.starts_with('/') && entry.size() <= UINT16_MAX, "a zip archive cannot hold the name \"", name, "\"");
+    require(stays_in_folder(entry) && entry.size() <= UINT16_MAX, "a zip archive cannot hold the name \"", name,
+            "\" safely; use .safetensors");
     archive.check(mz_zip_writer_add_read_buf_callback(&archive, entry.c_str(), read_from_npy, &file,
                                                       file.header.size() + file.elements.byte_size(), nullptr, nullptr,
                                                       0, level, nullptr, 0, nullptr, 0));

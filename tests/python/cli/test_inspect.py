@@ -13,8 +13,8 @@ import pytest
 
 from support import make_graph, make_model, node, run_command, typed
 
-HOSTILE = 'a\x1b[2J\n\u009b"]; evil [label="\\N <b> &lt; é'
-PRINTED = 'a\\x1b[2J\\x0a\\x9b"]; evil [label="\\N <b> &lt; é'
+HOSTILE = 'a\x1b[2J\n\u009b"]; evil [label="\\N <b> &lt; é\u202e\uffff'
+PRINTED = 'a\\x1b[2J\\x0a\\x9b"]; evil [label="\\N <b> &lt; é\\u202e\\uffff'
 
 
 def inspect_json(*arguments):
@@ -103,6 +103,30 @@ def test_names_stay_text_on_the_terminal(hostile, arguments):
     printed = run_command(*arguments, "hostile.onnx").stdout
     assert PRINTED in printed
     assert "\x1b" not in printed
+
+
+def test_bytes_that_are_not_utf8_are_spelled_out():
+    model = make_model([node("Identity", "text", "y")], {}, "y", {"text": np.array("?", object)})
+    model.graph.initializer[0].string_data[0] = b"\x9b2J \xc0\x9b \xed\xa0\x80 \xf0\x9f\x99\x82 \xe2\x82"
+    onnx.save(model, "bytes.onnx")
+    assert r'"\x9b2J \xc0\x9b \xed\xa0\x80 🙂 \xe2\x82"' in run_command("run", "bytes.onnx").stdout
+
+
+@pytest.mark.parametrize("name", ["../up", "a/../../up", "..\\up", "/top"])
+def test_names_never_become_paths(name):
+    x = np.ones(2000, np.float32)
+    Path("out").mkdir()
+    onnx.save(make_model([node("Neg", [name + "w"], [name], name)], {}, [name], {name + "w": x}), "m.onnx")
+    run_command("optimize", "m.onnx", "-o", "out/m.onnx", "--format-option", "external_data_threshold=1")
+    run_command("run", "m.onnx", "-o", "out/y.safetensors")
+    assert "cannot hold the name" in run_command("run", "m.onnx", "-o", "out/y.npz", status=1).stderr
+    files = {str(path) for path in Path().rglob("*") if path.is_file()}
+    assert files == {"m.onnx", "out/m.onnx", "out/m.onnx.data", "out/y.safetensors"}
+
+
+def test_names_stay_text_in_a_trace(hostile):
+    assert PRINTED in run_command("run", "hostile.onnx", "-i", "x.npy", "--profile", "trace.json").stdout
+    assert json.loads(Path("trace.json").read_text())["traceEvents"][0]["args"]["node"] == HOSTILE
 
 
 def test_names_stay_text_in_json_and_errors(hostile):
