@@ -22,10 +22,26 @@ set(warnings -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare $<$
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${warnings}>")
 
 if(FERRULE_SANITIZE)
-  add_compile_options(-fsanitize=${FERRULE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  # These instrument every use of a pointer, which slows the build. AddressSanitizer sees most of what they would.
-  add_compile_options(-fno-sanitize=null,vptr,pointer-overflow,alignment)
+  add_compile_options(-fsanitize=${FERRULE_SANITIZE} -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${FERRULE_SANITIZE})
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_LIST_DIR}/SanitizedTests.cmake)
+endif()
+
+if(FERRULE_SANITIZE MATCHES "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # One shared run-time library serves the programs that are built here, and Python, which has to preload it.
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
+                  OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  cmake_path(GET runtime PARENT_PATH FERRULE_CLANG_RT)
+  # Python never frees all that it has, and some tests ask for more memory than there is.
+  set(FERRULE_PYTHON_ENVIRONMENT LD_PRELOAD=${runtime} ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1)
+  add_link_options(-shared-libasan LINKER:-rpath,${FERRULE_CLANG_RT})
+  # Checks as calls, and no second stack, make the code far smaller and quicker to build.
+  add_compile_options(-fsanitize-address-outline-instrumentation -fsanitize-address-use-after-return=never)
+endif()
+
+if(FERRULE_SANITIZE MATCHES "fuzzer")
+  set(FERRULE_FUZZ TRUE)
+  add_compile_options(-fno-sanitize-coverage=stack-depth,indirect-calls)  # Each costs a call, and guides little.
 endif()
 
 # Compiles each folder of a target's sources as one unit. Most of a file's time goes on the same headers and inline

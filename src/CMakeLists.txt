@@ -29,3 +29,8 @@ ferrule_link_own_runtime(ferrule)
 if(NOT FERRULE_SANITIZE)
   target_link_options(ferrule PRIVATE LINKER:--no-undefined)
 endif()
+if(FERRULE_FUZZ)  # A small model spends most of its time in these.
+  foreach(target ferrule ferrule_formats ferrule_passes)
+    target_compile_options(${target} PRIVATE -O1)
+  endforeach()
+endif()

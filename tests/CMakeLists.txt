@@ -21,6 +21,7 @@ if(NOT FERRULE_SANITIZE)  # It replaces malloc, as the sanitizers do.
   add_subdirectory(allocation)
 endif()
 add_subdirectory(faulty_plugins)
+add_subdirectory(fuzz)
 if(FERRULE_PYTHON)
   add_subdirectory(python)
   if(NOT FERRULE_SANITIZE)

@@ -10,7 +10,13 @@ target_link_libraries(ferrule_kernels PRIVATE hwy::hwy)
 target_compile_definitions(ferrule_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
 
-# The rest of a sanitized build is not optimised, but these loops would be too slow to test.
+# Most of a sanitized build is not optimised, but these loops would be too slow to test.
 if(FERRULE_SANITIZE)
   target_compile_options(ferrule_kernels PRIVATE -O1)
+endif()
+if(FERRULE_FUZZ)
+  target_compile_options(ferrule_kernels PRIVATE -fno-sanitize-coverage=trace-cmp)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")  # AVX2 alone, to build sooner.
+    target_compile_options(ferrule_kernels PRIVATE -march=haswell -maes -DHWY_COMPILE_ONLY_STATIC)
+  endif()
 endif()

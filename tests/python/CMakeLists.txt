@@ -8,19 +8,27 @@ function(ferrule_add_pytest name)
     CMAKE_PREFIX_PATH=path_list_prepend:${PROJECT_BINARY_DIR}
     PKG_CONFIG_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/lib/pkgconfig
     FERRULE_PLUGIN_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/examples)
-  set_tests_properties(python_${name} PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" LABELS python)
+  set_tests_properties(python_${name} PROPERTIES
+    ENVIRONMENT "${FERRULE_PYTHON_ENVIRONMENT}" ENVIRONMENT_MODIFICATION "${environment}" LABELS python)
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
 list(TRANSFORM folders REPLACE "/.*" "")
 list(REMOVE_DUPLICATES folders)
+if(FERRULE_SANITIZE)  # These mostly test other programs: compilers, other hosts and the emulated GPU.
+  list(REMOVE_ITEM folders cuda languages manual)
+endif()
 foreach(folder IN LISTS folders)
   ferrule_add_pytest(${folder} ${folder})
 endforeach()
 
+ferrule_add_pytest(onnx_backend test_onnx_backend.py)
+if(FERRULE_SANITIZE)
+  return()
+endif()
+
 list(TRANSFORM folders PREPEND --ignore=)
 ferrule_add_pytest(main . ${folders} --ignore=test_onnx_backend.py)
-ferrule_add_pytest(onnx_backend test_onnx_backend.py)
 
 add_library(hosted_ops MODULE languages/hosted_ops.cpp)
 target_link_libraries(hosted_ops PRIVATE Ferrule::plugin)
