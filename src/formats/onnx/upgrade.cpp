@@ -1,5 +1,6 @@
 /// From every earlier form of ONNX's ops to the canonical one. Types may be unknown here: inside a subgraph, and after
 /// an op that no plugin provides.
+#include <cmath>
 #include <numeric>
 
 #include "onnx/draft.hpp"
@@ -17,7 +18,15 @@ void ints_to_input(Draft& node, const char* name, size_t index) {
 
 /// The input has the dtype of the first.
 void number_to_input(Draft& node, const char* name, size_t index) {
-  if (node.has_attr(name)) node.set_input(index, node.editor.scalar(node.take(name, 0.0), node.input()));
+  if (!node.has_attr(name)) return;
+  const Value x = node.input();
+  const double number = node.take(name, 0.0);
+  if (kIntegers.contains(x.dtype())) {
+    const Context context = node.editor.context();
+    const double held = Array::from(context, {}, Floats{number}).cast(context, x.dtype()).to_vector<double>()[0];
+    require(held == std::trunc(number), name, " is ", number, ", which ", x.dtype(), " cannot hold");
+  }
+  node.set_input(index, node.editor.scalar(number, x));
 }
 
 void axes_to_input(Draft& node) {

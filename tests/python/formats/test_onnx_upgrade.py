@@ -150,3 +150,10 @@ def test_nodes_after_a_missing_op_are_upgraded():
 def test_a_form_with_no_counterpart_is_refused(model, cause):
     with pytest.raises(ferrule.UnsupportedError, match=f"the_node.*{cause}"):
         load(model)
+
+
+def test_an_old_attribute_must_fit_the_integers_that_it_becomes():
+    x = np.array([-128, -5, 127], np.int8)
+    check(*one_node("Clip", x, min=-128.0, max=3.0, opset=6), reference=[np.array([-128, -5, 3], np.int8)])
+    with pytest.raises(ferrule.CorruptError, match="which int8 cannot hold"):
+        load(one_node("Clip", x, min=-1e19, opset=6)[0])
