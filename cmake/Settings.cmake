@@ -44,6 +44,13 @@ if(FERRULE_SANITIZE MATCHES "fuzzer")
   add_compile_options(-fno-sanitize-coverage=stack-depth,indirect-calls)  # Each costs a call, and guides little.
 endif()
 
+# Adds UndefinedBehaviorSanitizer's check of dynamic types, which Clang leaves out of its group.
+function(ferrule_check_dynamic_types target)
+  if(FERRULE_SANITIZE MATCHES "undefined")
+    target_compile_options(${target} PRIVATE -fsanitize=vptr)
+  endif()
+endfunction()
+
 # Compiles each folder of a target's sources as one unit. Most of a file's time goes on the same headers and inline
 # functions, so this halves a cold build, and clang-tidy's run. The price: file-local names must differ within a folder.
 function(ferrule_unite_folders target)

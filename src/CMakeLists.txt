@@ -26,6 +26,7 @@ target_link_libraries(ferrule
 target_link_options(ferrule PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
 set_target_properties(ferrule PROPERTIES SOVERSION 1 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
 ferrule_link_own_runtime(ferrule)
+ferrule_check_dynamic_types(ferrule)  # The host is where handles are cast back to classes.
 if(NOT FERRULE_SANITIZE)
   target_link_options(ferrule PRIVATE LINKER:--no-undefined)
 endif()

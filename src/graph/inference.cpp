@@ -204,7 +204,8 @@ void Inference::infer_subgraph(const Graph& graph, const frl_type* const* given,
     scratch.inference_allowance = &allowance_;
     if (allowance_ >= 0) graph.for_each_node([&](const Node&) { allowance_ += kMaxInferences; });
   }
-  if ((*scratch.inference_allowance -= std::ssize(graph.nodes)) < 0) invalid("inference has taken too long");
+  *scratch.inference_allowance -= std::ssize(graph.nodes);
+  if (*scratch.inference_allowance < 0) invalid("inference has taken too long");
   const int64_t count = std::ssize(graph.inputs);
   for (int64_t i = 0; i < count; ++i) {
     const int64_t own = input_count - count + i;

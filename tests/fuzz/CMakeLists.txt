@@ -1,6 +1,7 @@
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzzer.cpp mutators.cpp)
 target_link_libraries(fuzz_targets PUBLIC Ferrule::ferrule)
 add_executable(planted_fault EXCLUDE_FROM_ALL planted_fault.cpp)
+ferrule_check_dynamic_types(planted_fault)
 if(NOT FERRULE_FUZZ)
   return()  # Other builds only tell clang-tidy of these files.
 endif()
@@ -17,7 +18,7 @@ set_target_properties(fuzzer planted_fault PROPERTIES RUNTIME_OUTPUT_DIRECTORY $
 list(JOIN FERRULE_PYTHON_ENVIRONMENT " " environment)
 file(GENERATE OUTPUT run CONTENT "#!/bin/sh
 export ${environment} PYTHONPATH='${PROJECT_BINARY_DIR}/python'
-exec '${Python_EXECUTABLE}' -B '${CMAKE_CURRENT_SOURCE_DIR}/run.py' '${PROJECT_BINARY_DIR}' \"$@\"
+exec '$<TARGET_FILE:Python::Interpreter>' -B '${CMAKE_CURRENT_SOURCE_DIR}/run.py' '${PROJECT_BINARY_DIR}' \"$@\"
 " FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
 add_test(NAME fuzz COMMAND ${CMAKE_CURRENT_BINARY_DIR}/run)
 set_tests_properties(fuzz PROPERTIES COST 900)  # So that it starts early.

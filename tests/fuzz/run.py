@@ -23,11 +23,14 @@ QUICK = ["-seed=1", "-runs=1500", "-reload=0", "-timeout=120"]
 LONG = ["-fork=1", "-ignore_crashes=1", "-ignore_ooms=1", "-ignore_timeouts=1", "-timeout=20"]
 
 
-def prepare(folder: Path, reader: str, variety: int) -> None:
+def prepare(folder: Path, reader: str, variety: int) -> int:
+    """Adds the seeds to the corpus, and returns how many there are."""
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     (folder / "findings").mkdir(exist_ok=True)
-    for seed in SEEDS[reader](variety):
+    seeds = set(SEEDS[reader](variety))
+    for seed in seeds:
         (folder / "corpus" / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+    return len(seeds)
 
 
 def fuzz(build: Path, reader: str, minutes: float | None) -> bool:
@@ -35,7 +38,7 @@ def fuzz(build: Path, reader: str, minutes: float | None) -> bool:
     folder = build / "fuzz" / ("long" if minutes else "quick") / reader
     if not minutes:
         shutil.rmtree(folder, ignore_errors=True)
-    prepare(folder, reader, variety=4 if minutes else 1)
+    seeds = prepare(folder, reader, variety=4 if minutes else 1)
 
     flags = [*LONG, f"-max_total_time={round(60 * minutes)}"] if minutes else QUICK
     command = [str(build / "tests" / "fuzzer"), f"--reader={reader}", *LIMITS, SCHEDULE, *flags]
@@ -52,8 +55,9 @@ def fuzz(build: Path, reader: str, minutes: float | None) -> bool:
         return False
     print(f"{reader}: {progress[-1][0]} executions, {progress[-1][1]} edges covered", flush=True)
     # Seeds that no longer get through would leave a run that tests nothing.
-    if not minutes and not re.search(r"^[1-9]\d+ files ran to the end", log, re.MULTILINE):
-        print(f"{reader}: FAILED; fewer than 10 files ran to the end")
+    completed = sum(map(int, re.findall(r"^(\d+) files ran to the end", log, re.MULTILINE)))
+    if not minutes and completed <= seeds / 2:
+        print(f"{reader}: FAILED; only {completed} files ran to the end, from {seeds} seeds")
         return False
     return True
 

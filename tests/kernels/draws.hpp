@@ -16,6 +16,7 @@ class Draws {
 
   std::vector<float> floats(int64_t count, float low = -1, float high = 1) {
     std::vector<float> values(count);
+    values.reserve(1);  // Kernels may offset the address of an empty array, which the host never leaves null.
     std::ranges::generate(values, [&] { return std::uniform_real_distribution(low, high)(engine_); });
     return values;
   }

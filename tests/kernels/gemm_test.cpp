@@ -13,6 +13,7 @@ struct Operand {
     values =
         dice.floats(rows * columns == 0 ? 0 : (rows - 1) * view.row_stride + (columns - 1) * view.column_stride + 1);
     halves = round_to_halves(values);
+    halves.reserve(1);  // An address, as `values` has.
     view.data = values.data();
   }
   double at(int64_t i, int64_t j) const { return values[i * view.row_stride + j * view.column_stride]; }
