@@ -31,7 +31,9 @@ def test_an_op_gets_the_checks_that_it_calls_for(faulty, op, own_checks):
     assert not list(Path().iterdir())
 
 
-def test_a_crash_is_a_finding_with_its_inputs(faulty):
+def test_a_crash_is_a_finding_with_its_inputs(faulty, monkeypatch):
+    # In a sanitized build too, the crash should be a signal.
+    monkeypatch.setenv("ASAN_OPTIONS", "handle_segv=0", prepend=":")
     result = run_command("check", faulty("crashes_on_rank_0"), status=1)
     assert "found faults in op faulty::Product\n" in result.stderr
     assert "op faulty::Subtract: ok" in result.stdout
