@@ -65,6 +65,17 @@ inline nb::object exception_of(nb::python_error& error) {
   return nb::steal(value);
 }
 
+/// Calls Python code from a callback. If the interpreter's exit ends the thread in there (see `take_gil`), it sleeps
+/// before the caller's objects are released, as it no longer has the GIL.
+template <class... Args>
+nb::object call_back(nb::handle function, const Args&... args) {
+  try {
+    return function(args...);
+  } catch (const abi::__forced_unwind&) {
+    while (true) pause();
+  }
+}
+
 /// Runs the body of a C callback with the GIL. A Python exception becomes its result.
 template <class Body>
 frl_error* call_python(Body body) noexcept {

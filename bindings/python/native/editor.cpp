@@ -45,7 +45,7 @@ void rewrite(const Loan& loan, const std::string& pattern, nb::handle replace) {
     return call_python([&] {
       nb::dict values;
       for (int64_t i = 0; i < match->name_count; ++i) values[match->names[i]] = address_of(match->values[i]);
-      match->replacement = value_at(nb::cast<Address>(nb::handle(static_cast<PyObject*>(function))(values))).get();
+      match->replacement = value_at(nb::cast<Address>(call_back(static_cast<PyObject*>(function), values))).get();
     });
   };
   check(api().editor_rewrite(loan.editor().get(), pattern.c_str(), relay, replace.ptr()));

@@ -14,7 +14,7 @@ nb::object lend(void* definition, const char* method, Lent* lent, const Args&...
   const nb::object loan = nb::cast(Loan(lent));
   const auto end = [](Loan* held) { held->end(); };
   const std::unique_ptr<Loan, decltype(end)> ending(nb::inst_ptr<Loan>(loan));
-  return definition_at(definition).attr(method)(loan, args...);
+  return call_back(definition_at(definition).attr(method), loan, args...);
 }
 
 frl_error* infer_in_python(void* definition, frl_infer* infer) {
@@ -40,7 +40,7 @@ frl_error* prepare_python_kernel(void* definition, frl_prepare* raw) {
         const auto copy = [&](View view) { return to_python(view ? Array::from_view(context, view) : Array()); };
         const nb::tuple inputs = tuple_of(std::span(call.get()->inputs, call.input_count()), copy);
         const nb::object values = to_python(AttrList(detail::unwrap(attrs).data(), std::ssize(attrs)));
-        const nb::list results(definition_at(definition).attr("run")(to_python(context), inputs, values));
+        const nb::list results(call_back(definition_at(definition).attr("run"), to_python(context), inputs, values));
         for (int64_t index = 0; const Array& result : to_arrays(results)) call.set_output(index++, result);
       }));
     });
