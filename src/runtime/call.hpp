@@ -29,6 +29,7 @@ struct Call : frl_call, TaggedAs<Tag::call> {
   frl_run_fn run;
   void* data;
   bool needs_services;
+  bool polls;  // False within a run of steps so small that a look at the clock would cost as much as they do.
   Frame* frame;
   const Step* step;
   uint64_t random_stream;

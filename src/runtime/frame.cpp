@@ -64,6 +64,9 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
     for (const SlotId slot : slots) *next++ = slot != kNoSlot ? &views_[slot] : nullptr;
     return next - slots.size();
   };
+  const auto is_small = [&](SlotId slot) {
+    return slot == kNoSlot || (plan->slots[slot].is_sized() && views_[slot].element_count <= 1024);
+  };
   calls_.resize(plan->steps.size());
   for (size_t i = 0; i < calls_.size(); ++i) {
     const Step& step = plan->steps[i];
@@ -79,6 +82,7 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
     call.run = step.run;
     call.data = step.prepared.get();
     call.needs_services = step.on_device || step.makes_arrays || (step.spec && !step.spec->pure);
+    call.polls = i % 16 == 0 || !std::ranges::all_of(plan->steps[i - 1].inputs, is_small);
     call.frame = this;
     call.step = &step;
   }
@@ -164,7 +168,7 @@ void Frame::run_steps() {
   within([&] { return call->step->label(); },
          [&] {
            for (const Call* const end = call + calls_.size(); call != end; ++call) {
-             stopper.check();
+             stopper.check(call->polls);
              if (traced || call->needs_services) [[unlikely]] {
                call->run_with_services(*run_);
              } else {

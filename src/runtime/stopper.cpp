@@ -18,21 +18,22 @@ int64_t read_clock(clockid_t clock) {
 }  // namespace
 
 Stopper::Stopper(const frl_run_options& options)
-    : options_(options), armed_(options.cancel != nullptr || options.timeout_ns != 0 || options.poll != nullptr) {
+    : options_(options), exact_(options.cancel != nullptr || options.timeout_ns != 0), polls_(options.poll != nullptr) {
   if (options.timeout_ns < 0) invalid("the timeout is negative");
   if (options.timeout_ns != 0) start_ = read_clock(CLOCK_MONOTONIC);
-  if (options.poll != nullptr) owner_ = std::this_thread::get_id();
+  if (polls_) owner_ = std::this_thread::get_id();
 }
 
 void Stopper::check_armed() {
   if (options_.cancel != nullptr && __atomic_load_n(options_.cancel, __ATOMIC_RELAXED) != 0) {
     fail(FRL_ERROR_CANCELLED, "the run was cancelled");
   }
-  if (options_.timeout_ns == 0 && options_.poll == nullptr) return;
-  // This clock is cheap enough for every node. It lags by a few milliseconds, so a timeout is never early.
+  if (options_.timeout_ns == 0 && !polls_) return;
+  // This clock is the cheapest. It lags by a few milliseconds, so a timeout is never early.
   const int64_t now = read_clock(CLOCK_MONOTONIC_COARSE);
   if (options_.timeout_ns != 0 && now - start_ >= options_.timeout_ns) {
-    fail(FRL_ERROR_TIMED_OUT, "the run took longer than its timeout of ", (options_.timeout_ns - 1) / 1'000'000 + 1, " ms");
+    fail(FRL_ERROR_TIMED_OUT, "the run took longer than its timeout of ", (options_.timeout_ns - 1) / 1'000'000 + 1,
+         " ms");
   }
   if (refused_) std::rethrow_exception(refusal_);
   if (owner_ == std::this_thread::get_id()) poll(now);

@@ -13,9 +13,10 @@ class Stopper {
  public:
   explicit Stopper(const frl_run_options& options);
 
-  /// Throws from the moment that the run should stop. Any of the run's threads may call it.
-  void check() {
-    if (armed_) [[unlikely]]
+  /// Throws from the moment that the run should stop. Any of the run's threads may call it. `poll` has no exact
+  /// moment, so a caller that has checked just before may spare the clock.
+  void check(bool may_poll = true) {
+    if (exact_ || (polls_ && may_poll)) [[unlikely]]
       check_armed();
   }
 
@@ -24,7 +25,7 @@ class Stopper {
   void poll(int64_t now);
 
   const frl_run_options& options_;
-  const bool armed_;
+  const bool exact_, polls_;
   int64_t start_ = 0;
   int64_t last_poll_ = 0;
   std::thread::id owner_;
