@@ -17,8 +17,9 @@
 namespace ferrule::kernels {
 namespace {
 
-/// A worker's scratch: an offset and a weight for each tap, then one input plane as 32-bit lanes, padded and less its
-/// zero point. The plane is split into one phase for each column of a stride, so that any tap reads adjacent lanes.
+/// A worker's scratch: an offset and a weight for each tap, the sums of one output plane, then one input plane as
+/// 32-bit lanes, padded and less its zero point. The plane is split into one phase for each column of a stride, so that
+/// any tap reads adjacent lanes.
 struct PlaneLayout {
   static constexpr int64_t kOverhang = 64;  // Whole vectors are read and written at the end of the last row.
 
@@ -26,9 +27,10 @@ struct PlaneLayout {
       : taps(shape.height.kernel * shape.width.kernel),
         rows(std::max<int64_t>((shape.height.output - 1) * shape.height.stride + shape.height.extent(), 0)),
         pitch(shape.width.output + (shape.width.extent() - 1) / shape.width.stride),
-        size(2 * taps + shape.width.stride * rows * pitch + kOverhang) {}
+        outputs(shape.height.output * shape.width.output),
+        size(2 * taps + outputs + shape.width.stride * rows * pitch + kOverhang) {}
 
-  int64_t taps, rows, pitch, size;
+  int64_t taps, rows, pitch, outputs, size;
 };
 
 }  // namespace
@@ -119,11 +121,13 @@ void filter_plane(const Shape& shape, const PlaneLayout& layout, const int32_t* 
   }
 }
 
-void convolve_planes(const Shape& shape, const QuantizedArray& input, const QuantizedArray& filters, int32_t* out,
-                     int32_t* scratch, int64_t begin, int64_t end) {
+void convolve_planes(const Shape& shape, const QuantizedArray& input, const QuantizedArray& filters,
+                     const IntegerOutput& out, int32_t* scratch, int64_t begin, int64_t end) {
   const PlaneLayout layout(shape);
   const UnsignedBytes x(input), w(filters);
-  int32_t *offsets = scratch, *weights = offsets + layout.taps, *image = weights + layout.taps;
+  int32_t *offsets = scratch, *weights = offsets + layout.taps, *sums = weights + layout.taps;
+  int32_t* image = sums + layout.outputs;
+  const auto requantize = quantize_loops(out.type).requantize;
   std::fill_n(scratch, layout.size, 0);
   for (int64_t tap = 0; tap < layout.taps; ++tap) {
     const int64_t row = tap / shape.width.kernel * shape.height.dilation;
@@ -138,8 +142,10 @@ void convolve_planes(const Shape& shape, const QuantizedArray& input, const Quan
       std::transform(taps, taps + layout.taps, weights, [&, zero_point = w.zero_point(filter)](uint8_t tap) {
         return ((tap ^ w.flip) - zero_point) & 0xffff;
       });
+      const IntegerOutput to = out.from((plane * shape.multiplier + i) * layout.outputs, filter);
       filter_plane(shape, layout, image, offsets, weights,
-                   out + (plane * shape.multiplier + i) * shape.height.output * shape.width.output);
+                   to.scales != nullptr ? sums : static_cast<int32_t*>(to.data));
+      if (to.scales != nullptr) requantize(sums, 0, 1, layout.outputs, to, 0);
     }
   }
 }
@@ -167,8 +173,8 @@ size_t IntegerDepthwise::scratch_bytes(int32_t threads) const {
   return threads * PlaneLayout(shape_).size * sizeof(int32_t);
 }
 
-void IntegerDepthwise::operator()(const QuantizedArray& x, const QuantizedArray& weights, int32_t* out, void* scratch,
-                                  const Parallel& parallel) const {
+void IntegerDepthwise::operator()(const QuantizedArray& x, const QuantizedArray& weights, const IntegerOutput& out,
+                                  void* scratch, const Parallel& parallel) const {
   constexpr int64_t kGrainProducts = 64 << 10;
   const PlaneLayout layout(shape_);
   const int64_t products = shape_.multiplier * shape_.height.output * shape_.width.output * layout.taps;

@@ -123,7 +123,7 @@ HWY_AFTER_NAMESPACE();
 namespace ferrule::kernels {
 namespace {
 
-constexpr int64_t kRowsPerTask = 60;
+constexpr int64_t kRawRows = 60, kBlockRows = 15, kBlockColumns = 256;
 constexpr int64_t kGrainProducts = 256 << 10;  // The least work that is worth another thread.
 constexpr int64_t kGrainPackedBytes = 64 << 10;
 
@@ -141,8 +141,14 @@ size_t IntegerGemm::panel_bytes() const { return pairs_in(k_) * loops_->panel_wi
 size_t IntegerGemm::packed_left_bytes() const { return m_ * pairs_in(k_) * 2 * sizeof(int16_t); }
 size_t IntegerGemm::packed_right_bytes() const { return panels() * panel_bytes(); }
 
+/// The most even groups of panels that fit a block, and the second-level cache.
+int64_t IntegerGemm::group_size() const {
+  const int64_t most = std::clamp<int64_t>((128 << 10) / (panel_bytes() + 1), 1, kBlockColumns / loops_->panel_width);
+  return panels() <= most ? panels() : hwy::DivCeil(panels(), hwy::DivCeil(panels(), most));
+}
+
 size_t IntegerGemm::scratch_bytes(bool left_packed, bool right_packed, int32_t threads) const {
-  return (right_packed ? 0 : threads * panel_bytes()) + (left_packed ? 0 : packed_left_bytes());
+  return (right_packed ? 0 : threads * group_size() * panel_bytes()) + (left_packed ? 0 : packed_left_bytes());
 }
 
 void IntegerGemm::pack_left(const QuantizedArray& left, void* packed, const Parallel& parallel) const {
@@ -164,41 +170,49 @@ void IntegerGemm::pack_right(const QuantizedArray& right, void* packed, const Pa
   });
 }
 
-void IntegerGemm::operator()(const Operand& left, const Operand& right, int32_t* out, void* scratch,
+void IntegerGemm::operator()(const Operand& left, const Operand& right, const IntegerOutput& out, void* scratch,
                              const Parallel& parallel) const {
-  if (m_ == 0 || n_ == 0 || k_ == 0) {
-    std::fill_n(out, m_ * n_, 0);
-    return;
-  }
+  if (m_ == 0 || n_ == 0) return;
   const int64_t pairs = pairs_in(k_), width = loops_->panel_width, panel_size = 2 * pairs * width;
 
-  // Scratch holds a panel for each worker, then the whole left operand.
+  // Scratch holds a group of panels for each worker, then the whole left operand.
   auto* own_panels = static_cast<int16_t*>(scratch);
+  const int64_t own_size = right.packed != nullptr ? 0 : group_size() * panel_size;
   const auto* rows = static_cast<const int16_t*>(left.packed);
   if (rows == nullptr) {
-    int16_t* own_rows = own_panels + (right.packed != nullptr ? 0 : parallel.threads * panel_size);
-    pack_left(left.array, own_rows, parallel);
-    rows = own_rows;
+    pack_left(left.array, own_panels + parallel.threads * own_size, parallel);
+    rows = own_panels + parallel.threads * own_size;
   }
 
-  const int64_t blocks = hwy::DivCeil(m_, kRowsPerTask);
-  const int64_t grain = 1 + kGrainProducts / (std::min(m_, kRowsPerTask) * panel_size);
-  parallel(panels() * blocks, grain, [&](int64_t begin, int64_t end, int32_t worker) {
-    for (int64_t index = begin / blocks; index * blocks < end; ++index) {
-      const int64_t column = index * width;
-      const int16_t* panel = nullptr;
-      if (right.packed != nullptr) {
-        panel = static_cast<const int16_t*>(right.packed) + index * panel_size;
-      } else {
-        loops_->pack_panel(UnsignedBytes(right.array), column, n_, k_, own_panels + worker * panel_size);
-        panel = own_panels + worker * panel_size;
+  // A task is a block of the output. One that is requantised is wide, so that its bytes are written in long runs.
+  const bool raw = out.scales == nullptr;
+  const int64_t block_rows = raw ? kRawRows : kBlockRows, block_columns = raw ? width : group_size() * width;
+  const int64_t down = hwy::DivCeil(m_, block_rows), work = std::min(m_, block_rows) * block_columns * k_;
+  const auto requantize = quantize_loops(out.type).requantize;
+  const auto task = [&](int64_t begin, int64_t end, int32_t worker) {
+    alignas(64) int32_t sums[kBlockRows * kBlockColumns];
+    int16_t* own = own_panels + worker * own_size;
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t row = i % down * block_rows, column = i / down * block_columns;
+      const int64_t count = std::min(block_rows, m_ - row), columns = std::min(block_columns, n_ - column);
+      const IntegerOutput block = out.from(row * n_ + column, row);
+      const int16_t* group = right.packed ? static_cast<const int16_t*>(right.packed) + 2 * pairs * column : own;
+      for (int64_t j = 0; j < columns; j += width) {
+        if (group == own && k_ > 0 && (i == begin || row == 0)) {
+          loops_->pack_panel(UnsignedBytes(right.array), column + j, n_, k_, own + 2 * pairs * j);
+        }
+        // In `sums` there is room for whole vectors.
+        const int64_t wanted = std::min(width, raw ? columns - j : hwy::DivCeil(columns - j, width / 2) * (width / 2));
+        loops_->multiply(rows + 2 * row * pairs, group + 2 * pairs * j, pairs, count, wanted,
+                         raw ? static_cast<int32_t*>(block.data) : sums + j, raw ? n_ : block_columns);
       }
-      const int64_t first = std::max<int64_t>(begin - index * blocks, 0) * kRowsPerTask;
-      const int64_t last = std::min((end - index * blocks) * kRowsPerTask, m_);
-      loops_->multiply(rows + 2 * first * pairs, panel, pairs, last - first, std::min(width, n_ - column),
-                       out + first * n_ + column, n_);
+      if (!raw) requantize(sums, block_columns, count, columns, block, n_);
     }
-  });
+  };
+  // Each run of tasks packs its panels again, so a thread should get them in one run.
+  const int64_t tasks = hwy::DivCeil(n_, block_columns) * down;
+  const int64_t run = right.packed != nullptr ? 1 : std::min(down, hwy::DivCeil(tasks, parallel.threads));
+  parallel(tasks, std::max(run, 1 + kGrainProducts / (work + 1)), task);
 }
 
 }  // namespace ferrule::kernels

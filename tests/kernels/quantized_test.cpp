@@ -32,6 +32,21 @@ struct RandomArray {
   ByteType type;
 };
 
+/// Whether `run` turns `sums`, whose rows repeat after `rows`, into the bytes that a random requantisation asks for.
+template <class Run>
+bool requantises(Draws& draws, const std::vector<int32_t>& sums, int64_t rows, int64_t columns, Run run) {
+  const std::vector<float> scales = draws.floats(rows + 1, 0, 0.004f);
+  std::vector<int32_t> bias(rows + 1);
+  std::ranges::generate(bias, [&] { return draws.between(-9000, 9000); });
+  std::vector<uint8_t> expected(sums.size()), actual(sums.size());
+  for (int64_t i = 0; i < std::ssize(sums); ++i) {
+    const int64_t row = i / columns % rows;
+    expected[i] = std::clamp(std::nearbyint(static_cast<float>(sums[i] + bias[row]) * scales[row]) + 100, 0.0f, 255.0f);
+  }
+  run(IntegerOutput{actual.data(), scales.data(), bias.data(), ByteType::kUint8, 100});
+  return actual == expected;
+}
+
 WindowAxis random_axis(Draws& draws) {
   WindowAxis axis{draws.between(1, 37), 0, draws.between(1, 5), draws.between(1, 3), draws.between(1, 2),
                   draws.between(0, 4)};
@@ -65,7 +80,7 @@ TEST(IntegerGemm, LargeProductsDoNotSaturate) {
     const IntegerGemm gemm(1, 1, 64);
     std::vector<std::byte> scratch(gemm.scratch_bytes(false, false, 1));
     int32_t out = 0;
-    gemm({{left.data(), ByteType::kUint8}}, {{right.data(), ByteType::kInt8}}, &out, scratch.data());
+    gemm({{left.data(), ByteType::kUint8}}, {{right.data(), ByteType::kInt8}}, {&out}, scratch.data());
     EXPECT_EQ(out, 2'072'640);
   });
 }
@@ -75,7 +90,8 @@ TEST(IntegerGemm, MatchesAPlainLoopPackedOrNot) {
     Draws draws;
     for (int trial = 0; trial < 200; ++trial) {
       const int64_t most = trial % 4 == 0 ? 150 : trial % 4 == 1 ? 3 : 40;
-      const int64_t m = draws.between(0, most), n = draws.between(0, most), k = draws.between(0, most);
+      const int64_t m = draws.between(0, most), n = draws.between(0, trial % 8 == 1 ? 700 : most),
+                    k = draws.between(0, most);
       const RandomArray a(draws, m * k, m), b(draws, k * n, n);
       std::vector<int32_t> expected(m * n), actual(m * n, -1);
       for (int64_t i = 0; i < m * n; ++i) {
@@ -92,8 +108,10 @@ TEST(IntegerGemm, MatchesAPlainLoopPackedOrNot) {
       const Operand right = draws.coin() ? Operand{b.view()} : Operand{{}, packed_b.data()};
       std::vector<std::byte> scratch(
           gemm.scratch_bytes(left.packed != nullptr, right.packed != nullptr, parallel.threads));
-      gemm(left, right, actual.data(), scratch.data(), parallel);
+      gemm(left, right, {actual.data()}, scratch.data(), parallel);
       ASSERT_TRUE(actual == expected) << m << "x" << n << "x" << k;
+      const auto run = [&](const IntegerOutput& out) { gemm(left, right, out, scratch.data(), parallel); };
+      ASSERT_TRUE(requantises(draws, expected, m, n, run)) << m << "x" << n << "x" << k;
     }
   });
 }
@@ -112,8 +130,12 @@ TEST(IntegerDepthwise, MatchesAPlainLoop) {
       for (const Parallel& parallel : {Parallel{}, three_threads()}) {
         std::vector<uint8_t> scratch(convolution.scratch_bytes(parallel.threads), 0xa5);
         std::vector<int32_t> actual(expected.size(), -1);
-        convolution(x.view(), w.view(), actual.data(), scratch.data(), parallel);
+        convolution(x.view(), w.view(), {actual.data()}, scratch.data(), parallel);
         ASSERT_TRUE(actual == expected) << "trial " << trial;
+        const auto run = [&](const IntegerOutput& out) {
+          convolution(x.view(), w.view(), out, scratch.data(), parallel);
+        };
+        ASSERT_TRUE(requantises(draws, expected, filters, shape.height.output * shape.width.output, run)) << trial;
       }
     }
   });
@@ -138,15 +160,12 @@ TEST(Quantize, RoundsHalfToEvenAndSaturates) {
       std::ranges::generate(sums, [&] { return draws.between(-600, 600); });
       std::vector<float> x(count);
       for (int64_t i = 0; i < count; ++i) x[i] = i % 7 == 0 ? extremes[i % 5] : sums[i] * scale / 2;
-      const std::vector<float> scales = draws.floats(count, 0, 1);
 
       const QuantizeLoops loops = quantize_loops(type);
       loops.quantize(x.data(), out.data(), count, scale, zero_point);
       expect_rounded([&](int64_t i) { return x[i] / scale; });
-      loops.requantize(sums.data(), out.data(), count, 7, scale, zero_point);
-      expect_rounded([&](int64_t i) { return static_cast<float>(sums[i] + 7) * scale; });
-      loops.requantize_each(sums.data(), out.data(), count, scales.data(), zero_point);
-      expect_rounded([&](int64_t i) { return static_cast<float>(sums[i]) * scales[i]; });
+      loops.requantize(sums.data(), 0, 1, count, {out.data(), &scale, nullptr, type, zero_point}, 0);
+      expect_rounded([&](int64_t i) { return static_cast<float>(sums[i]) * scale; });
       loops.dequantize(out.data(), x.data(), count, scale, zero_point);
       for (int64_t i = 0; i < count; ++i) ASSERT_EQ(x[i], (value_of(out[i], type) - zero_point) * scale);
     }

@@ -8,6 +8,7 @@ namespace ferrule::ops {
 namespace {
 
 using kernels::IntegerGemm;
+using kernels::IntegerOutput;
 using kernels::QuantizedArray;
 
 /// Which inputs of a node hold an operand and its zero points.
@@ -89,7 +90,7 @@ void prepare_matmul(Prepare& prepare) {
   prepare.scratch(gemm.scratch_bytes(false, b.is_packed(), prepare.threads()));
   prepare.run([=](Call& call) {
     for (int64_t i = 0; i < batch.count; ++i) {
-      gemm(a.at(call, batch[i].left), b.at(call, batch[i].right), call.out<int32_t>().data() + i * batch.m * batch.n,
+      gemm(a.at(call, batch[i].left), b.at(call, batch[i].right), {call.out<int32_t>().data() + i * batch.m * batch.n},
            call.scratch(), parallel(call));
     }
   });
@@ -112,7 +113,7 @@ Value decompose_qlinear_matmul(Decomposition& d) {
   return apply("QuantizeLinear", {sums * scale, d.scalar(1, DType::float32), d.input(7)});
 }
 
-/// The int32 sums of a convolution, one image at a time.
+/// A convolution of bytes.
 class IntegerConv {
  public:
   IntegerConv(const Prepare& prepare, Ports x, Ports w)
@@ -139,15 +140,20 @@ class IntegerConv {
     scratch_bytes_ = patch_bytes_ + gemm_.scratch_bytes(w_.is_packed(), false, prepare.threads());
   }
 
-  int64_t batch() const { return shape_.batch; }
   int64_t filters() const { return shape_.output_channels; }
-  int64_t positions() const { return sizes_.output; }
   /// What it uses from the start of the call's scratch memory.
   int64_t scratch_bytes() const { return aligned_bytes(scratch_bytes_); }
 
-  void operator()(const Call& call, int64_t image, int32_t* sums) const {
+  void operator()(const Call& call, const IntegerOutput& out) const {
+    for (int64_t image = 0; image < shape_.batch; ++image) {
+      convolve(call, image, out.from(image * filters() * sizes_.output, 0));
+    }
+  }
+
+ private:
+  void convolve(const Call& call, int64_t image, const IntegerOutput& out) const {
     if (depthwise_) {
-      return (*depthwise_)(x_.at(call, image * shape_.groups).array, w_.at(call, 0).array, sums, call.scratch(),
+      return (*depthwise_)(x_.at(call, image * shape_.groups).array, w_.at(call, 0).array, out, call.scratch(),
                            parallel(call));
     }
     for (int64_t group = 0; group < shape_.groups; ++group) {
@@ -158,12 +164,12 @@ class IntegerConv {
                                 padding != nullptr ? *padding : 0, call.scratch<uint8_t>());
         patches.array.data = call.scratch();
       }
-      gemm_(w_.at(call, group), patches, sums + group * shape_.group_outputs() * sizes_.output,
-            call.scratch() + patch_bytes_, parallel(call));
+      const int64_t filter = group * shape_.group_outputs();
+      gemm_(w_.at(call, group), patches, out.from(filter * sizes_.output, filter), call.scratch() + patch_bytes_,
+            parallel(call));
     }
   }
 
- private:
   kernels::ConvShape shape_;
   WindowSizes sizes_;
   int64_t depth_;
@@ -187,34 +193,19 @@ void infer_conv(const Infer& infer, int64_t weights, std::initializer_list<int64
 void prepare_conv(Prepare& prepare) {
   const IntegerConv conv(prepare, {0, 2}, {1, 3});
   prepare.scratch(conv.scratch_bytes());
-  prepare.run([conv](Call& call) {
-    for (int64_t image = 0; image < conv.batch(); ++image) {
-      conv(call, image, call.out<int32_t>().data() + image * conv.filters() * conv.positions());
-    }
-  });
+  prepare.run([conv](Call& call) { conv(call, {call.out<int32_t>().data()}); });
 }
 
 void prepare_qlinear_conv(Prepare& prepare) {
   const IntegerConv conv(prepare, {0, 2}, {3, 5});
-  const int64_t filters = conv.filters(), size = conv.positions();
-  const kernels::ByteType type = byte_type(prepare.output_dtype());
-  prepare.scratch<int32_t>(conv.scratch_bytes() / sizeof(int32_t) + filters * size);
-  prepare.run([=, own_bytes = conv.scratch_bytes(), requantize = kernels::quantize_loops(type).requantize](Call& call) {
-    auto* sums = reinterpret_cast<int32_t*>(call.scratch() + own_bytes);
+  prepare.scratch<float>(conv.scratch_bytes() / sizeof(float) + conv.filters());
+  prepare.run([conv, type = byte_type(prepare.output_dtype())](Call& call) {
+    auto* scales = reinterpret_cast<float*>(call.scratch() + conv.scratch_bytes());
     const auto w_scales = call.in<float>(4);
-    const auto bias = call.in<int32_t>(8);
     const float x_scale = call.in<float>(1)[0], y_scale = call.in<float>(6)[0];
-    const int32_t zero_point = zero_point_at(call.input(7), type);
-    for (int64_t image = 0; image < conv.batch(); ++image) {
-      conv(call, image, sums);
-      uint8_t* y = call.out<uint8_t>().data() + image * filters * size;
-      call.parallel_for(filters, items_per_task(size / 4), [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) {
-          const float scale = x_scale * w_scales[w_scales.size() > 1 ? i : 0] / y_scale;
-          requantize(sums + i * size, y + i * size, size, bias.empty() ? 0 : bias[i], scale, zero_point);
-        }
-      });
-    }
+    for (int64_t i = 0; i < conv.filters(); ++i) scales[i] = x_scale * w_scales[w_scales.size() > 1 ? i : 0] / y_scale;
+    conv(call,
+         {call.out<uint8_t>().data(), scales, call.in<int32_t>(8).data(), type, zero_point_at(call.input(7), type)});
   });
 }
 

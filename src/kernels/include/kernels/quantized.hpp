@@ -20,6 +20,23 @@ struct QuantizedArray {
   bool per_channel = false;           ///< One zero point for each row, column or filter, as the kernel says.
 };
 
+/// Where the sums of a product go, row after row. Without `scales` they are int32. With them they are requantised while
+/// they are in the cache, to the bytes round(float(sum + bias[row]) * scales[row]) + zero_point.
+struct IntegerOutput {
+  void* data = nullptr;
+  const float* scales = nullptr;
+  const int32_t* bias = nullptr;  ///< Null means zero.
+  ByteType type = ByteType::kUint8;
+  int32_t zero_point = 0;
+
+  /// The same from `offset` elements on, which lie in `row`.
+  IntegerOutput from(int64_t offset, int64_t row) const {
+    if (scales == nullptr) return {static_cast<int32_t*>(data) + offset};
+    return {static_cast<uint8_t*>(data) + offset, scales + row, bias != nullptr ? bias + row : nullptr, type,
+            zero_point};
+  }
+};
+
 namespace detail {
 struct IntegerGemmLoops;
 }
@@ -45,12 +62,13 @@ class IntegerGemm {
   /// What a call needs, given which of its operands come packed.
   size_t scratch_bytes(bool left_packed, bool right_packed, int32_t threads) const;
 
-  void operator()(const Operand& left, const Operand& right, int32_t* out, void* scratch,
+  void operator()(const Operand& left, const Operand& right, const IntegerOutput& out, void* scratch,
                   const Parallel& parallel = {}) const;
 
  private:
   size_t panel_bytes() const;
   int64_t panels() const;
+  int64_t group_size() const;
 
   int64_t m_, n_, k_;
   const detail::IntegerGemmLoops* loops_;
@@ -72,13 +90,14 @@ class IntegerDepthwise {
   size_t scratch_bytes(int32_t threads) const;
 
   /// `x` has one zero point. `weights` is [channels * multiplier, kernel height, kernel width], and may have a zero
-  /// point for each filter. `out` is [batch, channels * multiplier, output height, output width].
-  void operator()(const QuantizedArray& x, const QuantizedArray& weights, int32_t* out, void* scratch,
+  /// point for each filter. `out` is [batch, channels * multiplier, output height, output width], with a row for
+  /// each filter.
+  void operator()(const QuantizedArray& x, const QuantizedArray& weights, const IntegerOutput& out, void* scratch,
                   const Parallel& parallel = {}) const;
 
  private:
   Shape shape_;
-  void (*planes_)(const Shape& shape, const QuantizedArray& x, const QuantizedArray& weights, int32_t* out,
+  void (*planes_)(const Shape& shape, const QuantizedArray& x, const QuantizedArray& weights, const IntegerOutput& out,
                   int32_t* scratch, int64_t begin, int64_t end);
 };
 
@@ -88,10 +107,9 @@ struct QuantizeLoops {
   void (*quantize)(const float* x, void* out, int64_t count, float scale, int32_t zero_point);
   /// (x - zero_point) * scale
   void (*dequantize)(const void* x, float* out, int64_t count, float scale, int32_t zero_point);
-  /// round(float(x + bias) * scale) + zero_point
-  void (*requantize)(const int32_t* x, void* out, int64_t count, int32_t bias, float scale, int32_t zero_point);
-  /// round(float(x[i]) * scales[i]) + zero_point, for a row whose columns each have a scale.
-  void (*requantize_each)(const int32_t* x, void* out, int64_t count, const float* scales, int32_t zero_point);
+  /// Writes `sums[rows, columns]` to rows of `out` that are `stride` apart.
+  void (*requantize)(const int32_t* sums, int64_t sums_stride, int64_t rows, int64_t columns, const IntegerOutput& out,
+                     int64_t stride);
 };
 
 QuantizeLoops quantize_loops(ByteType type);
