@@ -85,9 +85,12 @@ def to_int8(model: Any, path: Path) -> None:
 
 
 def to_4_bits(model: Any, path: Path, *, symmetric: bool = True, qdq: bool = False) -> None:
+    from onnx.version_converter import convert_version
     from onnxruntime.quantization import QuantFormat
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    if model.opset_import[0].version < 13:  # The quantiser declares opset 21, and leaves the nodes as they are.
+        model = convert_version(model, 21)
     options = {"quant_format": QuantFormat.QDQ} if qdq else {"op_types_to_quantize": ("MatMul", "Gather")}
     quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=symmetric, **options)
     quantizer.process()

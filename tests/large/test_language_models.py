@@ -5,7 +5,9 @@ import sys
 from itertools import islice
 
 import numpy as np
+import onnx
 import pytest
+from onnx.helper import make_tensor_value_info
 from tokenizers import Tokenizer
 
 import ferrule
@@ -24,7 +26,6 @@ TEXT = "The history of the bicycle begins in the early nineteenth century, when"
 
 def assert_within_tolerance(name, actual, expected):
     tolerance = next(share for word, share in TOLERANCES.items() if word in name)
-    print(name, np.abs(actual.astype(float) - expected).max() / np.abs(expected).max())
     assert_close(actual, expected, rtol=0, atol=tolerance * float(np.abs(expected).max()))
 
 
@@ -34,30 +35,66 @@ def compiled(name, context):
     return ferrule.compile(ferrule.load(model_file(name), context=context))
 
 
+def unrounded(name):
+    """The model without `accuracy_level`, by which MatMulNBits may round activations to bytes."""
+    model = onnx.load(model_file(name))
+    for attribute in (a for node in model.graph.node for a in node.attribute if a.name == "accuracy_level"):
+        attribute.i = 0
+    return model
+
+
+def tokens_for(name):
+    return Tokenizer.from_pretrained(SMOLLM2 if "smollm2" in name else DISTILGPT2).encode(TEXT).ids
+
+
 def greedy_steps(session, tokens, dtype):
-    """The logits of each step, with the cache passed by hand."""
+    """The inputs and outputs of each step, with the cache passed by hand."""
     inputs = {value.name: value.shape for value in session.get_inputs()}
     past = {name: np.zeros((1, dims[1], 0, dims[3]), dtype) for name, dims in inputs.items() if name.startswith(PAST)}
     start = 0
     while True:
         end = start + len(tokens)
         feeds = {"input_ids": [tokens], "attention_mask": [[1] * end], "position_ids": [range(start, end)]}
-        logits, *present = session.run(None, {k: np.array(v) for k, v in feeds.items() if k in inputs} | past)
-        yield logits[0, -1]
-        tokens, start, past = [int(logits[0, -1].argmax())], end, dict(zip(past, present, strict=True))
+        feeds = {k: np.array(v) for k, v in feeds.items() if k in inputs} | past
+        logits, *present = results = session.run(None, feeds)
+        yield feeds, results
+        tokens, start, past = [int(logits[0, -1].argmax())], end, dict(zip(past, present, strict=False))
 
 
-@pytest.mark.parametrize("name", [name for name in FORMS if not name.startswith("minilm")])
+# With one scale for a whole array of SmolLM2's activations, any last bit changes its logits, in ONNX Runtime too.
+@pytest.mark.parametrize("name", [name for name in FORMS if not name.startswith(("minilm", "smollm2.int8"))])
 def test_a_decoder_matches_step_by_step(name, compiled):
-    tokens = Tokenizer.from_pretrained(SMOLLM2 if "smollm2" in name else DISTILGPT2).encode(TEXT).ids
+    tokens = tokens_for(name)
     exact = name.endswith(("cached", "optimized"))
     stream, dtype = Stream(compiled, capacity=32), compiled.graph.inputs[-1].dtype
-    for expected in islice(greedy_steps(onnxruntime_session(model_file(name)), tokens, dtype), 64 if exact else 6):
-        logits = stream.read(tokens)
+    # Two runs that round soon round differently, so a reference that rounded would add an error of its own.
+    reference = onnxruntime_session(unrounded(name) if name == "smollm2.q4" else model_file(name))
+    for _, results in islice(greedy_steps(reference, tokens, dtype), 64 if exact else 6):
+        logits, expected = stream.read(tokens), results[0][0, -1]
         assert_within_tolerance(name, logits, expected)
         tokens = [int(expected.argmax())]
         assert not exact or [logits.argmax()] == tokens
     assert compiled.plan_count == 2  # For the prompt, and for all of the tokens after it.
+
+
+@pytest.mark.parametrize("name", ["smollm2.int8", "smollm2.q4", "distilgpt2.int8"])
+def test_a_decoder_that_rounds_matches_as_float32_does_from_one_rounding_to_the_next(name, context):
+    """Each node that rounds is given the reference's value, so that a last bit cannot grow."""
+    context.load_plugin("contrib")
+    model = onnx.load(model_file(name))
+    rounding = [node for node in model.graph.node if node.op_type in {"DynamicQuantizeLinear", "MatMulNBits"}]
+    values = list(dict.fromkeys(node.input[0] for node in rounding))
+    model.graph.output.extend(make_tensor_value_info(value, onnx.TensorProto.FLOAT, None) for value in values)
+    session = onnxruntime_session(model)
+    model.graph.input.extend(make_tensor_value_info(f"given {value}", onnx.TensorProto.FLOAT, None) for value in values)
+    for node in rounding:
+        node.input[0] = f"given {node.input[0]}"
+    op = ferrule.compile(ferrule.load(model.SerializeToString(), context=context))
+
+    for feeds, results in islice(greedy_steps(session, tokens_for(name), np.float32), 3):
+        given = {f"given {value}": array for value, array in zip(values, results[-len(values) :], strict=True)}
+        for actual, expected in zip(op.run(feeds | given), results, strict=True):
+            assert_within_tolerance("float32", actual.numpy(), expected)
 
 
 @pytest.mark.parametrize("name", [name for name in FORMS if name.startswith("minilm")])
