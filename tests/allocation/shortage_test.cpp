@@ -110,6 +110,19 @@ TEST_F(OutOfMemory, WhileLoadingOrUnloadingAPlugin) {
   });
 }
 
+TEST_F(OutOfMemory, WhileAPluginOfTheCppLayerRegisters) {
+  const frl_plugin_desc desc = Plugin::describe("test", [](Plugin& plugin) {
+    unary(plugin, "Op").attr("a", 1).kernel(filling(1));
+    plugin.pass("pass").option("a", 1).run([](Pass&) {});
+    plugin.format("format").suffix(".format");
+  });
+  context.unload_plugin("builtin");  // So that the registry has little to allocate.
+  fail_each_allocation([&](Shortage& shortage) {
+    shortage.call(frl_context_add_plugin, context.get(), &desc, nullptr);
+    context.unload_plugin("test");
+  });
+}
+
 TEST_F(OutOfMemory, APluginWithItsOwnRuntimeLeavesNothingBehind) {
   const auto blocks_after = [&](int loads) {
     for (int i = 0; i < loads; ++i) context.unload_plugin(context.load_plugin("contrib"));

@@ -11,7 +11,7 @@ using ExampleGenerator = std::function<void(Editor& editor, uint64_t seed)>;
 
 namespace detail {
 
-/// A builder is its descriptor's `user_data`, so the host owns it from `hand_over` on.
+/// A builder is its descriptor's `user_data`, so `hand_over` gives it to the host, or else frees it.
 class Builder {
  public:
   Builder(const Builder&) = delete;
@@ -27,7 +27,6 @@ class Builder {
     desc.name = name_.c_str();
     desc.doc = doc_.c_str();
     desc.flags = flags_;
-    desc.user_data = this;
     desc.destroy = destroy<Builder>;
     return desc;
   }

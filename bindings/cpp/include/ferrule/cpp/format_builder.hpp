@@ -70,6 +70,7 @@ class FormatBuilder final : public detail::WithOptions<FormatBuilder> {
   }
 
   void hand_over(frl_registrar* registrar) override {
+    std::unique_ptr<Builder> owner(this);
     const auto options = detail::unwrap(attrs_);
     const auto suffixes = detail::c_strings(suffixes_);
     auto desc = describe<frl_format_desc>();
@@ -78,6 +79,7 @@ class FormatBuilder final : public detail::WithOptions<FormatBuilder> {
     if (probe_ != nullptr) desc.probe = call_probe;
     if (read_) desc.read = call_read;
     if (write_) desc.write = call_write;
+    desc.user_data = owner.release();
     check(api().registrar_add_format(registrar, &desc));
   }
 

@@ -198,6 +198,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   }
 
   void hand_over(frl_registrar* registrar) override {
+    std::unique_ptr<Builder> owner(this);
     const std::vector<frl_port> inputs = describe_ports(inputs_);
     const std::vector<frl_port> outputs = describe_ports(outputs_);
     std::vector<frl_kernel_desc> kernels;
@@ -222,6 +223,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     if (gradient_) desc.gradient = call_gradient;
     if (decompose_) desc.decompose = call_decompose;
     if (create_state_) desc.create_state = call_create_state, desc.destroy_state = destroy_state_;
+    desc.user_data = owner.release();
     check(api().registrar_add_op(registrar, &desc));
   }
 

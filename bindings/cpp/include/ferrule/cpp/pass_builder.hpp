@@ -123,6 +123,7 @@ class PassBuilder final : public detail::WithOptions<PassBuilder> {
   }
 
   void hand_over(frl_registrar* registrar) override {
+    std::unique_ptr<Builder> owner(this);
     const auto options = detail::unwrap(attrs_);
     auto desc = describe<frl_pass_desc>();
     desc.options = options.data(), desc.option_count = std::ssize(options);
@@ -134,6 +135,7 @@ class PassBuilder final : public detail::WithOptions<PassBuilder> {
         for (const auto& step : self<PassBuilder>(builder).steps_) step(pass);
       });
     };
+    desc.user_data = owner.release();
     check(api().registrar_add_pass(registrar, &desc));
   }
 
