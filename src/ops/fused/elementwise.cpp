@@ -72,6 +72,7 @@ class TileProgram {
   struct Source {
     const float* read(const Call& call, int64_t at, int64_t count, float* buffers, bool is_first) const {
       const float* data = constant != nullptr ? constant : call.in<float>(input).data();
+      if (!repeated.empty()) return repeated.data() + at % (std::ssize(repeated) - kTile);
       if (buffer < 0) return data + at;
       float* tile = buffers + buffer * kTile;
       if (is_scalar && !is_first) return tile;
@@ -88,6 +89,7 @@ class TileProgram {
     int64_t buffer = -1;  // Where it is written out, if it is broadcast.
     bool is_scalar = false;
     kernels::Broadcast nest;
+    std::vector<float> repeated;  // A constant for the last axes, and a tile more of it, so that any tile lies within.
   };
 
   struct Step {
@@ -97,9 +99,14 @@ class TileProgram {
   };
 
   void add_source(Value value, Source source, const Ints& dims) {
-    if (product(dims) != product(dims_)) {
+    const int64_t size = product(dims);
+    const auto own = std::ranges::find_if(dims, [](int64_t dim) { return dim != 1; });
+    const bool is_suffix = std::equal(own, dims.end(), dims_.end() - (dims.end() - own));
+    if (source.constant != nullptr && size > 1 && size < product(dims_) && size <= 8 * kTile && is_suffix) {
+      for (int64_t i = 0; i < size + kTile; ++i) source.repeated.push_back(source.constant[i % size]);
+    } else if (size != product(dims_)) {
       source.buffer = buffer_count_++;
-      source.is_scalar = product(dims) == 1;
+      source.is_scalar = size == 1;
       source.nest = {dims_, {dims}};
     }
     sources_.push_back(std::move(source));
@@ -126,7 +133,7 @@ FERRULE_PLUGIN_PART(plugin) {
         const GraphBuilder body(graph.context());
         const Value x = body.add_input("x", Type(DType::float32));
         const Value sum = x + body.add_input("y", Type(DType::float32));
-        body.add_output(tanh(sum) * sum - x * 2, "z");
+        body.add_output(tanh(sum) * sum - x * 2 + Sample::random({1, 70}).add_to(body, seed), "z");
         graph.add_node(
             {.op = "ferrule.internal::FusedElementwise", .attrs = {{"body", body.finish()}}, .capture_count = 2},
             {Sample::random({9, 70}).add_to(graph, seed), Sample::random({9, 1}).add_to(graph, seed)});
