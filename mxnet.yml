@@ -1,4 +1,4 @@
-# MXNet, as the reference for the plugin mxnet. It needs an old NumPy. `./dev mxnet` creates it on first use.
+# MXNet, as the reference for the plugin mxnet. It needs an old NumPy. `./dev test-mxnet` creates it on first use.
 name: ferrule-mxnet
 channels:
   - conda-forge

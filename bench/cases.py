@@ -38,9 +38,10 @@ class Case:
     per: int = 1  # Times are divided by it.
     is_model: bool = True
     decodes: bool = False
+    load_options: dict[str, Any] = field(default_factory=dict)
 
     def ours(self, threads: int) -> ferrule.CachedOp:
-        return ferrule.compile(ferrule.load(self.model), threads=threads, optimize=self.optimize)
+        return ferrule.compile(ferrule.load(self.model, **self.load_options), threads=threads, optimize=self.optimize)
 
     def peer(self, threads: int, *, exact_int8: bool = True) -> Any:
         options = onnxruntime.SessionOptions()

@@ -30,6 +30,10 @@ DECODERS = {
 
 def decoder_cases() -> list[Case]:
     cases = [Case(name, LARGE_MODELS / f"{file}.onnx", decodes=True) for name, file in DECODERS.items()]
+    mapped = {"map_external_data": 1}  # As ONNX Runtime always does.
+    cases.append(
+        Case("smollm2 4-bit, mapped, decoding", LARGE_MODELS / "smollm2.q4.onnx", decodes=True, load_options=mapped)
+    )
     return [case for case in cases if case.model.exists()]
 
 

@@ -35,6 +35,11 @@ def compiled(name, context):
     return ferrule.compile(ferrule.load(model_file(name), context=context))
 
 
+def reference(name, model):
+    """It takes one of ONNX Runtime's optimisations to keep its int8 sums from saturating."""
+    return onnxruntime_session(model, optimize="int8" in name)
+
+
 def unrounded(name):
     """The model without `accuracy_level`, by which MatMulNBits may round activations to bytes."""
     model = onnx.load(model_file(name))
@@ -61,15 +66,15 @@ def greedy_steps(session, tokens, dtype):
         tokens, start, past = [int(logits[0, -1].argmax())], end, dict(zip(past, present, strict=False))
 
 
-# With one scale for a whole array of SmolLM2's activations, any last bit changes its logits, in ONNX Runtime too.
+# SmolLM2's activations have outliers, so under one scale for each array a last bit grows. The next test has that form.
 @pytest.mark.parametrize("name", [name for name in FORMS if not name.startswith(("minilm", "smollm2.int8"))])
 def test_a_decoder_matches_step_by_step(name, compiled):
     tokens = tokens_for(name)
     exact = name.endswith(("cached", "optimized"))
     stream, dtype = Stream(compiled, capacity=32), compiled.graph.inputs[-1].dtype
     # Two runs that round soon round differently, so a reference that rounded would add an error of its own.
-    reference = onnxruntime_session(unrounded(name) if name == "smollm2.q4" else model_file(name))
-    for _, results in islice(greedy_steps(reference, tokens, dtype), 64 if exact else 6):
+    session = reference(name, unrounded(name) if name == "smollm2.q4" else model_file(name))
+    for _, results in islice(greedy_steps(session, tokens, dtype), 64 if exact else 6):
         logits, expected = stream.read(tokens), results[0][0, -1]
         assert_within_tolerance(name, logits, expected)
         tokens = [int(expected.argmax())]
@@ -85,7 +90,7 @@ def test_a_decoder_that_rounds_matches_as_float32_does_from_one_rounding_to_the_
     rounding = [node for node in model.graph.node if node.op_type in {"DynamicQuantizeLinear", "MatMulNBits"}]
     values = list(dict.fromkeys(node.input[0] for node in rounding))
     model.graph.output.extend(make_tensor_value_info(value, onnx.TensorProto.FLOAT, None) for value in values)
-    session = onnxruntime_session(model)
+    session = reference(name, model)
     model.graph.input.extend(make_tensor_value_info(f"given {value}", onnx.TensorProto.FLOAT, None) for value in values)
     for node in rounding:
         node.input[0] = f"given {node.input[0]}"
@@ -104,7 +109,7 @@ def test_an_encoder_matches_on_a_padded_batch(name, compiled):
     batch = tokenizer.encode_batch([TEXT, "A short one."])
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     feeds = {name: np.array([getattr(each, field) for each in batch]) for name, field in fields.items()}
-    (expected,) = onnxruntime_session(model_file(name)).run(None, feeds)
+    (expected,) = reference(name, model_file(name)).run(None, feeds)
     assert_within_tolerance(name, compiled.run(feeds)[0].numpy(), expected)
 
 

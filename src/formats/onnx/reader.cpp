@@ -102,7 +102,11 @@ Values commit(Draft& node) {
 class Reader {
  public:
   Reader(const onnx_ModelProto* model, const Editor& editor, const Source& source)
-      : context_(editor.context()), tensors_(context_, source), functions_(model), growth_(context_), body_{editor} {
+      : context_(editor.context()),
+        tensors_(context_, source, source.option<bool>("map_external_data")),
+        functions_(model),
+        growth_(context_),
+        body_{editor} {
     import_opsets(frame_, list(onnx_ModelProto_opset_import, model));
     if (onnx_ModelProto_ir_version(model) < onnx_IR_VERSION_2017_11_3) frame_.opsets.try_emplace("", 1);
   }

@@ -1,5 +1,9 @@
 #include "onnx/tensor.hpp"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -70,6 +74,18 @@ fs::path resolve(const fs::path& model, const std::string& location) {
     if (fs::is_regular_file(folder / location)) return file;
   }
   throw Error(FRL_ERROR_NOT_FOUND, concat("external data \"", location, "\" is no file in ", folders[0].native()));
+}
+
+/// A read-only array over part of a file.
+Array map_array(const Context& context, DType dtype, const Ints& dims, const fs::path& path, uint64_t offset) {
+  const uint64_t before = offset % sysconf(_SC_PAGESIZE), size = before + bytes_of(dtype, product(dims));
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  void* const start = file < 0 ? MAP_FAILED : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, offset - before);
+  const std::error_code failure(errno, std::generic_category());
+  if (file >= 0) close(file);
+  if (start == MAP_FAILED) throw fs::filesystem_error("cannot map external data", path, failure);
+  const std::shared_ptr<void> owner(start, [size](void* address) { munmap(address, size); });
+  return Array::wrap(context, dtype, dims, static_cast<char*>(start) + before, owner, FRL_VIEW_READ_ONLY);
 }
 
 /// The position in the dense array of each value of a sparse tensor.
@@ -181,6 +197,9 @@ Array TensorReader::read_external(const onnx_TensorProto* tensor, DType dtype, c
   require(extent.offset <= size && length <= size - extent.offset, "external data \"", extent.location,
           "\" is truncated: it has ", size, " bytes, and ", length, " are needed from offset ", extent.offset);
 
+  if (maps_ && length >= 1 << 16 && dtype != DType::boolean && extent.offset % bytes_of(dtype) == 0) {
+    return map_array(context_, dtype, dims, path, extent.offset);
+  }
   Array array = Array::create(context_, dtype, dims);
   std::ifstream file(path, std::ios::binary);
   if (!file.seekg(static_cast<int64_t>(extent.offset)).read(array.data<char>(), static_cast<int64_t>(length))) {

@@ -11,8 +11,8 @@ DType to_dtype(int32_t element_type);
 class TensorReader {
  public:
   /// The tensors are parsed from `source`, whose bytes they go on pointing into. External data is looked for beside it.
-  TensorReader(Context context, const Source& source)
-      : context_(std::move(context)), path_(source.path()), file_(source.array()) {}
+  TensorReader(Context context, const Source& source, bool maps = false)
+      : context_(std::move(context)), path_(source.path()), file_(source.array()), maps_(maps) {}
 
   Array read(const onnx_TensorProto* tensor) const;
   /// As a dense array.
@@ -25,6 +25,7 @@ class TensorReader {
   Context context_;
   std::string path_;
   Array file_;
+  bool maps_;  // Whether large external tensors are mapped.
 };
 
 /// Fills in all but the raw data, which strings do not have. The tensor points into `array`.

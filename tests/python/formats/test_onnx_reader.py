@@ -234,6 +234,28 @@ def test_a_shape_may_be_external_data(tmp_path, monkeypatch):
         ferrule.load(path.read_bytes())
 
 
+@pytest.mark.parametrize(("offset", "is_aligned"), [(0, True), (5000, True), (3, False)])
+def test_large_external_data_is_mapped_on_request(tmp_path, rng, offset, is_aligned):
+    weights, data = rng.random((10_000, 3), np.float32), tmp_path / "weights.bin"
+    data.write_bytes(bytes(offset) + weights.tobytes())
+    model = make_model([node("Add", "x w", "y")], {"x": X}, "y")
+    tensor = model.graph.initializer.add(name="w", data_type=onnx.TensorProto.FLOAT, dims=[10_000, 3], data_location=1)
+    for key, value in {"location": data.name, "offset": offset}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+
+    def is_mapped():
+        with open("/proc/self/maps") as maps:
+            return str(data.resolve()) in maps.read()
+
+    for wanted in (False, True):
+        op = ferrule.compile(ferrule.load(tmp_path / "model.onnx", map_external_data=wanted))
+        np.testing.assert_array_equal(op(X).numpy(), X + weights)
+        assert is_mapped() == (wanted and is_aligned)
+    del op
+    assert not is_mapped()
+
+
 def test_a_download_cache_of_links_loads(tmp_path):
     save_external(tmp_path / "blobs/1f", "model.onnx_data")
     (tmp_path / "blobs/2e").write_bytes(np.array([1, 3]).tobytes())
