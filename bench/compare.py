@@ -111,8 +111,12 @@ def report_sharing(case: Case, rounds: int) -> None:
         extra.append(2 * moments[1] - moments[0] - moments[2])
     print(f"{case.name}: the first call with a new length takes {show_time(statistics.median(extra))} more")
 
+    def keep_calling(_caller: int = 0) -> None:  # For long enough that the waking of threads does not count.
+        for _ in range(10):
+            cached.run(feeds)
+
     with ThreadPoolExecutor(2) as callers:
-        one, two = take_turns([partial(cached.run, feeds), lambda: list(callers.map(cached.run, [feeds] * 2))], rounds)
+        one, two = take_turns([keep_calling, lambda: list(callers.map(keep_calling, range(2)))], rounds)
     gain = statistics.median(2 * alone / together for alone, together in zip(one, two))
     print(f"{case.name}: two callers on one cached op get {gain:.2f} times the throughput of one")
 
