@@ -126,12 +126,13 @@ def report_sharing(case: Case, rounds: int) -> None:
     print(f"{case.name}: the idle second after a run takes {show_time(time.process_time() - before)} of CPU")
 
 
-MEASURES: dict[str, list[Callable[[Case, int, int], Iterator[Result]]]] = {
+Measures = dict[str, list[Callable[[Case, int, int], Iterator[Result]]]]
+MEASURES: Measures = {
     "speed": [measure_from_c, measure_speed],
     "start": [measure_start],
     "memory": [measure_memory],
 }
-DECODER_MEASURES = {"speed": [measure_tokens], "memory": [measure_decoding_memory]}
+DECODER_MEASURES: Measures = {"speed": [measure_tokens], "memory": [measure_decoding_memory]}
 
 
 def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:

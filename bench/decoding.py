@@ -100,7 +100,7 @@ def measure_tokens(case: Case, threads: int, rounds: int) -> Iterator[Result]:
         tolerance = 0.05 if "4-bit" in case.name else 1e-4
         np.testing.assert_allclose(logits, expected, rtol=0, atol=tolerance * np.abs(expected).max())
         turns = [(time_per_token(ours), time_per_token(peer)) for _ in range(rounds)]
-        yield Result(f"{case.name} after {cached}", threads, *map(list, zip(*turns)))
+        yield Result(f"{case.name} after {cached}", threads, [turn[0] for turn in turns], [turn[1] for turn in turns])
 
 
 def decode(case: Case, threads: int, cached: int, ours: bool) -> None:

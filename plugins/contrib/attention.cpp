@@ -54,7 +54,7 @@ Values attend(const Decomposition& d, const Operands& x, bool with_scores = fals
     bias = plus(d.op("Where", {seen_keys(x.mask, x.q, keys), d.scalar(0, x.q), hidden}), bias);
   }
   Attrs attrs{{"is_causal", d.attr<bool>("unidirectional")}, {"qk_matmul_output_mode", 2}};
-  if (d.attr<float>("scale") != 0) attrs.push_back(d.attr("scale"));
+  if (d.attr<float>("scale") != 0) attrs.emplace_back(d.attr("scale"));
   Values results = d.op("Attention", {x.q, x.k, x.v, bias, x.past_key, x.past_value}, attrs, with_scores ? 4 : 3);
   results[0] = join_heads(results[0], head_count(d));
   return results;

@@ -66,7 +66,7 @@ void arrange_floats(const BlockPlan& p, const float* a, float* row) {
   std::fill_n(row, p.row_floats, 0.0f);
   for (int64_t place = 0; place < places; ++place) {
     const float factor = 1.0f / static_cast<float>(1 << place * p.b.bits % 16);
-    for (size_t word = 0, i = place; i < p.b.k; ++word, i += places) {
+    for (int64_t word = 0, i = place; i < p.b.k; ++word, i += places) {
       float* lane = row + word / kLanes * kLanes * p.word_floats + word % kLanes;
       lane[place * kLanes] = a[i] * factor;
       lane[places * kLanes] -= a[i] * p.middle;

@@ -13,10 +13,10 @@ class Gpus {
   Gpus() = default;
   Gpus(const Gpus&) = delete;
   ~Gpus() {
-    for (auto& [index, gpu] : open_) {
+    for (auto& entry : open_) {
       // It fails if the process is ending and the driver has gone first. Nothing is then left to free.
       api().error_release(guard([&] {
-        Gpu* const closing = gpu.release();
+        Gpu* const closing = entry.second.release();
         const Current current(closing->context);
         delete closing;
       }));

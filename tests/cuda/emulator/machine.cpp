@@ -111,8 +111,8 @@ void Machine::free(void* memory) {
 
 void Machine::require_on_device(const void* first, size_t size) const {
   const auto* bytes = static_cast<const char*>(first);
-  auto found = blocks_.upper_bound(bytes);
-  const bool is_inside = found != blocks_.begin() && (--found, bytes - found->first + size <= found->second.size);
+  const auto found = std::make_reverse_iterator(blocks_.upper_bound(bytes));
+  const bool is_inside = found != blocks_.rend() && bytes - found->first + size <= found->second.size;
   require(is_inside && found->second.device == current(), "the memory is not the device's", CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 

@@ -48,8 +48,8 @@ std::string compile_for_host(const std::string& source) {
                               "-fsanitize=alignment,bounds,signed-integer-overflow,integer-divide-by-zero '" +
                               folder / "kernel.cpp" + "' '" + self.dli_fname + "' -lm -o '" + folder / "kernel.so" +
                               "'";
-  require(std::system(command.c_str()) == 0,
-          "the host's compiler refuses the kernel");  // NOLINT(bugprone-command-processor)
+  // NOLINTNEXTLINE(bugprone-command-processor): the paths are the test's own.
+  require(std::system(command.c_str()) == 0, "the host's compiler refuses the kernel");
   std::ostringstream bytes;
   bytes << std::ifstream(folder / "kernel.so", std::ios::binary).rdbuf();
   return std::to_string(bytes.view().size()) + " " + bytes.str();
@@ -119,7 +119,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
             "only packed arguments are emulated");
     // NOLINTEND(performance-no-int-to-ptr)
     const size_t size = *static_cast<size_t*>(extra[3]);
-    require(size == *symbol<int*>(module, "argument_bytes") && size <= 4096, "the kernel takes other arguments");
+    require(std::cmp_equal(size, *symbol<int*>(module, "argument_bytes")) && size <= 4096,
+            "the kernel takes other arguments");
     require(block_x * block_y <= 512, "the block is beyond the kernel's bounds", CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
     auto* const* pointers = static_cast<void**>(extra[1]);
     for (int i = 0; i < *symbol<int*>(module, "pointer_count"); ++i) {

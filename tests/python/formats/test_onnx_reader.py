@@ -1,5 +1,7 @@
 """The structure of ONNX models: signatures, constants, scopes, functions and external data."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -245,8 +247,7 @@ def test_large_external_data_is_mapped_on_request(tmp_path, rng, offset, is_alig
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
 
     def is_mapped():
-        with open("/proc/self/maps") as maps:
-            return str(data.resolve()) in maps.read()
+        return str(data.resolve()) in Path("/proc/self/maps").read_text()
 
     for wanted in (False, True):
         op = ferrule.compile(ferrule.load(tmp_path / "model.onnx", map_external_data=wanted))
