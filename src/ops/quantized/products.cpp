@@ -199,8 +199,8 @@ void prepare_conv(Prepare& prepare) {
 void prepare_qlinear_conv(Prepare& prepare) {
   const IntegerConv conv(prepare, {0, 2}, {3, 5});
   prepare.scratch<float>(conv.scratch_bytes() / sizeof(float) + conv.filters());
-  prepare.run([conv, type = byte_type(prepare.output_dtype())](Call& call) {
-    auto* scales = reinterpret_cast<float*>(call.scratch() + conv.scratch_bytes());
+  prepare.run([conv, own_bytes = conv.scratch_bytes(), type = byte_type(prepare.output_dtype())](Call& call) {
+    auto* scales = reinterpret_cast<float*>(call.scratch() + own_bytes);
     const auto w_scales = call.in<float>(4);
     const float x_scale = call.in<float>(1)[0], y_scale = call.in<float>(6)[0];
     for (int64_t i = 0; i < conv.filters(); ++i) scales[i] = x_scale * w_scales[w_scales.size() > 1 ? i : 0] / y_scale;
