@@ -104,6 +104,10 @@ TEST_F(Arrays, TheIndicesOfASparseArrayAreChecked) {
   EXPECT_THAT(error_of([&] { run_op(context, {"Relu"}, {csr({0, 1, 2}, {2, 0})}); }), HasSubstr("ferrule::ToDense"));
 }
 
+TEST_F(Arrays, NumbersBeyondAnIntegersRangeWrapAsInCast) {
+  EXPECT_THAT(numbers(Array::from_numbers(context, DType::uint8, {3}, {300, -1, 255.5})), ElementsAre(44, 255, 255));
+}
+
 TEST_F(Arrays, StringsKeepEveryByte) {
   const Strings strings{"", "naïve", std::string("a\0b", 3)};
   const Array array = Array::from_strings(context, {3}, strings);

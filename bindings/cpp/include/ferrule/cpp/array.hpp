@@ -3,6 +3,7 @@
 
 #include <ferrule/cpp/context.hpp>
 #include <ferrule/cpp/type.hpp>
+#include <limits>
 
 namespace ferrule {
 
@@ -100,8 +101,15 @@ class Array : public detail::Handle<Array, frl_array, &frl_api::array_retain, &f
   /// Numbers, converted to any numeric `dtype`.
   static Array from_numbers(const Context& context, DType dtype, const Ints& dims, const Floats& values) {
     if (!kNative.contains(dtype)) return from(context, dims, values).cast(context, dtype);
-    return dispatch_native(dtype,
-                           [&]<class T> { return from(context, dims, std::vector<T>(values.begin(), values.end())); });
+    return dispatch_native(dtype, [&]<class T> {
+      // C++ gives no meaning to a number that an integer cannot hold, and the op Cast does.
+      const auto fits = [](double value) {
+        return !std::integral<T> || (value >= static_cast<double>(std::numeric_limits<T>::lowest()) &&
+                                     value < static_cast<double>(std::numeric_limits<T>::max()) + 1);
+      };
+      if (!std::ranges::all_of(values, fits)) return from(context, dims, values).cast(context, dtype);
+      return from(context, dims, std::vector<T>(values.begin(), values.end()));
+    });
   }
 
   static Array from_strings(const Context& context, const Ints& dims, const Strings& strings) {
