@@ -37,7 +37,11 @@ class Prober {
         point_(numbers_of(trial.context(), trial.inputs()[input])) {
     for (size_t i = 0; i < weights.size(); ++i) {
       weights_.push_back(weights[i] ? numbers_of(trial.context(), weights[i]) : Floats());
-      outputs_.push_back(weights[i] ? numbers_of(trial.context(), trial.outputs()[i]) : Floats());
+      const Floats values = weights[i] ? numbers_of(trial.context(), trial.outputs()[i]) : Floats();
+      for (size_t k = 0; k < values.size(); ++k) {
+        const double term = std::abs(weights_[i][k] * values[k]);
+        if (std::isfinite(term)) largest_term_ = std::max(largest_term_, term);
+      }
     }
   }
 
@@ -57,10 +61,9 @@ class Prober {
  private:
   /// NaN if the op does not take the moved input. Raises `noise` to the size of the terms whose rounding is in it.
   double change_of_sum(int64_t element, double offset, double& noise) const {
-    Floats moved = point_;
-    moved[element] += offset;
     Arrays inputs = trial_.inputs();
-    inputs[input_] = Array::from_numbers(trial_.context(), inputs[input_].dtype(), dims_of(inputs[input_]), moved);
+    const Array moved = inputs[input_] = inputs[input_].copy(trial_.context());
+    dispatch<float, double>(moved.dtype(), [&]<class T> { moved.data<T>()[element] = point_[element] + offset; });
     Arrays outputs;
     try {
       outputs = program_.run(inputs);
@@ -69,20 +72,21 @@ class Prober {
     }
 
     // Term by term, so that those which did not move cancel exactly.
-    double change = 0, moved_terms = 0, largest_term = 0;
+    double change = 0, moved_terms = 0;
     for (size_t i = 0; i < weights_.size(); ++i) {
       if (weights_[i].empty()) continue;
-      if (dims_of(outputs[i]) != dims_of(trial_.outputs()[i])) return NAN;
-      const Floats values = numbers_of(trial_.context(), outputs[i]);
-      for (size_t k = 0; k < values.size(); ++k) {
-        const double term = std::abs(weights_[i][k] * outputs_[i][k]);
-        if (std::isfinite(term)) largest_term = std::max(largest_term, term);
-        if (values[k] == outputs_[i][k] || (std::isnan(values[k]) && std::isnan(outputs_[i][k]))) continue;
-        change += weights_[i][k] * (values[k] - outputs_[i][k]);
-        moved_terms += term;
-      }
+      const Array& unmoved = trial_.outputs()[i];
+      if (dims_of(outputs[i]) != dims_of(unmoved)) return NAN;
+      dispatch<float, double>(unmoved.dtype(), [&]<class T> {
+        const T *before = unmoved.data<T>(), *after = outputs[i].data<T>();
+        for (int64_t k = 0, size = unmoved.size(); k < size; ++k) {
+          if (after[k] == before[k] || (std::isnan(after[k]) && std::isnan(before[k]))) continue;
+          change += weights_[i][k] * (static_cast<double>(after[k]) - before[k]);
+          moved_terms += std::abs(weights_[i][k] * before[k]);
+        }
+      });
     }
-    noise = std::max(noise, moved_terms + largest_term);
+    noise = std::max(noise, moved_terms + largest_term_);
     return change;
   }
 
@@ -91,7 +95,7 @@ class Prober {
   size_t input_;
   Floats point_;
   std::vector<Floats> weights_;
-  std::vector<Floats> outputs_;
+  double largest_term_ = 0;
 };
 
 /// The graph of the gradient by the pass "gradient", which can differentiate a decomposition.
