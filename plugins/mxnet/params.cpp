@@ -1,5 +1,8 @@
 #include "params.hpp"
 
+#include <dirent.h>
+
+#include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -112,13 +115,17 @@ std::string find_params(const fs::path& symbol, bool needs_weights) {
   const fs::path folder = symbol.parent_path();
   Strings own, unclaimed;
   std::error_code error;
-  for (const fs::path& file : fs::directory_iterator(folder.empty() ? "." : folder, error)) {
+  // Not `fs::directory_iterator`, which in libstdc++ ends the process when memory runs out.
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.empty() ? "." : folder.c_str()), closedir);
+  if (!listing && errno == ENOMEM) throw std::bad_alloc();
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    const fs::path file = entry->d_name;
     // Beside each file that it copies to a foreign disk or an archive, macOS leaves one called ._NAME.
-    if (lowercase(file.extension()) != ".params" || file.filename().string().starts_with("._")) continue;
+    if (lowercase(file.extension()) != ".params" || file.string().starts_with("._")) continue;
     if (prefix_of(file) == prefix_of(symbol) || file.stem() == symbol.stem()) {
-      own.push_back(file.filename());
+      own.push_back(file);
     } else if (needs_weights && !fs::exists(folder / (prefix_of(file) + "-symbol.json"), error)) {
-      unclaimed.push_back(file.filename());
+      unclaimed.push_back(file);
     }
   }
   Strings& found = own.empty() ? unclaimed : own;

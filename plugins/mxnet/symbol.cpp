@@ -1,6 +1,7 @@
 #include "symbol.hpp"
 
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 namespace ferrule::mxnet {
 namespace {
@@ -27,6 +28,28 @@ constexpr std::pair<std::string_view, std::string_view> kOutputNames[] = {
     {"_npi_dstack", "out"},
     {"_npi_var", "var"},
     {"_npi_std", "std"}};
+
+/// The destructor of a `Json` with members allocates, and so would end the process when memory runs out. This one takes
+/// the tree apart in place, however deep it is: on the way down, a node keeps its parent where its last member was.
+struct Document {
+  ~Document() {  // NOLINT(bugprone-exception-escape): it asks only for members that are there.
+    Json parent;
+    for (Json& node = root;;) {
+      if (node.is_structured() && !node.empty()) {
+        parent.swap(node.back());
+        parent.swap(node);
+      } else if (!parent.is_null()) {
+        node = std::exchange(parent, nullptr);
+        parent.swap(node.back());
+        node.erase(std::prev(node.end()));
+      } else {
+        return;
+      }
+    }
+  }
+
+  Json root;
+};
 
 const Json& member(const Json& object, const char* key) {
   require(object.contains(key), "\"", key, "\" is missing");
@@ -127,7 +150,11 @@ class SymbolParser {
 Symbol Symbol::parse(std::string_view json) {
   require(json.size() <= kMaxFileSize, "the symbol is larger than ", kMaxFileSize >> 20, " MiB");
   try {
-    return SymbolParser().parse(Json::parse(json));
+    Document document;
+    std::istringstream stream{std::string(json)};
+    stream >> document.root;  // Unlike `Json::parse`, this leaves a tree that is half made to `document`.
+    require((stream >> std::ws).peek() <= 0, "the symbol is not JSON: text follows its end");
+    return SymbolParser().parse(document.root);
   } catch (const Json::exception& error) {
     // The message starts with an id, and ends by quoting the file, which need not be text.
     const std::string_view message = std::strchr(error.what(), ' ') + 1;

@@ -1,5 +1,6 @@
 #include "runtime/library.hpp"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <link.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <memory>
 #include <optional>
 #include <ranges>
 #include <vector>
@@ -75,12 +77,14 @@ uintptr_t examine(std::string_view bytes, const std::vector<const char*>& foreig
 std::vector<std::string> find_providers(const std::set<std::string>& ops) {
   std::set<std::string> names;
   for (const fs::path& folder : search_folders()) {
-    std::error_code error;
-    for (const fs::directory_entry& file : fs::directory_iterator(folder, error)) {
-      if (file.path().extension() != ".ops" || !file.is_regular_file(error)) continue;
-      std::ifstream list(file.path());
+    // Not `fs::directory_iterator`, which in libstdc++ ends the process when memory runs out.
+    const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+    while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+      const fs::path file = folder / entry->d_name;
+      if (std::error_code error; file.extension() != ".ops" || !fs::is_regular_file(file, error)) continue;
+      std::ifstream list(file);
       for (std::string op; list >> op;) {
-        if (ops.contains(op)) names.insert(file.path().stem());
+        if (ops.contains(op)) names.insert(file.stem());
       }
     }
   }

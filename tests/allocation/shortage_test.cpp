@@ -4,6 +4,7 @@
 #include <gtest/gtest-spi.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "examples.hpp"
 
@@ -87,6 +88,30 @@ TEST_F(OutOfMemory, WhileLoadingOrSavingAModel) {
     verify(compile(Graph::load(context, path)).run({x}));
   }
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 3);
+}
+
+TEST_F(OutOfMemory, WhileLoadingAnMxnetSymbol) {
+  context.load_plugin("mxnet");
+  const std::string path = folder + "/model-symbol.json";
+  std::ofstream(path) << R"({"heads": [[1, 0]], "nodes": [
+      {"op": "null", "name": "x", "inputs": []},
+      {"op": "_mul_scalar", "name": "y", "attrs": {"scalar": "3"}, "inputs": [[0, 0]]}]})";
+  fail_each_allocation([&](Shortage& shortage) {
+    const auto loaded = shortage.make<Graph>(frl_graph_load, context.get(), path.c_str(), nullptr);
+    verify(compile(loaded, {.optimize = {.default_passes = false}}).run({x}), {3, 6});
+  });
+}
+
+TEST_F(OutOfMemory, WhileLookingForThePluginOfAMissingOp) {
+  const Graph graph = graph_of([](Value x) { return apply("com.microsoft::FastGelu", {x}); });
+  fail_each_allocation([&](Shortage& shortage) {
+    shortage.attempt([&] {
+      frl_cached_op* op = nullptr;
+      frl_error* const error = frl_graph_compile(graph.get(), nullptr, &op);
+      return frl_error_code(error) == FRL_ERROR_NOT_FOUND ? (frl_error_release(error), nullptr) : error;
+    });
+  });
+  EXPECT_THAT([&] { compile(graph); }, testing::ThrowsMessage<Error>(HasSubstr("contrib")));
 }
 
 TEST_F(OutOfMemory, WhileLoadingOrSavingArrays) {

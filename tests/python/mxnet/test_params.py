@@ -67,6 +67,15 @@ def test_sparse_indices_are_checked(files):
         read(files, files.params({"rows": files.sparse_record((4, 3), X, [1, 4])}))
 
 
+def test_an_empty_csr_matrix_cannot_claim_any_number_of_rows(files):
+    def empty(rows):
+        return files.params({"x": files.sparse_record((rows, 3), X[:0, 0], [], [])})
+
+    assert_close(read(files, empty(2))["x"], np.zeros_like(X))
+    with pytest.raises(ferrule.CorruptError, match="claims to have 1048577 rows"):
+        read(files, empty(2**20 + 1))
+
+
 def test_weights_of_mxnet_2_are_an_npz_file(files, tmp_path):
     sparse = {"b/data": X[1], "b/indptr": [0, 1, 3], "b/indices": [2, 0, 1], "b/shape": [2, 3], "b/format": b"csr"}
     with (tmp_path / "m-0000.params").open("wb") as file:

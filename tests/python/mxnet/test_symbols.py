@@ -251,3 +251,23 @@ def test_truncated_symbols(files, classifier):
     for size in range(0, len(symbol), 7):
         with pytest.raises(ferrule.CorruptError, match="truncated or is not JSON"):
             ferrule.load(symbol[:size], format="mxnet", context=files.context)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: b"{}".ljust(2**28 + 1), "larger than 256 MiB"),
+        (lambda: b'{"nodes": [%b0]}' % (b"0," * 2**20), "more than 1048576 nodes"),
+        (lambda: b'{"nodes": [%b]}' % (b"[" * 10**5 + b"]" * 10**5), 'node 0: "op" is missing'),
+        (lambda: b'{"nodes": [], "heads": []} and more', "text follows its end"),
+    ],
+    ids=["bytes", "nodes", "depth", "trailing"],
+)
+def test_too_much_is_refused(make, message, files):
+    with pytest.raises(ferrule.CorruptError, match=message):
+        ferrule.load(make(), format="mxnet", context=files.context)
+
+
+def test_a_node_with_too_many_outputs_is_refused(files):
+    with pytest.raises(ferrule.CorruptError, match="cannot have 16385 outputs"):
+        files.load(files.symbol(("SliceChannel", "parts", "x", {"num_outputs": 2**14 + 1})))
