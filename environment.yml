@@ -31,8 +31,6 @@ dependencies:
   - benchmark
   - pytest
   - scipy
-  - onnx=1.22
-  - onnxruntime=1.26=*cpu*
   - onnxruntime-cpp=1.24.2=*cpu*  # Only for its C headers.
   # Lint
   - clang-tools=22
@@ -40,3 +38,7 @@ dependencies:
   - compiler-rt=22
   - ruff
   - mypy
+  # The references. conda-forge's are older.
+  - pip:
+      - onnx==1.24.*
+      - onnxruntime==1.32.*

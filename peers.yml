@@ -11,12 +11,13 @@ dependencies:
   - transformers
   - tokenizers
   - huggingface_hub
-  - onnx=1.22
-  - onnxruntime=1.26=*cpu*
   - scikit-learn
   - pytest
   - matplotlib-base
   - pip
   - pip:
+      - onnx==1.24.*
+      - onnxruntime==1.32.*
+      - openvino==2026.5.*
       - onnxscript>=0.6  # For torch.onnx.export. conda-forge's is older than PyTorch needs.
-      - onnxruntime-genai==0.14.0  # For its model builder. Later ones need a later ONNX Runtime.
+      - onnxruntime-genai==0.18.*  # For its model builder.
