@@ -31,7 +31,7 @@ def feed_forward_block(rng: np.random.Generator) -> bytes:
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["tokens", WIDTH])],
         [numpy_helper.from_array(values, name) for name, values in weights.items()],
     )
-    return bytes(helper.make_model(graph).SerializeToString())
+    return bytes(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]).SerializeToString())
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ set_target_properties(fuzzer planted_fault PROPERTIES RUNTIME_OUTPUT_DIRECTORY $
 
 list(JOIN FERRULE_PYTHON_ENVIRONMENT " " environment)
 file(GENERATE OUTPUT run CONTENT "#!/bin/sh
-export ${environment} PYTHONPATH='${PROJECT_BINARY_DIR}/python'
+export ${environment} PYTHONPATH='${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/tests/python'
 exec '$<TARGET_FILE:Python::Interpreter>' -B '${CMAKE_CURRENT_SOURCE_DIR}/run.py' '${PROJECT_BINARY_DIR}' \"$@\"
 " FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
 add_test(NAME fuzz COMMAND ${CMAKE_CURRENT_BINARY_DIR}/run)

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import numpy_helper, parser
-from onnx.backend.test.loader import load_model_tests
 
 import ferrule
+from onnx_cases import Case, readable_cases
 
 MAX_SIZE = 4096
 
@@ -59,16 +59,13 @@ ARRAYS: list[Any] = [
 ]
 
 
-def with_constants(model: onnx.ModelProto, folder: Path, fixed: Callable[[int, onnx.TensorProto], bool]) -> bytes:
+def with_constants(case: Case, fixed: Callable[[int, onnx.TensorProto], bool]) -> bytes:
     """A backend case in which some inputs are constants, so that the fuzzer can change their values."""
-    changed = onnx.ModelProto.FromString(model.SerializeToString())
-    initialized = {tensor.name for tensor in model.graph.initializer}
-    for i, value in enumerate(value for value in model.graph.input if value.name not in initialized):
-        if value.type.HasField("tensor_type"):
-            tensor = onnx.load_tensor(str(folder / "test_data_set_0" / f"input_{i}.pb"))
-            tensor.name = value.name
-            if fixed(i, tensor):
-                changed.graph.initializer.append(tensor)
+    changed = onnx.ModelProto.FromString(case.model.SerializeToString())
+    tensors = {value.name for value in case.model.graph.input if value.type.HasField("tensor_type")}
+    for i, (name, array) in enumerate(case.feeds.items()):
+        if name in tensors and fixed(i, tensor := numpy_helper.from_array(array, name)):
+            changed.graph.initializer.append(tensor)
     for value in changed.graph.output:
         value.ClearField("type")
     return bytes(changed.SerializeToString())
@@ -77,22 +74,20 @@ def with_constants(model: onnx.ModelProto, folder: Path, fixed: Callable[[int, o
 @cache
 def onnx_models(variety: int) -> list[bytes]:
     """Of the backend cases that use the same ops, up to `variety`, preferring those with most attributes and inputs."""
-    groups: dict[frozenset[str], list[tuple[onnx.ModelProto, Path]]] = {}
-    for kind in ("node", "simple", "pytorch-converted", "pytorch-operator"):
-        for folder in sorted(Path(str(case.model_dir)) for case in load_model_tests(kind=kind)):
-            if "expanded" not in folder.name and (folder / "model.onnx").stat().st_size <= MAX_SIZE:
-                model = onnx.load(folder / "model.onnx")
-                groups.setdefault(frozenset(node.op_type for node in model.graph.node), []).append((model, folder))
+    groups: dict[frozenset[str], list[Case]] = {}
+    for case in readable_cases():
+        if "expanded" not in case.name and case.model.ByteSize() <= MAX_SIZE:
+            groups.setdefault(frozenset(node.op_type for node in case.model.graph.node), []).append(case)
 
     files = []
     for text, opset in MODELS.items():
         header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> seed '
         files.append(parser.parse_model(header + text).SerializeToString())
     for group in groups.values():
-        group.sort(key=lambda case: -sum(len(node.attribute) + len(node.input) for node in case[0].graph.node))
-        for model, folder in group[:: math.ceil(len(group) / variety)]:
-            small = with_constants(model, folder, lambda i, tensor: i > 0 and math.prod(tensor.dims) <= 64)
-            integers = with_constants(model, folder, lambda _, tensor: tensor.data_type == onnx.TensorProto.INT64)
+        group.sort(key=lambda case: -sum(len(node.attribute) + len(node.input) for node in case.model.graph.node))
+        for case in group[:: math.ceil(len(group) / variety)]:
+            small = with_constants(case, lambda i, tensor: i > 0 and math.prod(tensor.dims) <= 64)
+            integers = with_constants(case, lambda _, tensor: tensor.data_type == onnx.TensorProto.INT64)
             files += [integers, small][-variety:]
     return [file for file in dict.fromkeys(files) if len(file) <= MAX_SIZE]
 

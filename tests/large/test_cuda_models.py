@@ -1,14 +1,13 @@
 """Pretrained models and all of ONNX's cases on the CUDA back end, as far as the emulator shows them."""
 
 import subprocess
-from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import ferrule
 from make_models import model_file
+from onnx_cases import readable_cases
 from support import BUILD, assert_close, run, run_command
 
 EMULATOR = BUILD / "tests" / "cuda" / "libcuda_emulator.so"
@@ -46,7 +45,6 @@ def test_it_matches_the_cpu(name, passes, tolerance, context, rng):
     assert_close(output, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
-def test_all_of_onnxs_cases_match_the_cpu():
-    data = Path(onnx.__file__).parent / "backend/test/data"
-    cases = [case for kind in ("node", "simple", "pytorch-*") for case in sorted(data.glob(f"{kind}/*"))]
+def test_all_of_onnxs_cases_match_the_cpu(tmp_path):
+    cases = [case.write(tmp_path) for case in readable_cases()]
     subprocess.run([BUILD / "tests/compare_devices", "cuda", *cases], check=True)

@@ -2,15 +2,14 @@
 
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from ml_dtypes import bfloat16
 
 import ferrule
 from cuda_cases import CASES, assert_agree, attention, hidden_keys, real
+from onnx_cases import readable_cases
 from support import BUILD, assert_close, const, load, make_model, node, run, run_command
 
 
@@ -30,10 +29,9 @@ def test_it_agrees_with_the_cpu(gpu, name, optimize):
     assert_agree(outputs, expected)
 
 
-def test_onnx_cases_agree_with_the_cpu():
-    cases = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
+def test_onnx_cases_agree_with_the_cpu(tmp_path):
     # The expanded ones repeat the others in primitives. tests/large has them.
-    chosen = [case for case in cases if "expanded" not in case.name]
+    chosen = [case.write(tmp_path) for case in readable_cases() if "expanded" not in case.name]
     result = subprocess.run([BUILD / "tests/compare_devices", "cuda", *chosen], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -1,19 +1,17 @@
 """Real models and ONNX's node cases give the same results after being saved in every format."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
 
 import ferrule
+from onnx_cases import readable_cases
 from support import assert_close, load, make_model, model_path, node, read_tensor, run, run_onnxruntime
 
 SHAPES = {"yunet": {"input": (1, 3, 64, 96)}, "silero_vad": {"input": (1, 576), "state": (2, 1, 128)}}
 MODELS = ["mnist", "super_resolution", "yunet", "silero_vad", "gtcrn"]
 
-NODE_CASES = {case.name: Path(case.model_dir) for case in load_model_tests(kind="node")}
+NODE_CASES = {case.name: case for case in readable_cases()}
 SAMPLE = """
     affine_grid_2d_expanded attention_4d_causal batchnorm_example_training_mode cast_FLOAT_to_INT4 center_crop_pad_crop
     clip_default_max constant constantofshape_int_zeros dequantizelinear_blocked dft_axis dropout_default_mask
@@ -87,9 +85,8 @@ def test_metadata_and_a_missing_op_survive_passes_and_saving(tmp_path, suffix):
 
 @pytest.mark.parametrize("name", SAMPLE.split())
 def test_a_node_case_survives_every_format(tmp_path, name):
-    folder = NODE_CASES[f"test_{name}"]
-    graph = load(folder / "model.onnx")
-    feeds = {key: read_tensor(folder / f"test_data_set_0/input_{i}.pb") for i, key in enumerate(graph.input_names)}
+    case = NODE_CASES[f"test_{name}"]
+    graph, feeds = load(case.model), case.feeds
     expected = assert_native_formats_keep(graph, feeds, tmp_path)
     path = checked_onnx(graph, tmp_path)
     assert_close(run(path, feeds), expected)

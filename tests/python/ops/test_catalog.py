@@ -3,21 +3,21 @@
 import functools
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from onnx.backend.test.loader import load_model_tests
 
 import ferrule
-from support import make_graph, make_model, node, read_tensor, run, run_command, run_node
+from onnx_cases import NEWEST_OPSET as OPSET
+from onnx_cases import readable_cases
+from support import make_graph, make_model, node, run, run_command, run_node
 
-OPSET = 27
 ABSENT = {"ImageDecoder", "RegexFullMatch", "Constant"}  # The reader turns a Constant into a constant.
 NAMES = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain} - ABSENT
-SCHEMAS = {name: s for name in sorted(NAMES) if not (s := onnx.defs.get_schema(name, OPSET, "")).deprecated}
+DEFINED = [onnx.defs.get_schema(name, OPSET, "") for name in sorted(NAMES) if onnx.defs.has(name, OPSET, "")]
+SCHEMAS = {schema.name: schema for schema in DEFINED if not schema.deprecated}
 OPS = {op.op: op for op in ferrule.Context().ops()}
 OPTION = onnx.defs.OpSchema.FormalParameterOption
 DTYPE_ATTRS = {"to", "dtype", "output_dtype", "output_datatype"}
@@ -67,25 +67,24 @@ SAMPLES = {
 
 @functools.cache
 def suite_cases():
-    """For each op, the folder and node of that case of ONNX's backend suite which has the most inputs."""
+    """For each op, that case of ONNX's backend suite which has the most inputs."""
     found = {}
-    for case in sorted(load_model_tests(kind="node"), key=lambda case: case.name):
-        model = onnx.load(Path(case.model_dir) / "model.onnx")
-        only, *others = model.graph.node
+    for case in sorted(readable_cases(), key=lambda case: case.name):
+        only, *others = case.model.graph.node
         if others or only.domain or only.op_type not in SCHEMAS:
             continue
-        current = model.opset_import[0].version >= SCHEMAS[only.op_type].since_version
-        if current and all(value.type.HasField("tensor_type") for value in model.graph.input):
-            found.setdefault(only.op_type, []).append((Path(case.model_dir) / "test_data_set_0", only))
-    return {op: max(cases, key=lambda case: sum(map(bool, case[1].input))) for op, cases in found.items()}
+        current = case.opset >= SCHEMAS[only.op_type].since_version
+        if current and all(value.type.HasField("tensor_type") for value in case.model.graph.input):
+            found.setdefault(only.op_type, []).append(case)
+    return {op: max(cases, key=lambda case: len(case.inputs)) for op, cases in found.items()}
 
 
 def sample(op):
     if op in SAMPLES:
         return SAMPLES[op]
-    folder, only = suite_cases()[op]
-    given = [name for name in only.input if name]
-    inputs = [read_tensor(folder / f"input_{given.index(name)}.pb") if name else None for name in only.input]
+    case = suite_cases()[op]
+    (only,) = case.model.graph.node
+    inputs = [case.feeds[name] if name else None for name in only.input]
     return inputs, {a.name: helper.get_attribute_value(a) for a in only.attribute}, len(only.output)
 
 
