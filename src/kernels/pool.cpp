@@ -40,7 +40,7 @@ void divide(PoolKind kind, const Bands& b, const Band& band, int64_t count, floa
 }  // namespace
 
 void pool_stack(PoolKind kind, const Bands& b, const Band& band, int64_t count, const float* staged, float* output) {
-  const auto max = [](Vector x, Vector y, int64_t) HWY_ATTR { return hn::Max(x, y); };
+  const auto max = [](Vector x, Vector y, int64_t) HWY_ATTR { return maximum(x, y); };
   const auto add = [](Vector x, Vector y, int64_t) HWY_ATTR { return hn::Add(x, y); };
   for (int64_t i = 0; i < count; ++i) {
     const float* from = staged + i * b.channel_size;

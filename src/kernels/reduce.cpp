@@ -146,6 +146,22 @@ void reduce(const float* x, float* out, const AxisView& view, const Parallel& pa
   }
 }
 
+/// The exponentials of a softmax, lane by lane. For LogSoftmax, those of the peaks, which are 1, are counted apart:
+/// added to the rest, they would round away the small sum that is all of a likely class's logarithm.
+template <bool kLog>
+struct Exponentials {
+  HWY_INLINE void add(Floats e) {
+    if constexpr (kLog) {
+      const Floats ones = hn::IfThenElseZero(hn::Eq(e, splat(1)), e);
+      peaks = hn::Add(peaks, ones);
+      e = hn::Sub(e, ones);
+    }
+    sum = hn::Add(sum, e);
+  }
+
+  Floats sum, peaks;
+};
+
 // In both softmax loops a NaN is skipped by the maximum, and reaches every result through the sum.
 
 template <bool kLog>
@@ -153,27 +169,35 @@ void softmax_row(const float* x, float* out, int64_t n) {
   const Floats peak = splat(reduce_row(MaxNumber{}, x, n));
   // Each block has its own sum, so that long rows stay accurate.
   constexpr int64_t kBlock = 64 * kLanes;
-  double sum = 0;
+  double sum = 0, peaks = 0;
   for (int64_t start = 0; start < n; start += kBlock) {
-    Floats sums = splat(0);
+    Exponentials<kLog> block{splat(0), splat(0)};
     for_each_vector(std::min(kBlock, n - start), [&, x, out](int64_t i, auto access) HWY_ATTR {
       const Floats e = math::exp_of_negative(hn::Sub(access.load(kFloats, x + start + i), peak));
-      sums = hn::Add(sums, access.pad(e, splat(0)));
+      block.add(access.pad(e, splat(0)));
       if (!kLog) access.store(e, kFloats, out + start + i);
     });
-    sum += Sum::total(sums);
+    sum += Sum::total(block.sum);
+    if (kLog) peaks += Sum::total(block.peaks);
   }
-  const Floats norm = splat(kLog ? std::log(static_cast<float>(sum)) : 1 / static_cast<float>(sum));
+  const Floats norm = splat(kLog ? std::log1p(static_cast<float>(sum + (peaks - 1))) : 1 / static_cast<float>(sum));
   for_each_vector(n, [&, x, out](int64_t i, auto access) HWY_ATTR {
     const Floats v = access.load(kFloats, (kLog ? x : out) + i);
     access.store(kLog ? hn::Sub(hn::Sub(v, peak), norm) : hn::Mul(v, norm), kFloats, out + i);
   });
 }
 
+/// For x >= 0. The quotient makes up for the rounding of 1 + x.
+HWY_INLINE Floats log_of_one_plus(Floats x) {
+  const Floats sum = hn::Add(x, splat(1)), kept = hn::Sub(sum, splat(1));
+  return hn::IfThenElse(hn::Eq(kept, splat(0)), x, hn::Mul(math::log(sum), hn::Div(x, kept)));
+}
+
 /// Works on `n` rows, `stride` apart, of at most kStrip columns. Each pass goes along the rows, as memory does.
 template <bool kLog>
 void softmax_columns(const float* x, float* out, int64_t n, int64_t stride, int64_t width) {
   Floats peaks[kStrip / kLanes], norms[kStrip / kLanes];
+  Exponentials<kLog> totals[kStrip / kLanes];
   const int64_t vectors = (width + kLanes - 1) / kLanes;
   const auto pass = [=](auto body) HWY_ATTR {
     for (int64_t row = 0; row < n; ++row) {
@@ -182,16 +206,19 @@ void softmax_columns(const float* x, float* out, int64_t n, int64_t stride, int6
   };
   for (int64_t v = 0; v < vectors; ++v) {
     peaks[v] = splat(-math::kInfinity);
-    norms[v] = splat(0);
+    totals[v] = {splat(0), splat(0)};
   }
   pass([&](int64_t at, int64_t v, auto access)
            HWY_ATTR { peaks[v] = at_least(peaks[v], access.load(kFloats, x + at)); });
   pass([&](int64_t at, int64_t v, auto access) HWY_ATTR {
     const Floats e = math::exp_of_negative(hn::Sub(access.load(kFloats, x + at), peaks[v]));
-    norms[v] = hn::Add(norms[v], e);
+    totals[v].add(e);
     if (!kLog) access.store(e, kFloats, out + at);
   });
-  for (int64_t v = 0; v < vectors; ++v) norms[v] = kLog ? math::log(norms[v]) : hn::Div(splat(1), norms[v]);
+  for (int64_t v = 0; v < vectors; ++v) {
+    const auto [sum, ones] = totals[v];
+    norms[v] = kLog ? log_of_one_plus(hn::Add(sum, hn::Sub(ones, splat(1)))) : hn::Div(splat(1), sum);
+  }
   pass([&](int64_t at, int64_t v, auto access) HWY_ATTR {
     const Floats value = access.load(kFloats, (kLog ? x : out) + at);
     access.store(kLog ? hn::Sub(hn::Sub(value, peaks[v]), norms[v]) : hn::Mul(value, norms[v]), kFloats, out + at);

@@ -70,7 +70,22 @@ def readable_cases() -> list[Case]:
     return [case for case in cases if case]
 
 
+def poisoned(x: Any, value: float) -> Any:
+    """A copy of an array with `value` for its first element, and for one in the middle."""
+    x = x.copy()
+    x.flat[:: x.size // 2 + 1] = value
+    return x
+
+
+def _means_something_new(node: onnx.NodeProto) -> bool:
+    """What opset 29 changed without a new input or attribute name, which is all that the checker could see."""
+    averages = node.op_type.startswith("Scatter") and any(attribute.s == b"mean" for attribute in node.attribute)
+    return averages or node.op_type == "HammingWindow"
+
+
 def _relabelled(case: Case) -> Case | None:
+    if any(map(_means_something_new, case.model.graph.node)):
+        return None
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     for entry in model.opset_import:
         if not entry.domain:

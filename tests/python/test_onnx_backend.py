@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from ml_dtypes import bfloat16
 
 import ferrule
 from ferrule import onnx_backend
@@ -25,7 +26,10 @@ def parameters(case, mode):
 @pytest.mark.parametrize(("case", "optimize"), [parameters(case, mode) for case in readable_cases() for mode in MODES])
 def test_matches(case, optimize):
     outputs = onnx_backend.prepare(case.model, optimize=optimize).run(case.inputs)
-    assert_close(outputs, case.outputs, rtol=case.rtol, atol=case.atol, exact_integers=False, where="outputs")
+    for i, (output, expected) in enumerate(zip(outputs, case.outputs, strict=True)):
+        # ONNX's own runner allows that much for bfloat16, whose steps are wider than the cases' tolerance.
+        rtol = max(case.rtol, 2**-6) if getattr(expected, "dtype", None) == bfloat16 else case.rtol
+        assert_close(output, expected, rtol=rtol, atol=case.atol, exact_integers=False, where=f"outputs[{i}]")
 
 
 def test_the_cases_of_later_opsets_are_refused():

@@ -1,6 +1,7 @@
 /// From every earlier form of ONNX's ops to the canonical one. Types may be unknown here: inside a subgraph, and after
 /// an op that no plugin provides.
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "onnx/draft.hpp"
@@ -27,6 +28,17 @@ void number_to_input(Draft& node, const char* name, size_t index) {
     require(held == std::trunc(number), name, " is ", number, ", which ", x.dtype(), " cannot hold");
   }
   node.set_input(index, node.editor.scalar(number, x));
+}
+
+/// The bounds were attributes, so by default they were those of float32, whatever the dtype.
+void bounds_to_inputs(Draft& node) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  if (kFloats.contains(node.input().dtype())) {
+    node.set({"min", node.attr_or("min", -kLargest)});
+    node.set({"max", node.attr_or("max", kLargest)});
+  }
+  number_to_input(node, "min", 1);
+  number_to_input(node, "max", 2);
 }
 
 void axes_to_input(Draft& node) {
@@ -205,8 +217,7 @@ constexpr Change kUpgrades[] = {
     {" Slice ", 10, [](Draft& node) { ints_to_input(node, "ends", 2); }},
     {" Slice ", 10, [](Draft& node) { ints_to_input(node, "axes", 3); }},
     {" TopK ", 10, [](Draft& node) { node.set_input(1, node.editor.ints({node.attr<int64_t>("k")})), node.drop("k"); }},
-    {" Clip ", 11, [](Draft& node) { number_to_input(node, "min", 1); }},
-    {" Clip ", 11, [](Draft& node) { number_to_input(node, "max", 2); }},
+    {" Clip ", 11, bounds_to_inputs},
     {" Pad ", 11, [](Draft& node) { ints_to_input(node, "pads", 1); }},
     {" Pad ", 11, [](Draft& node) { number_to_input(node, "value", 2); }},
     {" Resize ", 11, resize_with_fixed_rounding},

@@ -24,7 +24,22 @@ void check_heads(const Shape& q, const Shape& k, const Shape& v) {
           v);
 }
 
-/// What the mask, causality and padding add to the scores; false if nothing.
+/// The position of each query among the keys, as a column. The queries follow the cache, or are the last valid keys.
+Value query_positions(const Decomposition& d, Value q) {
+  const Value own = d.op("Unsqueeze", {positions(d, q, 2), d.ints({1})});
+  if (d.input(kPastKey)) return own + sizes(d.input(kPastKey), 2, 3);
+  if (!d.input(kValidKeys)) return own;
+  return own + d.op("Unsqueeze", {d.input(kValidKeys) - sizes(q, 2, 3), d.ints({1, 2, 3})});
+}
+
+/// How many keys a query sees on one side of its own; nothing if there is no limit.
+std::optional<int64_t> window_size(const Decomposition& d, const char* side) {
+  const auto size = d.attr<int64_t>(side);
+  require(size >= -1, side, " must be -1 or more, not ", size);
+  return size >= 0 ? std::optional(size) : std::nullopt;
+}
+
+/// What the mask, causality, the window and padding add to the scores; false if nothing.
 Value score_bias(const Decomposition& d, Value q, Value keys) {
   Value bias;
   const Value never = d.scalar(-HUGE_VAL, q);
@@ -42,15 +57,26 @@ Value score_bias(const Decomposition& d, Value q, Value keys) {
       bias = d.op("Pad", {bias, d.op("Concat", {d.ints(Ints(2 * rank - 1)), lacking}, {{"axis", 0}}), never});
     }
   }
-  if (d.attr<bool>("is_causal")) {
-    const Value queries = d.op("Unsqueeze", {positions(d, q, 2), d.ints({1})});
-    allow(positions(d, keys, 2) <= (d.input(kPastKey) ? queries + sizes(d.input(kPastKey), 2, 3) : queries));
-  }
   if (const Value valid = d.input(kValidKeys)) {
     require(valid.rank() == 1, "nonpad_kv_seqlen must be a vector, not ", valid.shape());
     allow(positions(d, keys, 2) < d.op("Unsqueeze", {valid, d.ints({1, 2, 3})}));
   }
+  const auto left = window_size(d, "left_window_size"), right = window_size(d, "right_window_size");
+  if (d.attr<bool>("is_causal")) allow(positions(d, keys, 2) <= query_positions(d, q));
+  if (left || right) {
+    const Value ahead = positions(d, keys, 2) - query_positions(d, q);
+    if (left) allow(ahead >= d.integer(-*left));
+    if (right) allow(ahead <= d.integer(*right));
+  }
   return bias;
+}
+
+/// Which queries may see no key, with four axes of which the last has size 1. False if there can be no such query:
+/// causality and a window on the right always leave the first key.
+Value masked_queries(const Decomposition& d, Value bias) {
+  if (!d.input(kMask) && !d.input(kValidKeys) && !window_size(d, "left_window_size")) return {};
+  if (bias.rank() < 4) bias = d.op("Unsqueeze", {bias, d.ints(axes_between(0, 4 - bias.rank()))});
+  return equal(d.op("ReduceMax", {bias, d.ints({3})}), -HUGE_VAL);
 }
 
 Value default_scale(const Decomposition& d, Value q) {
@@ -92,14 +118,18 @@ Values decompose_attention(Decomposition& d) {
   const auto cap = d.attr<double>("softcap");
   const Value capped = cap > 0 ? tanh(scores / cap) * cap : scores;
   const Value bias = score_bias(d, q, keys);
-  const Value masked = bias ? capped + bias : capped;
-  const Value weights = d.op("Softmax", {masked});
+  // A query that sees no key gives zeros. Until then it is left unmasked, so that its gradient holds no NaN either.
+  const Value blind = masked_queries(d, bias);
+  const auto zeroed = [&](Value x, Value rows) { return rows ? d.op("Where", {rows, d.scalar(0, x), x}) : x; };
+  const Value weights = d.op("Softmax", {bias ? capped + zeroed(bias, blind) : capped});
 
-  Value y = d.op("MatMul", {weights, for_each_head(cast(values, working), q)});
-  if (rank == 3)
-    y = reshape(swap_middle_axes(y), {sizes(d.input(kQuery), 0, 2), sizes(queries, 1, 2) * sizes(values, 3, 4)});
-  const Value stages[] = {scores, capped, masked, weights};
-  return {cast(y, dtype), keys, values, d.node().output(3) ? cast(stages[mode], dtype) : Value()};
+  const auto laid_out = [&](Value x) { return x && rank == 3 ? swap_middle_axes(x) : x; };
+  const Value mixed = d.op("MatMul", {weights, for_each_head(cast(values, working), q)});
+  Value y = zeroed(cast(laid_out(mixed), dtype), laid_out(blind));
+  if (rank == 3) y = reshape(y, {sizes(d.input(kQuery), 0, 2), sizes(queries, 1, 2) * sizes(values, 3, 4)});
+  if (!d.node().output(3)) return {y, keys, values};
+  const Value stages[] = {scores, capped, bias ? capped + bias : capped, zeroed(weights, blind)};
+  return {y, keys, values, cast(stages[mode], dtype)};
 }
 
 Value decompose_rotary(Decomposition& d) {
@@ -165,6 +195,8 @@ FERRULE_PLUGIN_PART(plugin) {
       .optional_output("present_value", value)
       .optional_output("qk_matmul_output", t)
       .attr("is_causal", 0)
+      .attr("left_window_size", -1, "How many keys before its own a query sees; -1 is all.")
+      .attr("right_window_size", -1, "How many keys after its own a query sees; -1 is all.")
       .optional_attr<int64_t>("kv_num_heads")
       .optional_attr<int64_t>("q_num_heads")
       .attr("qk_matmul_output_mode", 0, "Gives the scores as they are (0), capped (1), masked (2) or normalised (3).")

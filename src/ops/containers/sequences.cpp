@@ -120,7 +120,9 @@ auto prepare_join(Prepare& prepare) {
       Ints own = dims_of(&item);
       require(item.rank == items[0].rank, "ranks differ: ", dims_of(items.data()), " and ", own);
       if (stack) own.insert(own.begin() + axis, 1);
-      if (!dims.empty()) {
+      // As in Concat, an item of no length may have any other sizes.
+      if (!dims.empty() && own[axis] == 0) continue;
+      if (!dims.empty() && dims[axis] > 0) {
         dims[axis] = own[axis] = (Dim(own[axis]) + dims[axis]).value();
         require(own == dims, "shapes differ: ", dims_of(items.data()), " and ", dims_of(&item));
       }

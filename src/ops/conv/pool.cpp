@@ -55,7 +55,7 @@ int64_t to_column_major(const Window& window, int64_t index) {
   return result;
 }
 
-/// The first of the greatest elements wins. A window wholly in the padding has the index -1.
+/// The first NaN wins, or else the first of the greatest elements. A window wholly in the padding has the index -1.
 template <class T>
 void prepare_max_with_indices(Prepare& prepare) {
   const Window window = pool_window(prepare.node(), prepare.dims());
@@ -75,7 +75,8 @@ void prepare_max_with_indices(Prepare& prepare) {
         for (int64_t to = run.position, from = run.source; to < run.position + run.count; ++to, from += stride) {
           // Which element wins cannot be predicted, so there must be no branch on it.
           const T candidates[] = {y[to], x[from]};
-          const int64_t wins = (x[from] > y[to]) | (indices[to] < 0) | std::isnan(x[from]);
+          const bool is_first_nan = std::isnan(x[from]) > std::isnan(y[to]);
+          const int64_t wins = (x[from] > y[to]) | (indices[to] < 0) | is_first_nan;
           y[to] = candidates[wins];
           indices[to] += wins * (from - indices[to]);
         }
@@ -112,7 +113,6 @@ Value max_gradient(Gradient& g) {
   return scatter_flat(apply("Shape", {g.input()}), indices, g.output_grad() * (indices >= 0.0), "add");
 }
 
-/// As in ONNX's reference, indices count within the default output shape, which `output_shape` then pads.
 Value decompose_unpool(Decomposition& d) {
   const Value x = d.input(0);
   const int64_t rank = x.rank() - 2;
@@ -120,12 +120,13 @@ Value decompose_unpool(Decomposition& d) {
   require_shape("I", d.input(1).shape(), x.shape());
   const Ints kernel = window_attr(d.node(), "kernel_shape", rank, 1), pads = window_attr(d.node(), "pads", 2 * rank, 0);
   Ints factors = window_attr(d.node(), "strides", rank, 1), terms{0, 0};
+  if (d.input(2)) {
+    require_shape("output_shape", d.input(2).shape(), {x.rank()});
+    return scatter_flat(d.input(2), d.input(1), x, "none");
+  }
   for (int64_t i = 0; i < rank; ++i) terms.push_back(kernel[i] - factors[i] - pads[i] - pads[rank + i]);
   factors.insert(factors.begin(), 2, 1);
-  const Value shape = apply("Shape", {x}) * d.ints(factors) + d.ints(terms);
-  const Value y = scatter_flat(shape, d.input(1), x, "none");
-  if (!d.input(2)) return y;
-  return apply("Pad", {y, apply("Concat", {d.ints(Ints(rank + 2)), d.input(2) - shape}, {{"axis", 0}})});
+  return scatter_flat(apply("Shape", {x}) * d.ints(factors) + d.ints(terms), d.input(1), x, "none");
 }
 
 /// What each window's sum is multiplied by.
@@ -215,7 +216,7 @@ FERRULE_PLUGIN_PART(plugin) {
   const S images = S::random({2, 2, 5, 4});
 
   with_pool_attrs(with_pool_ports(plugin.op("MaxPool"), kFloats | DType::int8 | DType::uint8))
-      .doc("The greatest element under each position of a sliding window, and optionally its flat index.")
+      .doc("The greatest element or NaN under each position of a sliding window, and optionally its flat index.")
       .optional_output("Indices", DType::int64)
       .attr("storage_order", 0)
       .infer(infer_pool)

@@ -33,6 +33,12 @@ struct Axis {
     output = ceil_mode ? min(ceil_div(travel, stride) + 1, ceil_div(input + pad_begin, stride)) : travel / stride + 1;
   }
 
+  /// Whether the window is one step too long, so that it has no position. ONNX's specification and ONNX Runtime agree
+  /// on that. Where it is too long by part of a step, they round in opposite directions, unless `ceil_mode` is set.
+  bool misses_by_a_step(bool ceil_mode) const {
+    return output == 0 && (ceil_mode || extent() == input + pad_begin + pad_end + stride);
+  }
+
   void slide_transposed(AutoPad mode, int64_t output_padding, std::optional<Dim> wanted) {
     const Dim full = (input - 1) * stride + extent() + output_padding;
     if (!wanted && mode >= AutoPad::kSameUpper) wanted = input * stride;
@@ -45,8 +51,9 @@ struct Axis {
   Dim pad_begin, pad_end;
 };
 
-std::vector<Axis> slide(Node node, const Shape& x, const Shape& kernel, ConvKind kind) {
+std::vector<Axis> slide(Node node, const Shape& x, const Shape& kernel, ConvKind kind, bool may_be_empty) {
   const int64_t rank = std::ssize(kernel);
+  const bool ceil_mode = node.attr_or("ceil_mode", false);
   const AutoPad mode = node.has_attr("auto_pad")
                            ? enum_attr<AutoPad>(node, "auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})
                            : AutoPad::kNotSet;
@@ -63,15 +70,16 @@ std::vector<Axis> slide(Node node, const Shape& x, const Shape& kernel, ConvKind
     require(!kernel[i].known() || kernel[i].value() > 0, "the kernel ", kernel, " is empty");
     Axis axis{x[i + 2], {}, kernel[i], strides[i], dilations[i], pads[i], pads[rank + i]};
     if (kind == ConvKind::kPlain) {
-      axis.slide(mode, node.attr_or("ceil_mode", false));
+      axis.slide(mode, ceil_mode);
     } else {
       const int64_t size = wanted.empty() ? 0 : wanted[wanted.size() - rank + i];
       require(size >= 0, "output_shape ", wanted, " is negative");
       axis.slide_transposed(mode, output_padding[i], wanted.empty() ? std::nullopt : std::optional<Dim>(size));
     }
     if (axis.input.known() && axis.output.known()) {
-      require(axis.input == 0 ? axis.output == 0 : axis.output.value() > 0, "the kernel ", kernel, " with dilations ",
-              dilations, " and pads ", pads, " does not fit the input ", x);
+      const bool is_empty = may_be_empty && axis.misses_by_a_step(ceil_mode);
+      require(axis.input == 0 ? axis.output == 0 : axis.output.value() > 0 || is_empty, "the kernel ", kernel,
+              " with dilations ", dilations, " and pads ", pads, " does not fit the input ", x);
     }
     cells = cells * axis.extent();
     require(!cells.known() || cells.value() <= kWindowLimit, "the kernel ", kernel, " with dilations ", dilations,
@@ -84,7 +92,7 @@ std::vector<Axis> slide(Node node, const Shape& x, const Shape& kernel, ConvKind
 std::vector<Axis> slide_pool(Node node, const Shape& x) {
   require(x.size() > 2, "the input ", x, " is not [batch,channels,spatial...]");
   const Shape kernel = to_shape(window_attr(node, "kernel_shape", std::ssize(x) - 2, 1));
-  std::vector<Axis> axes = slide(node, x, kernel, ConvKind::kPlain);
+  std::vector<Axis> axes = slide(node, x, kernel, ConvKind::kPlain, /*may_be_empty=*/true);
   // A pool has no weights to pay for its taps, and those in the padding take time too.
   const auto image = std::span(x).subspan(2);
   require(!known(image) || (product(kernel).value() - kSpareTaps) / kTapsPerCell <= product(image).value(),
@@ -106,7 +114,7 @@ std::vector<Axis> slide_conv(Node node, const Shape& x, const Shape& w, ConvKind
     require_shape("the kernel", kernel, declared);
     kernel = declared;
   }
-  return slide(node, x, kernel, kind);
+  return slide(node, x, kernel, kind, /*may_be_empty=*/false);
 }
 
 Shape output_shape(Dim batch, Dim channels, const std::vector<Axis>& axes) {

@@ -29,6 +29,12 @@ struct Share {
   std::array<T, 4> slopes;
 };
 
+/// A pixel of weight 0 has no part in its bin, even if it is NaN or infinite.
+template <class T>
+T weighted(T weight, T value) {
+  return weight == 0 ? 0 : weight * value;
+}
+
 /// RoiAlign: a bin is a lattice of bilinear samples.
 template <class T>
 class Aligned : public Geometry {
@@ -162,8 +168,10 @@ void for_each_contribution(const Method& method, const Call& call, int64_t begin
       for (int64_t channel = 0; channel < method.channels; ++channel) {
         const T* x = call.in<T>().data() + image + channel * pixels;
         std::optional<Share<T>> best;
+        T greatest = 0;
         visit([&](const Share<T>& share) {
-          if (!best || share.weight * x[share.pixel] > best->weight * x[best->pixel]) best = share;
+          const T value = weighted(share.weight, x[share.pixel]);
+          if (!best || value > greatest || std::isnan(value)) best = share, greatest = value;
         });
         if (best) emit(channel, *best);
       }
@@ -180,7 +188,7 @@ constexpr auto kForward = []<class T>(Prepare& prepare) {
     const int64_t grain = items_per_task(method.channels * method.rows * method.columns * 4);
     call.parallel_for(call.input(1).dim(0), grain, [&](int64_t begin, int64_t end) {
       for_each_contribution<T>(method, call, begin, end, [&](int64_t, int64_t from, int64_t to, const Share<T>& share) {
-        y[to] += share.weight * x[from];
+        y[to] += weighted(share.weight, x[from]);
       });
     });
   };
@@ -196,9 +204,9 @@ constexpr auto kBackward = []<class T>(Prepare& prepare) {
     std::ranges::fill(dboxes, 0);
     for_each_contribution<T>(method, call, 0, call.input(1).dim(0),
                              [&](int64_t region, int64_t from, int64_t to, const Share<T>& share) {
-                               dx[from] += share.weight * dy[to];
+                               dx[from] += weighted(share.weight, dy[to]);
                                T* dbox = &dboxes[region * Method<T>::kWidth + Method<T>::kFirstCoordinate];
-                               for (const T slope : share.slopes) *dbox++ += slope * x[from] * dy[to];
+                               for (const T slope : share.slopes) *dbox++ += weighted(slope, x[from] * dy[to]);
                              });
   };
 };

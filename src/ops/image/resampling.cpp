@@ -112,10 +112,10 @@ struct Axis {
       case Transform::kHalfPixel: return centred;
       case Transform::kSymmetric: return centred + inputs / 2.0 * (1 - outputs / length);
       case Transform::kPyTorch: return outputs > 1 ? centred : 0;
-      case Transform::kAlignCorners: return outputs > 1 ? position * last / (length - 1) : 0;
+      case Transform::kAlignCorners: return outputs > 1 ? position * last / (outputs - 1) : 0;
       case Transform::kAsymmetric: return position / scale;
       case Transform::kHalfPixelForNearest: return centred + 0.5;
-      default: return last * (start + (end - start) * (outputs > 1 ? position / (length - 1) : 0.5));
+      default: return last * (start + (end - start) * (outputs > 1 ? position / (outputs - 1) : 0.5));
     }
   }
 

@@ -44,13 +44,38 @@ void infer_clip(Infer& infer) {
   infer_same_shape(infer);
 }
 
-float bound_or(const void* bound, float otherwise) {
-  return bound != nullptr ? *static_cast<const float*>(bound) : otherwise;
+constexpr float kLargestFloat = std::numeric_limits<float>::max();
+
+/// The bound that Clip has where one is left out; nothing if it would change no element of `dtype`.
+std::optional<double> largest_finite(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return 0x1.ffcp15;
+    case DType::bfloat16: return 0x1.fep127;
+    case DType::float32: return kLargestFloat;
+    case DType::float64: return std::numeric_limits<double>::max();
+    default: return std::nullopt;
+  }
 }
+
+/// Clip's float32 bounds, from its inputs. Those that are left out are null.
+struct Bounds {
+  Bounds(const void* min, const void* max)
+      : low(min != nullptr ? *static_cast<const float*>(min) : -kLargestFloat),
+        high(max != nullptr ? *static_cast<const float*>(max) : kLargestFloat) {}
+
+  /// The vectorised loop would pass over a bound that is NaN.
+  kernels::UnaryLoop loop_or_nan(kernels::UnaryLoop loop) const {
+    if (!std::isunordered(low, high)) return loop;
+    return [](const float*, float* out, int64_t count, float, float) { std::fill_n(out, count, NAN); };
+  }
+
+  float low, high;
+};
 
 auto prepare_clip(Prepare&) {
   return [loop = kernels::unary_loop(Unary::kClip)](Call& call) {
-    run_unary(call, loop, bound_or(call.in<float>(1).data(), -INFINITY), bound_or(call.in<float>(2).data(), INFINITY));
+    const Bounds bounds(call.in<float>(1).data(), call.in<float>(2).data());
+    run_unary(call, bounds.loop_or_nan(loop), bounds.low, bounds.high);
   };
 }
 
@@ -60,15 +85,17 @@ Tile clip_tile(Node node) {
   if (node.input().dtype() != DType::float32 || !fits(node.input(1)) || !fits(node.input(2))) return {};
   return [loop = kernels::unary_loop(Unary::kClip), given = node.input_count()](const void* const* x, void* out,
                                                                                 int64_t count) {
-    loop(static_cast<const float*>(x[0]), static_cast<float*>(out), count,
-         bound_or(given > 1 ? x[1] : nullptr, -INFINITY), bound_or(given > 2 ? x[2] : nullptr, INFINITY));
+    const Bounds bounds(given > 1 ? x[1] : nullptr, given > 2 ? x[2] : nullptr);
+    bounds.loop_or_nan(loop)(static_cast<const float*>(x[0]), static_cast<float*>(out), count, bounds.low, bounds.high);
   };
 }
 
 /// One of Clip's bounds with rank 0, or false.
 Value bound(const Rule& rule, int64_t input) {
-  const Value value = rule.input(input);
-  return !value || (value.type().ranked && value.rank() == 0) ? value : rule.op("Squeeze", {value});
+  if (const Value value = rule.input(input))
+    return value.type().ranked && value.rank() == 0 ? value : rule.op("Squeeze", {value});
+  const std::optional<double> largest = largest_finite(rule.input().dtype());
+  return largest ? rule.scalar(input == 1 ? -*largest : *largest, rule.input()) : Value();
 }
 
 Value decompose_clip(Decomposition& d) {
@@ -127,7 +154,9 @@ void add_rectifiers(Plugin& plugin) {
       .gradient([](Gradient& g) { return g.output_grad() * (g.input() > g.attr("alpha")); });
 
   plugin.op("Clip")
-      .doc("Limits each element to the range from min to max. Where those cross, max wins.")
+      .doc(
+          "Limits each element to the range from min to max. Where those cross, max wins. By default, it is the finite "
+          "range.")
       .pure()
       .input("input", same(kNumbers))
       .optional_input("min", same(kNumbers))
@@ -230,6 +259,16 @@ Value gelu_gradient(Gradient& g) {
   return g.output_grad() * (distribution + x * density);
 }
 
+/// Where the sigmoid vanishes at infinity, its factor is kept finite, so that the product is the limit 0.
+Value decompose_swish(Decomposition& d) {
+  const Value x = d.input();
+  const std::optional<double> largest = largest_finite(x.dtype());
+  if (!largest) return {};
+  const Value factor =
+      d.attr<double>("alpha") < 0 ? d.op("Min", {x, d.scalar(*largest, x)}) : d.op("Max", {x, d.scalar(-*largest, x)});
+  return factor * sigmoid(d.attr("alpha") * x);
+}
+
 void add_gated_units(Plugin& plugin) {
   elementwise(plugin, "Gelu", kXY, dtypes_of<float, double>,
               [](Prepare& prepare) { gelu_loops(prepare.node())(prepare); })
@@ -248,7 +287,7 @@ void add_gated_units(Plugin& plugin) {
       });
 
   const auto has_unit_alpha = [](Node node) { return node.attr<double>("alpha") == 1; };
-  composite(plugin, "Swish", [](Decomposition& d) { return d.input() * sigmoid(d.attr("alpha") * d.input()); })
+  composite(plugin, "Swish", decompose_swish)
       .doc("Gives x sigmoid(alpha x).")
       .attr("alpha", 1.0f)
       .kernel(Loops(Unary::kSilu), {.dtypes = DType::float32, .in_place = 1, .accepts = has_unit_alpha})

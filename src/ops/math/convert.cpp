@@ -86,16 +86,20 @@ void store_minifloats(const void* from, void* to, int64_t count, const Format& f
   });
 }
 
+bool is_signed_packed(DType dtype) { return dtype == DType::int4 || dtype == DType::int2; }
+
 void load_packed_integers(const void* from, void* to, int64_t count, const Format& format) {
-  const bool is_signed = format.dtype == DType::int4 || format.dtype == DType::int2;
+  const bool is_signed = is_signed_packed(format.dtype);
   for (int64_t i = 0; i < count; ++i) static_cast<int32_t*>(to)[i] = packed_integer(from, format.bits, is_signed, i);
 }
 
 template <class Wide>
 void store_packed_integers(const void* from, void* to, int64_t count, const Format& format) {
-  pack_codes(to, format.bits, count, [values = static_cast<const Wide*>(from)](int64_t i) {
+  const int codes = 1 << format.bits, least = is_signed_packed(format.dtype) ? -codes / 2 : 0;
+  pack_codes(to, format.bits, count, [&, values = static_cast<const Wide*>(from)](int64_t i) {
     if constexpr (std::floating_point<Wide>) {
-      return whole_part(std::nearbyint(values[i]));
+      const Wide rounded = std::nearbyint(values[i]);
+      return least <= rounded && rounded < least + codes ? static_cast<int>(rounded) : 0;
     } else {
       return values[i];
     }

@@ -13,8 +13,9 @@ struct Narrowing {
 };
 
 /// Goes tile by tile through a type that holds every value of the source, so that a result is rounded only once.
-/// Floats become integers by truncation, but those narrower than a byte by rounding. NaN then gives 0, a value beyond
-/// 64 bits saturates, and excess high bits are dropped.
+/// Floats become integers by truncation: NaN gives 0, a value beyond 64 bits saturates, and excess high bits are
+/// dropped. They become integers narrower than a byte by rounding, and give 0 if those cannot hold them, as in ONNX's
+/// reference.
 class Converter {
  public:
   /// What a loop needs to know of the dtype at its end.

@@ -98,8 +98,9 @@ Value decompose_rms_norm(Decomposition& d) {
 Value decompose_lp_norm(Decomposition& d) {
   const auto p = d.attr<int64_t>("p");
   require(p == 1 || p == 2, "p must be 1 or 2, not ", p);
-  const Value x = cast(d.input(), working_dtype(d.input()));
-  const Value sum = d.op("ReduceSum", {p == 1 ? abs(x) : x * x, d.ints({first_axis(d.node())})});
+  const Value given = cast(d.input(), working_dtype(d.input())), axis = d.ints({first_axis(d.node())});
+  const Value x = given / safe_divisor(d.op("ReduceMax", {abs(given), axis}));
+  const Value sum = d.op("ReduceSum", {p == 1 ? abs(x) : x * x, axis});
   const Value divisor = d.op("Where", {equal(sum, 0), d.scalar(1, x), sum});
   return cast(x / (p == 1 ? divisor : sqrt(divisor)), d.input().dtype());
 }

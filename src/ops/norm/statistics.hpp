@@ -1,6 +1,7 @@
 /// What the decompositions of the normalisations are made of.
 #pragma once
 
+#include <cmath>
 #include <numeric>
 
 #include "support/op.hpp"
@@ -22,6 +23,12 @@ inline Ints axes_between(int64_t first, int64_t end) {
 /// Keeps the reduced axes. With none, it is `x`.
 inline Value mean_over(Value x, const Ints& axes) {
   return axes.empty() ? x : apply("ReduceMean", {x, Editor(x).ints(axes)});
+}
+
+/// What to divide elements by, given their `largest` magnitude, so that their powers neither overflow nor vanish.
+inline Value safe_divisor(Value largest) {
+  const Value is_usable = apply("And", {largest > 0, largest < HUGE_VAL});
+  return apply("Where", {is_usable, apply("ferrule::StopGradient", {largest}), Editor(largest).scalar(1, largest)});
 }
 
 /// The variance is the mean square of `centred`, which does not cancel as E[x^2] - E[x]^2 does.

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "math/elementwise.hpp"
+#include "norm/statistics.hpp"
 #include "reduce/axis.hpp"
 
 namespace ferrule::ops::reduce {
@@ -78,21 +79,37 @@ std::vector<AxisView> passes_of(const Prepare& prepare) {
 template <class T>
 using PassLoop = void (*)(const T* x, T* out, const AxisView& view, const kernels::Parallel& parallel);
 
-/// Reduces by `first` in the first pass and by `rest` in the others, whose inputs lie one after another in scratch.
+/// The passes of one node. The inputs of all but the first lie one after another in scratch.
 template <class T>
-auto in_passes(const Prepare& prepare, PassLoop<T> first, PassLoop<T> rest) {
-  std::vector<AxisView> passes = passes_of(prepare);
-  int64_t scratch = 0;
-  for (const AxisView& pass : std::span(passes).subspan(1)) scratch += pass.outer * pass.n * pass.inner;
-  prepare.scratch<T>(scratch);
-  return [first, rest, passes = std::move(passes)](const Call& call) {
+class Passes {
+ public:
+  /// `spare` more elements of scratch come before those, for the kernel's own use.
+  explicit Passes(const Prepare& prepare, int64_t spare = 0) : views_(passes_of(prepare)), spare_(spare) {
+    int64_t scratch = spare;
+    for (const AxisView& pass : std::span(views_).subspan(1)) scratch += pass.outer * pass.n * pass.inner;
+    prepare.scratch<T>(scratch);
+  }
+
+  /// Reduces the call's input by `first` in the first pass and by `rest` in the others.
+  void run(const Call& call, PassLoop<T> first, PassLoop<T> rest, T* out) const {
     const T* from = call.in<T>().data();
-    T* to = call.scratch<T>();
-    for (const AxisView& pass : passes) {
-      if (&pass == &passes.back()) to = call.out<T>().data();
-      (&pass == &passes.front() ? first : rest)(from, to, pass, parallel(call));
+    T* to = call.scratch<T>() + spare_;
+    for (const AxisView& pass : views_) {
+      if (&pass == &views_.back()) to = out;
+      (&pass == &views_.front() ? first : rest)(from, to, pass, parallel(call));
       from = std::exchange(to, to + pass.outer * pass.inner);
     }
+  }
+
+ private:
+  std::vector<AxisView> views_;
+  int64_t spare_;
+};
+
+template <class T>
+auto in_passes(const Prepare& prepare, PassLoop<T> first, PassLoop<T> rest) {
+  return [first, rest, passes = Passes<T>(prepare)](const Call& call) {
+    passes.run(call, first, rest, call.out<T>().data());
   };
 }
 
@@ -108,6 +125,18 @@ struct Sum {
 struct SumOfSquares : Sum {
   static constexpr std::optional kVectorised = Reduction::kSumOfSquares;
   static constexpr auto kJoin = [](auto total, auto x) { return kPlus(total, kTimes(x, x)); };
+};
+
+/// A power of two that brings the largest numbers, or the smallest, to where their squares can be summed.
+template <class T>
+constexpr T kRescale = static_cast<T>(std::same_as<T, float> ? 0x1p80 : 0x1p640);
+
+/// `Op` of the elements divided by `kRescale`, or if `kUp`, multiplied by it.
+template <class Op, bool kUp>
+struct Rescaled : Sum {
+  static constexpr auto kJoin = []<class T>(T total, T x) {
+    return Op::kJoin(total, kUp ? x * kRescale<T> : x / kRescale<T>);
+  };
 };
 
 struct Product {
@@ -174,15 +203,42 @@ void prepare_extreme(Prepare& prepare) {
       prepare.dtype(), [&]<class T>() { prepare.run(in_passes(prepare, pass_loop<Op, T>(), pass_loop<Op, T>())); });
 }
 
-void prepare_mean(Prepare& prepare) {
-  dispatch<float, double>(prepare.dtype(), [&]<class T>() {
-    const auto count = static_cast<T>(prepare.size()) / static_cast<T>(product(prepare.output_dims()));
-    prepare.run([sum = in_passes(prepare, pass_loop<Sum, T>(), pass_loop<Sum, T>()), count](Call& call) {
-      sum(call);
-      for (T& total : call.out<T>()) total /= count;
-    });
-  });
+/// Sums again by `Op`, and replaces the results that are `lost` by `finish` of the new sums. Few inputs need it.
+template <class Op, class T, class Lost, class Finish>
+void redo(const Call& call, const Passes<T>& passes, Lost lost, Finish finish) {
+  const std::span<T> results = call.out<T>();
+  if (std::ranges::none_of(results, lost)) return;
+  T* sums = call.scratch<T>();
+  passes.run(call, plain_pass<Op, T>, pass_loop<Sum, T>(), sums);
+  std::transform(results.begin(), results.end(), sums, results.begin(),
+                 [&](T result, T sum) { return lost(result) ? finish(sum) : result; });
 }
+
+/// A sum may overflow where the mean does not.
+constexpr auto kPrepareMean = []<class T>(Prepare& prepare) {
+  const int64_t results = product(prepare.output_dims());
+  const auto count = static_cast<T>(prepare.size()) / static_cast<T>(results);
+  return [count, passes = Passes<T>(prepare, results), sum = pass_loop<Sum, T>()](Call& call) {
+    passes.run(call, sum, sum, call.out<T>().data());
+    for (T& total : call.out<T>()) total /= count;
+    redo<Rescaled<Sum, false>>(
+        call, passes, [](T mean) { return !std::isfinite(mean); },
+        [count](T total) { return total / count * kRescale<T>; });
+  };
+};
+
+/// Squares may overflow or vanish where the norm does not.
+constexpr auto kPrepareNorm = []<class T>(Prepare& prepare) {
+  return [passes = Passes<T>(prepare, product(prepare.output_dims())), squares = pass_loop<SumOfSquares, T>(),
+          sum = pass_loop<Sum, T>(), tiny = 1 / std::sqrt(kRescale<T>)](Call& call) {
+    passes.run(call, squares, sum, call.out<T>().data());
+    for (T& total : call.out<T>()) total = std::sqrt(total);
+    redo<Rescaled<SumOfSquares, false>>(
+        call, passes, [](T norm) { return std::isinf(norm); }, [](T total) { return std::sqrt(total) * kRescale<T>; });
+    redo<Rescaled<SumOfSquares, true>>(
+        call, passes, [tiny](T norm) { return norm < tiny; }, [](T total) { return std::sqrt(total) / kRescale<T>; });
+  };
+};
 
 /// Whether it counts along rows of integers whose length is open, as a decoder does with its attention mask.
 bool counts_open_rows(Node node) {
@@ -227,6 +283,15 @@ template <class Reduce>
 Value in_floats(const Decomposition& d, Reduce reduce) {
   const Value x = d.input();
   return cast(reduce(kIntegers.contains(x.dtype()) ? cast(x, DType::float64) : x), x.dtype());
+}
+
+Value decompose_norm(Decomposition& d) {
+  // The squares of integers fit a float64, and scaling them would round a whole norm.
+  if (kIntegers.contains(d.input().dtype()))
+    return in_floats(d, [&](Value x) { return sqrt(like(d, "ReduceSumSquare", x)); });
+  const Value scale = safe_divisor(like(d, "ReduceMax", abs(d.input()), true));
+  // The outer sum only drops the axes that are not kept.
+  return like(d, "ReduceSum", sqrt(like(d, "ReduceSumSquare", d.input() / scale, true)) * scale);
 }
 
 /// The largest element is taken out first, unless it is infinite, so that no exponential overflows.
@@ -328,7 +393,7 @@ void add_primitives(Plugin& plugin) {
 
   reduction(plugin, "ReduceMean", kSummable)
       .doc("Averages over the given axes. Integer means are truncated towards zero.")
-      .kernel(prepare_mean, {.dtypes = dtypes_of<float, double>})
+      .kernel<float, double>(kPrepareMean)
       .decompose(widened(decompose_integer_mean))
       .gradient(mean_gradient);
 
@@ -356,8 +421,8 @@ void add_composites(Plugin& plugin) {
 
   reduction(plugin, "ReduceL2", kSummable)
       .doc("Gives the Euclidean norm over the given axes.")
-      .decompose(widened(
-          [](Decomposition& d) { return in_floats(d, [&](Value x) { return sqrt(like(d, "ReduceSumSquare", x)); }); }))
+      .kernel<float, double>(kPrepareNorm)
+      .decompose(widened(decompose_norm))
       .gradient([](Gradient& g) {
         return g.input() * kept(g, where(equal(g.output(), 0), 0, g.output_grad() / g.output()));
       });

@@ -13,9 +13,10 @@ void softmax_line(const double* x, double* y, int64_t n, int64_t stride) {
   const int64_t end = n * stride;
   double peak = -std::numeric_limits<double>::infinity();
   for (int64_t i = 0; i < end; i += stride) peak = kLarger(peak, x[i]);
-  double sum = 0;
-  for (int64_t i = 0; i < end; i += stride) sum += std::exp(x[i] - peak);
-  const double log_sum = std::log(sum);
+  // The peak's own term is left out, since it would round a small sum of the others away.
+  double others = 0, peaks = 0;
+  for (int64_t i = 0; i < end; i += stride) (x[i] == peak ? peaks : others) += std::exp(x[i] - peak);
+  const double sum = others + peaks, log_sum = std::log1p(others + (peaks - 1));
   for (int64_t i = 0; i < end; i += stride) y[i] = kLog ? x[i] - peak - log_sum : std::exp(x[i] - peak) / sum;
 }
 

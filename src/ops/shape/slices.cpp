@@ -151,21 +151,37 @@ void concat_elements(const Infer& infer, const Ints& dims, int64_t axis) {
   infer.set_elements(0, joined);
 }
 
-void infer_concat(Infer& infer) {
-  const int64_t axis = axis_of(infer.node());
-  Shape shape = infer.shape();
-  for (int64_t input = 1; input < infer.input_count(); ++input) {
-    const Shape part = infer.shape(input);
-    require(part.size() == shape.size(), "ranks differ: ", infer.shape(), " and ", part);
+/// The shape that the parts share off `axis`. A part of no length adds nothing, and its other sizes are free, as in the
+/// [0,0,0] of a detector that found nothing. If no part has any length, the first one decides.
+Shape shared_shape(const std::vector<Shape>& parts, int64_t axis) {
+  const auto has_length = [axis](const Shape& part) { return at_least(part[axis], 1); };
+  const auto sure = std::ranges::find_if(parts, has_length);
+  Shape shape = sure != parts.end() ? *sure : parts.front();
+  for (const Shape& part : parts) {
     for (int64_t i = 0; i < std::ssize(shape); ++i) {
-      if (i == axis) {
-        shape[i] = shape[i] + part[i];
-      } else if (part[i].known()) {
-        if (conflict(shape[i], part[i])) fail("shapes differ off axis ", axis, ": ", infer.shape(), " and ", part);
+      if (i == axis) continue;
+      if (has_length(part) && part[i].known()) {
+        if (conflict(shape[i], part[i])) fail("shapes differ off axis ", axis, ": ", *sure, " and ", part);
         shape[i] = part[i];
+      } else if (sure == parts.end() && part[axis] != 0 && part[i] != shape[i]) {
+        shape[i] = Dim();  // It depends on which parts turn out to be empty.
       }
     }
   }
+  return shape;
+}
+
+void infer_concat(Infer& infer) {
+  const int64_t axis = axis_of(infer.node());
+  std::vector<Shape> parts;
+  Dim length = 0;
+  for (int64_t input = 0; input < infer.input_count(); ++input) {
+    const Shape& part = parts.emplace_back(infer.shape(input));
+    require(part.size() == parts.front().size(), "ranks differ: ", parts.front(), " and ", part);
+    length = length + part[axis];
+  }
+  Shape shape = shared_shape(parts, axis);
+  shape[axis] = length;
   infer.set_shape(0, shape);
   if (can_have_elements(shape)) concat_elements(infer, to_ints(shape), axis);
 }
@@ -179,7 +195,7 @@ void append(Call& call, int64_t axis) {
     const auto part = call.input(i).dims();
     const bool fits = std::ranges::equal(part.first(axis), dims.first(axis)) &&
                       std::ranges::equal(part.subspan(axis + 1), dims.subspan(axis + 1));
-    require(fits, "shapes differ off axis ", axis, ": ", dims, " and ", part);
+    require(fits || part[axis] == 0, "shapes differ off axis ", axis, ": ", dims, " and ", part);
     length += part[axis];
   }
   const View joined = call.extend(0, 0, axis, length);
@@ -213,7 +229,13 @@ Values concat_gradient(Gradient& g) {
   const auto axis = g.attr<int64_t>("axis");
   Values sizes = g.inputs();
   for (Value& input : sizes) input = extent_of(input, axis);
-  return g.op("Split", {g.output_grad(), join(sizes)}, {{"axis", axis}}, g.input_count());
+  Values grads = g.op("Split", {g.output_grad(), join(sizes)}, {{"axis", axis}}, g.input_count());
+  for (int64_t i = 0; i < g.input_count(); ++i) {
+    const Type part = g.input(i).type();
+    const bool has_length = part.ranked && at_least(part.shape[normalize_axis(axis, std::ssize(part.shape))], 1);
+    if (!has_length) grads[i] = reshape(grads[i], shape_of(g.input(i)));  // An empty part may have any other sizes.
+  }
+  return grads;
 }
 
 Shape split_sizes(const Infer& infer, Dim extent) {

@@ -99,13 +99,13 @@ std::optional<Shape> flattened(const Infer& infer) {
 
 std::optional<Shape> squeezed(const Infer& infer) {
   Shape shape = infer.shape();
-  if (!infer.has_input(1)) {
+  const std::optional<Shape> given = infer.has_input(1) ? per_axis_input(infer, 1) : Shape();
+  if (!given) return std::nullopt;
+  if (given->empty()) {
     if (!std::ranges::all_of(shape, [](Dim dim) { return dim.known() || at_least(dim, 2); })) return std::nullopt;
     std::erase(shape, 1);
     return shape;
   }
-  const std::optional<Shape> given = per_axis_input(infer, 1);
-  if (!given) return std::nullopt;
   require(given->size() <= shape.size(), "cannot squeeze ", given->size(), " axes out of ", shape);
   if (!known(*given)) return Shape(shape.size() - given->size());
   Ints axes = normalize_axes(to_ints(*given), infer.rank());
@@ -228,7 +228,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .example({Sample::random({2, 3, 4})}, {{"axis", -1}});
 
   view_as(plugin.op("Squeeze"), squeezed)
-      .doc("Removes the given axes of size 1, or all of them.")
+      .doc("Removes the given axes of size 1, or all of them if none is given.")
       .input("data", kMoved)
       .optional_input("axes", DType::int64)
       .output("squeezed", kMoved)

@@ -75,6 +75,12 @@ auto prepare_split(Prepare& prepare) {
 /// Unicode's simple case mapping, which takes each character to one character in every language.
 class CaseMapping {
  public:
+  /// Only Turkish and Azerbaijani differ: in those, the letter i keeps or lacks its dot in both cases.
+  explicit CaseMapping(std::string_view locale) {
+    const std::string_view language = locale.substr(0, locale.find_first_of("_-."));
+    keeps_dots_ = language == "tr" || language == "az";
+  }
+
   std::string operator()(std::string_view text, bool upper) const {
     const auto& utf8 = std::use_facet<std::codecvt<wchar_t, char, std::mbstate_t>>(locale_);
     const auto& letters = std::use_facet<std::ctype<wchar_t>>(locale_);
@@ -85,6 +91,7 @@ class CaseMapping {
     const auto result =
         utf8.in(state, text.data(), text.data() + text.size(), read, wide.data(), wide.data() + wide.size(), end);
     require(result == std::codecvt_base::ok && std::mbsinit(&state) != 0, "a string is not valid UTF-8");
+    if (keeps_dots_) std::replace(wide.data(), end, upper ? L'i' : L'I', upper ? L'\u0130' : L'\u0131');
     upper ? letters.toupper(wide.data(), end) : letters.tolower(wide.data(), end);
 
     std::string mapped(wide.size() * utf8.max_length(), 0);
@@ -102,6 +109,7 @@ class CaseMapping {
   }
 
   std::locale locale_ = unicode();
+  bool keeps_dots_;
 };
 
 void infer_normalizer(Infer& infer) {
@@ -115,7 +123,7 @@ void infer_normalizer(Infer& infer) {
 }
 
 auto prepare_normalizer(Prepare& prepare) {
-  const CaseMapping map_case;
+  const CaseMapping map_case(prepare.attr_or<std::string>("locale", ""));
   const auto key = [map_case, exact = prepare.attr<bool>("is_case_sensitive")](std::string_view word) {
     return exact ? std::string(word) : map_case(word, false);
   };
@@ -181,7 +189,8 @@ FERRULE_PLUGIN_PART(plugin) {
       .output("Y", DType::string)
       .attr("case_change_action", "NONE")
       .attr("is_case_sensitive", 0)
-      .optional_attr<std::string>("locale", "Not used: case follows Unicode's simple mapping on every machine.")
+      .optional_attr<std::string>("locale",
+                                  "Picks the language of Unicode's simple case mapping. It need not be installed.")
       .optional_attr<Strings>("stopwords")
       .pure()
       .infer(infer_normalizer)

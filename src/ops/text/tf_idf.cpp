@@ -38,9 +38,13 @@ class Vectorizer {
         longest_(prepare.attr<int64_t>("max_gram_length")),
         max_skip_(prepare.attr<int64_t>("max_skip_count")),
         presence_only_(prepare.attr<std::string>("mode") == "IDF") {
-    if (prepare.attr<std::string>("mode") != "TF") weights_ = prepare.attr_or<Floats>("weights", {});
-    require(weights_.empty() || std::ssize(weights_) >= width_, weights_.size(), " weights are too few for ", width_,
-            " columns");
+    const auto columns = prepare.attr<Ints>("ngram_indexes");
+    const auto weights = prepare.attr_or<Floats>("weights", {});
+    if (prepare.attr<std::string>("mode") != "TF" && !weights.empty()) {
+      require(weights.size() >= columns.size(), weights.size(), " weights are too few for ", columns.size(),
+              " n-grams");
+      weights_ = weights;
+    }
     prepare.scratch<int64_t>(prepare.size());
     Ints pool;
     if (prepare.dtype() == DType::string) {
@@ -50,7 +54,7 @@ class Vectorizer {
     } else {
       pool = prepare.attr<Ints>("pool_int64s");
     }
-    build_trie(pool, prepare.attr<Ints>("ngram_counts"), prepare.attr<Ints>("ngram_indexes"));
+    build_trie(pool, prepare.attr<Ints>("ngram_counts"), columns);
   }
 
   void operator()(Call& call) const {
@@ -64,13 +68,17 @@ class Vectorizer {
         call.check_cancelled();
         count(tokens.subspan(row * length_, length_), skip, counts);
       }
-      // By column, as ONNX's reference and ONNX Runtime have it; the specification's text says by place in the pool.
-      for (int64_t column = 0; !weights_.empty() && column < width_; ++column) counts[column] *= weights_[column];
     }
   }
 
  private:
   static constexpr int64_t kNone = -1;
+
+  /// Where the n-gram that ends at a node is counted, if there is one, and what it counts for.
+  struct Entry {
+    int64_t column = kNone;
+    float weight = 1;
+  };
 
   void build_trie(const Ints& pool, Ints starts, const Ints& columns) {
     starts.push_back(std::ssize(pool));
@@ -84,9 +92,10 @@ class Vectorizer {
           node = edges_.try_emplace({node, token}, std::ssize(edges_) + 1).first->second;
         }
         require(column != columns.end(), "the pool has more n-grams than the ", columns.size(), " of ngram_indexes");
-        columns_.resize(edges_.size() + 1, kNone);
-        require(columns_[node] == kNone, "the pool has the same ", n, "-gram twice");
-        columns_[node] = *column++;
+        entries_.resize(edges_.size() + 1);
+        require(entries_[node].column == kNone, "the pool has the same ", n, "-gram twice");
+        entries_[node] = {*column, weights_.empty() ? 1 : static_cast<float>(weights_[column - columns.begin()])};
+        ++column;
       }
     }
   }
@@ -110,8 +119,8 @@ class Vectorizer {
         const auto edge = edges_.find({node, tokens[at]});
         if (edge == edges_.end()) break;
         node = edge->second;
-        if (n < shortest || columns_[node] == kNone) continue;
-        counts[columns_[node]] = presence_only_ ? 1 : counts[columns_[node]] + 1;
+        const auto [column, weight] = entries_[node];
+        if (n >= shortest && column != kNone) counts[column] = presence_only_ ? weight : counts[column] + weight;
       }
     }
   }
@@ -121,7 +130,7 @@ class Vectorizer {
   Floats weights_;
   std::unordered_map<std::string, int64_t> vocabulary_;
   std::map<std::pair<int64_t, int64_t>, int64_t> edges_;  // From a node and a token to a node. The root is 0.
-  Ints columns_;                                          // For each node that ends an n-gram.
+  std::vector<Entry> entries_;                            // For each node.
 };
 
 }  // namespace
@@ -139,7 +148,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .required_attr<Ints>("ngram_indexes", "The output column of each n-gram.")
       .optional_attr<Ints>("pool_int64s")
       .optional_attr<Strings>("pool_strings")
-      .optional_attr<Floats>("weights", "One for each output column.")
+      .optional_attr<Floats>("weights", "One for each n-gram of the pool.")
       .pure()
       .infer(infer_tf_idf)
       .kernel([](Prepare& prepare) { return Vectorizer(prepare); })

@@ -4,7 +4,20 @@ import numpy as np
 import pytest
 
 import ferrule
-from support import check, check_op, inferred, one_node, run_node, run_reference, typed
+from support import (
+    assert_close,
+    check,
+    check_op,
+    inferred,
+    load,
+    make_model,
+    node,
+    one_node,
+    run,
+    run_node,
+    run_reference,
+    typed,
+)
 
 
 def draw(rng, *shapes):
@@ -33,6 +46,54 @@ def test_attention_ignores_masked_keys_and_padding(rng):
     q, k, v = draw(rng, (2, 2, 3, 4), (2, 2, 6, 4), (2, 2, 6, 4))
     mask = np.tile([True, False, True, True, True], (2, 2, 3, 1))
     check_with_unknown_dims("Attention", q, k, v, mask, None, None, np.array([3, 5]), softcap=0.5)
+
+
+@pytest.mark.parametrize(("queries", "valid"), [(1, [5]), (3, [8, 4]), (4, [2, 0])])
+def test_causal_queries_are_the_last_of_the_valid_keys(rng, queries, valid):
+    q, k, v = draw(rng, (len(valid), 2, queries, 4), *[(len(valid), 2, 8, 4)] * 2)
+    check_with_unknown_dims("Attention", q, k, v, None, None, None, np.array(valid), is_causal=1, opset=24)
+
+
+@pytest.mark.parametrize("mode", range(4))
+@pytest.mark.parametrize("rank", [3, 4])
+@pytest.mark.parametrize("dtype", [bool, np.float32])
+def test_a_query_that_sees_no_key_gives_zeros(rng, dtype, rank, mode):
+    inputs = draw(rng, *[(2, 2, 3, 4) if rank == 4 else (2, 3, 8)] * 3)
+    seen = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0]], bool)
+    mask = seen if dtype is bool else np.where(seen, 0, -np.inf).astype(dtype)
+    attrs = {"qk_matmul_output_mode": mode, "opset": 23, **(HEADS if rank == 3 else {})}
+    check_with_unknown_dims("Attention", *inputs, mask, outputs=4, **attrs)
+    (y,) = check_op("Attention", *inputs, mask, **attrs)
+    assert not y[..., 1, :].any()
+
+
+def test_masked_attention_stays_fused_and_keeps_a_nan_of_its_input(rng):
+    q, k, v = draw(rng, *[(1, 2, 3, 4)] * 3)
+    q[0, 1, 2, 0] = np.nan
+    model, feeds = one_node("Attention", q, k, v, np.array([[0, 0, 0], [1, 1, 0], [1, 1, 1]], bool))
+    (y,) = check(model, feeds, reference="onnx")
+    assert np.isnan(y).sum() == 4
+    assert "ferrule.internal::FusedAttention" in [each.op for each in ferrule.compile(load(model)).graph.nodes]
+
+
+def test_a_query_that_sees_no_key_adds_nothing_to_the_gradients(rng):
+    def gradients(q, mask):
+        feeds = {"q": q, "k": k, "v": v, "mask": mask}
+        model = make_model([node("Attention", "q k v mask", "y"), node("ReduceSum", "y", "loss")], feeds, "loss")
+        return run(ferrule.grad(load(model), of="loss", wrt=["k", "v"]), feeds)[-2:]
+
+    q, k, v = draw(rng, *[(1, 2, 3, 4)] * 3)
+    mask = np.array([[0, 0, 0], [1, 1, 0], [1, 1, 1]], bool)
+    assert_close(gradients(q, mask), gradients(q[:, :, 1:], mask[1:]))
+
+
+@pytest.mark.parametrize(("left", "right", "causal"), [(2, -1, 1), (1, 1, 0), (-1, 0, 0), (0, -1, 0)])
+@pytest.mark.parametrize("cache", ["none", "past", "external"])
+def test_attention_with_a_window(rng, left, right, causal, cache):
+    q, k, v, *past = draw(rng, (2, 2, 6, 4), *[(2, 2, 4, 4)] * 4)
+    more = {"none": [], "past": [None, *past], "external": [None, None, None, np.array([4, 3])]}[cache]
+    attrs = {"left_window_size": left, "right_window_size": right, "is_causal": causal}
+    check_with_unknown_dims("Attention", q, k, v, *more, **attrs)
 
 
 def test_attention_infers_symbolic_shapes():

@@ -11,8 +11,8 @@ from onnx import helper
 
 import ferrule
 from onnx_cases import NEWEST_OPSET as OPSET
-from onnx_cases import readable_cases
-from support import make_graph, make_model, node, run, run_command, run_node
+from onnx_cases import poisoned, readable_cases
+from support import assert_close, make_graph, make_model, node, run, run_command, run_node
 
 ABSENT = {"ImageDecoder", "RegexFullMatch", "Constant"}  # The reader turns a Constant into a constant.
 NAMES = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain} - ABSENT
@@ -45,6 +45,7 @@ SAMPLES = {
     "GlobalLpPool": ([IMAGE], {}, 1),
     "GridSample": ([IMAGE, np.zeros((1, 1, 1, 2), "f4")], {"mode": "nearest"}, 1),
     "Loop": ([np.int64(2), np.True_, X], {"body": body("i c x", "c x x")}, 2),
+    "HammingWindow": ([np.int32(10)], {}, 1),
     "MaxRoiPool": ([IMAGE, np.float32([[0, 0, 0, 2, 1]])], {"pooled_shape": [1, 2]}, 1),
     "Multinomial": ([X], {}, 1),
     "Optional": ([X], {}, 1),
@@ -185,3 +186,31 @@ def test_if_gives_every_allowed_dtype():
 def test_every_op_has_examples():
     ops = json.loads(run_command("inspect", "builtin", "--json").stdout)["ops"]
     assert [op["name"] for op in ops if not op["examples"]] == []
+
+
+def kinds_of_number(x):
+    """0 for a finite element, and otherwise the element."""
+    x = np.asarray(x, float)
+    return np.where(np.isfinite(x), 0, x)
+
+
+def outcome(op, inputs, attrs, outputs, optimize):
+    try:
+        results = run_node(op, *inputs, outputs=outputs, opset=OPSET, optimize=optimize, **attrs)
+    except ferrule.InvalidArgumentError:
+        return None
+    return [kinds_of_number(result) for result in results]
+
+
+TAKE_FLOATS = [op for op, schema in SCHEMAS.items() if schema.inputs and "tensor(float)" in schema.inputs[0].types]
+
+
+@pytest.mark.parametrize("op", sorted(set(TAKE_FLOATS) - {"BitCast", "Clip", "Optional", "OptionalGetElement"}))
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_nan_and_infinity_reach_the_same_outputs_in_float32_and_float64(op, value):
+    outcomes = []
+    for dtype in {np.dtype("float32"), np.dtype("float64")} & set(allowed_dtypes(op, SCHEMAS[op].inputs[0])):
+        (x, *rest), attrs, outputs = with_dtype(op, SCHEMAS[op].inputs[0].type_str, dtype)
+        outcomes += [outcome(op, [poisoned(x, value), *rest], attrs, outputs, optimize) for optimize in (False, True)]
+    for other in outcomes[1:]:
+        assert_close(other, outcomes[0])

@@ -119,6 +119,18 @@ def test_bad_geometry_is_named(weights, attrs, message):
         run_node("Conv", np.zeros((1, 4, 5), "f4"), np.zeros(weights, "f4"), **attrs)
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, const])
+def test_unpool_counts_indices_in_the_given_output_shape(wrap):
+    x, indices = np.float32([[[[1, 2], [3, 4]]]]), np.int64([[[[5, 7], [13, 15]]]])
+    (y,) = check_op("MaxUnpool", x, indices, wrap(np.int64([1, 1, 5, 5])), kernel_shape=[2, 2], strides=[2, 2])
+    assert np.flatnonzero(y).tolist() == [5, 7, 13, 15]
+
+
+def test_an_average_does_not_count_the_cells_that_ceil_mode_adds(rng):
+    attrs = {"kernel_shape": [5] * 3, "strides": [3] * 3, "dilations": [2] * 3, "ceil_mode": 1, "count_include_pad": 1}
+    check_op("AveragePool", rng.random((1, 1, 14, 14, 14), np.float32), **attrs)
+
+
 def test_unpool_refuses_an_index_outside():
     with pytest.raises(ferrule.Error, match="out of range"):
         run_node("MaxUnpool", np.ones((1, 1, 1), "f4"), np.full((1, 1, 1), 2), kernel_shape=[2])

@@ -45,6 +45,12 @@ def test_resize_takes_opset_11s_transform(rng):
     check_op("Resize", normal(rng, 1, 1, 5, 7), empty, empty, np.array([1, 1, 9, 3]), **attrs)
 
 
+def test_aligned_corners_are_those_of_the_whole_output():
+    attrs = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    (y,) = check_op("Resize", np.float32([[0, 10, 20, 30, 40]]), None, np.float32([1, 0.5]), **attrs)
+    assert y.tolist() == [[0, 40]]
+
+
 def test_resize_keeps_symbols():
     (result,) = inferred("Resize", typed("f4", "n", "h", "w"), None, const(np.array([1, 2, 0.5], "f4")))
     assert result in ("float32[n,2*h,w/2]", "float32[n,h*2,w/2]")

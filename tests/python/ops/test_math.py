@@ -59,7 +59,7 @@ UNARY = [
     ("Softplus", {}, lambda x: np.logaddexp(x, 0)),
     ("Softsign", {}, lambda x: x / (1 + abs(x))),
     ("Mish", {}, lambda x: x * np.tanh(np.logaddexp(x, 0))),
-    ("Swish", {"alpha": 1.5}, lambda x: x * sigmoid(1.5 * x)),
+    ("Swish", {"alpha": 1.5}, lambda x: np.where(x == -np.inf, 0, x * sigmoid(1.5 * x))),
     ("Shrink", {"bias": 0.25, "lambd": 1.0}, lambda x: np.where(abs(x) > 1, x - np.sign(x) / 4, 0)),
 ]
 TOLERANCES = {"float16": 1e-3, "float32": 2e-6, "float64": 1e-13}

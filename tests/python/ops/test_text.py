@@ -75,3 +75,12 @@ def test_tf_idf_counts_numbers_and_strings(rng, mode, shortest):
 def test_a_malformed_pool_is_an_error(attrs, message):
     with pytest.raises(ferrule.Error, match=message):
         run_node("TfIdfVectorizer", np.arange(4), **NGRAMS | {"mode": "TFIDF", "pool_int64s": POOL} | attrs)
+
+
+@pytest.mark.parametrize(
+    ("locale", "action", "expected"),
+    [("tr_TR.UTF-8", "UPPER", "\u0130\u0130II"), ("az", "LOWER", "ii\u0131\u0131"), ("en_US", "UPPER", "I\u0130II")],
+)
+def test_string_normalizer_knows_the_turkish_i(locale, action, expected):
+    attrs = {"locale": locale, "case_change_action": action, "reference": [strings([expected])]}
+    check_op("StringNormalizer", strings(["i\u0130\u0131I"]), **attrs)
