@@ -27,16 +27,21 @@ Value by_heads(Value x, Value heads) {
 Value join_heads(Value x, Value heads) { return with_last_axes(permuted(x, {0, 2, 1, 3}), {heads * last_size(x)}); }
 
 /// Which keys each query may see, as [batch, 1, 1 or queries, keys]. The mask has ones for them, or else it is a vector
-/// with the end of each item's keys, and perhaps after those their starts. `keys` counts them.
+/// that begins with the end of each item's keys. One of length 2 batch goes on with their starts, and one of length
+/// 3 batch + 2 with offsets that only ONNX Runtime's GPU kernels read. `keys` counts the keys.
 Value seen_keys(Value mask, Value queries, Value keys) {
   require(mask.rank() >= 1 && mask.rank() <= 3, "the mask must have rank 1, 2 or 3, but is ", mask.shape());
   if (mask.rank() > 1) return unsqueezed(mask > 0, mask.rank() == 2 ? Ints{1, 2} : Ints{1});
-  const Value items = count_to(size_of(queries, 0)), bounds = cast(mask, DType::int64), positions = count_to(keys);
+  const Dim length = mask.shape()[0], count = queries.shape()[0];
+  require(!conflict(length, count) || !conflict(length, 2 * count) || !conflict(length, 3 * count + 2),
+          "a mask of length ", length, " does not fit a batch of ", count);
+  const Value batch = size_of(queries, 0), items = count_to(batch), bounds = cast(mask, DType::int64),
+              positions = count_to(keys);
   const auto bound = [&](Value list, Value which) { return unsqueezed(apply("Gather", {list, which}), {1, 2, 3}); };
   const Value before_end = positions < bound(bounds, items);
-  if (mask.shape()[0] == queries.shape()[0]) return before_end;
-  const Value or_zeros = apply("Concat", {bounds, items * 0}, {{"axis", 0}});
-  return apply("And", {before_end, positions >= bound(or_zeros, items + size_of(queries, 0))});
+  if (length == count) return before_end;
+  const Value has_starts = cast(equal(size_of(mask, 0), batch * 2), DType::int64);
+  return apply("And", {before_end, positions >= bound(bounds, items + batch * has_starts) * has_starts});
 }
 
 /// The operands of attention, by heads. All but the first three may be left out.
@@ -44,16 +49,30 @@ struct Operands {
   Value q, k, v, mask, bias, past_key, past_value;
 };
 
+/// The keys that `unidirectional` leaves to each query, as [queries, keys]. The last query sees them all, even if more
+/// keys than queries are new.
+Value earlier_keys(const Operands& x, Value keys) {
+  const Value queries = size_of(x.q, 2), own = unsqueezed(count_to(queries), {1});
+  return apply("Or", {count_to(keys) <= own + (keys - size_of(x.k, 2)), equal(own + 1, queries)});
+}
+
 /// Gives the result as [batch, length, hidden], then all keys, all values and, if asked for, the masked scores.
 Values attend(const Decomposition& d, const Operands& x, bool with_scores = false) {
-  Value bias = x.bias;
+  const Value keys = x.past_key ? size_of(x.past_key, 2) + size_of(x.k, 2) : size_of(x.k, 2);
+  // In 16 bits, a mask_filter_value might round to -infinity.
+  const DType dtype = x.q.dtype() == DType::float64 ? DType::float64 : DType::float32;
+  Value bias = widened(x.bias);
+  const auto penalize = [&](Value seen, double otherwise) {
+    bias = plus(d.op("Where", {seen, d.scalar(0, dtype), d.scalar(otherwise, dtype)}), bias);
+  };
   // A single column would hide all keys or none, and exporters use it as a placeholder.
-  if (x.mask && !(x.mask.rank() == 2 && x.mask.shape()[1] == 1)) {
-    const Value keys = x.past_key ? size_of(x.past_key, 2) + size_of(x.k, 2) : size_of(x.k, 2);
-    const Value hidden = d.scalar(d.attr<double>("mask_filter_value"), x.q);
-    bias = plus(d.op("Where", {seen_keys(x.mask, x.q, keys), d.scalar(0, x.q), hidden}), bias);
-  }
-  Attrs attrs{{"is_causal", d.attr<bool>("unidirectional")}, {"qk_matmul_output_mode", 2}};
+  if (x.mask && !(x.mask.rank() == 2 && x.mask.shape()[1] == 1))
+    penalize(seen_keys(x.mask, x.q, keys), d.attr<double>("mask_filter_value"));
+  const bool causal = is_set(d.node(), "unidirectional"),
+             is_standard = x.q.shape()[2] == x.k.shape()[2] && !with_scores;
+  // ONNX's own causal mask differs if the counts of queries and new keys do, and it shows in the scores as -infinity.
+  if (causal && !is_standard) penalize(earlier_keys(x, keys), std::numeric_limits<float>::lowest());
+  Attrs attrs{{"is_causal", causal && is_standard}, {"qk_matmul_output_mode", 2}};
   if (d.attr<float>("scale") != 0) attrs.emplace_back(d.attr("scale"));
   Values results = d.op("Attention", {x.q, x.k, x.v, bias, x.past_key, x.past_value}, attrs, with_scores ? 4 : 3);
   results[0] = join_heads(results[0], head_count(d));
@@ -97,9 +116,11 @@ Value decompose_rotary(Decomposition& d) {
   Value positions = d.input(1);
   if (positions.rank() < 2)
     positions = d.op("Reshape", {positions, d.ints({1, 1})}) + count_to(size_of(x, x.rank() - 2));
+  require_fit("position_ids", positions.shape(), {Dim(), x.shape()[x.rank() - 2]});
   const auto rotate = [&](Value heads) {
-    return d.op("RotaryEmbedding", {heads, d.input(2), d.input(3), positions},
-                {d.attr("interleaved"), d.attr("rotary_embedding_dim"), d.attr("num_heads")});
+    return d.op(
+        "RotaryEmbedding", {heads, d.input(2), d.input(3), from_the_start(positions)},
+        {{"interleaved", is_set(d.node(), "interleaved")}, d.attr("rotary_embedding_dim"), d.attr("num_heads")});
   };
   if (x.rank() == 4 || d.attr<int64_t>("num_heads") != 0) return rotate(x);
   const Value heads = last_size(x) / (last_size(d.input(2)) * 2);

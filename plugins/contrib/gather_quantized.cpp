@@ -61,9 +61,13 @@ class Lookup {
         const int64_t which = i % indices.size();
         const int64_t index =
             indices.dtype() == DType::int64 ? indices.data<int64_t>()[which] : indices.data<int32_t>()[which];
-        require(-rows_ <= index && index < rows_, "index ", index, " is out of range for ", rows_, " rows");
+        T* row = call.out<T>().data() + i * row_size_;
+        if (index < -rows_ || index >= rows_) {
+          std::fill_n(row, row_size_, T(0.0F));
+          continue;
+        }
         const int64_t first = (i / indices.size() * rows_ + (index < 0 ? index + rows_ : index)) * row_size_;
-        expand(call, first, call.out<T>().data() + i * row_size_);
+        expand(call, first, row);
       }
     });
   }
@@ -95,7 +99,9 @@ FERRULE_PLUGIN_PART(plugin) {
   using S = Sample;
   constexpr Accepts kCodes = same(DType::int4 | DType::uint4 | DType::uint8, 2);
   microsoft_op(plugin, "GatherBlockQuantized")
-      .doc("Gather from a table of codes that have a scale and a zero point for each block.")
+      .doc(
+          "Gather from a table of codes that have a scale and a zero point for each block. An index out of range gives "
+          "zeros.")
       .input("data", kCodes)
       .input("indices", DType::int32 | DType::int64)
       .input("scales", kSingleOrHalf)

@@ -1,6 +1,7 @@
 // A decoder's attention in one kernel: it rotates queries and keys, appends to the cache in place, and attends.
 #include <cmath>
 #include <cstring>
+#include <ranges>
 
 #include "kernels/attention.hpp"
 #include "support.hpp"
@@ -21,7 +22,11 @@ enum Input {
   kPositionIds,
   kBias,
   kSinks,
-  kKeyScale
+  kKeyScale,
+  kValueScale,
+  kQueryNorm,
+  kKeyNorm,
+  kQueryLengths
 };
 enum Output { kResult, kPresentKey, kPresentValue, kScores };
 
@@ -40,11 +45,23 @@ struct Sizes {
   Dim size;  // Of a head.
 };
 
+void refuse_unsupported(Node node) {
+  const auto is_plain = [&](Input scale, const char* type) {
+    return !node.input(scale) && node.attr<std::string>(type) == "NONE";
+  };
+  require_supported(is_plain(kKeyScale, "k_quant_type") && is_plain(kValueScale, "v_quant_type"), "a quantised cache");
+  require_supported(!node.output(kScores), "output_qk");
+  require_supported(!node.attr<bool>("sliding_window_cache"), "sliding_window_cache");
+  require_supported(!node.input(kQueryNorm) && !node.input(kKeyNorm), "normalising by q_norm_weight and k_norm_weight");
+  require_supported(!node.input(kQueryLengths), "query_seqlens");
+}
+
 void infer_attention(Infer& infer) {
   const Node node = infer.node();
-  require_supported(!node.output(kScores), "output_qk");
-  require_supported(!infer.has_input(kKeyScale) && node.attr<std::string>("k_quant_type") == "NONE",
-                    "a quantised cache");
+  refuse_unsupported(node);
+  require(
+      is_set(node, "causal") || (node.attr<int64_t>("causal") == 0 && node.attr<int64_t>("local_window_size") == -1),
+      "causal must be 1, or 0 with no local_window_size");
   for (const Input first : {kKey, kPastKey, kCos}) {
     require(infer.has_input(first) == infer.has_input(first + 1), "inputs ", +first, " and ", first + 1,
             " must be given together");
@@ -65,7 +82,7 @@ void infer_attention(Infer& infer) {
   require(!conflict(product(infer.shape(kLasts)), batch), "seqlens_k ", infer.shape(kLasts),
           " must have one number for each of ", batch, " items");
   require(!conflict(product(infer.shape(kTotal)), 1), "total_sequence_length must be one number");
-  if (infer.attr<bool>("do_rotary")) {
+  if (is_set(node, "do_rotary")) {
     require(infer.has_input(kCos), "do_rotary needs cos_cache and sin_cache");
     expect(kCos, "cos_cache", Shape(2));
     expect(kSin, "sin_cache", infer.shape(kCos));
@@ -86,14 +103,29 @@ kernels::Heads<T> heads_in(View cache) {
   return {cache.data<T>(), cache.stride(0), cache.stride(1), cache.stride(2)};
 }
 
+/// A query that sees no key gives zeros: the window may have left it only padding, or the bias may hide the rest.
+void zero_masked_queries(const kernels::Attention& problem) {
+  for (int64_t query = 0; query < problem.queries; ++query) {
+    const int64_t next = problem.position + query + 1, end = std::min(next, problem.keys);
+    const int64_t begin = std::clamp<int64_t>(next - problem.window, 0, end);
+    if (begin < end && problem.mask.data == nullptr) continue;
+    for (int64_t head = 0; head < problem.heads; ++head) {
+      const auto is_hidden = [&](int64_t key) { return problem.mask.row(0, head, query)[key] == -INFINITY; };
+      if (std::ranges::all_of(std::views::iota(begin, end), is_hidden))
+        std::fill_n(problem.out.row(0, head, query), problem.width, 0.0F);
+    }
+  }
+}
+
 template <class T>
 class Kernel {
  public:
   explicit Kernel(Prepare& prepare)
       : batch_(prepare.dims()[0]),
-        rotates_(prepare.attr<bool>("do_rotary")),
-        interleaved_(prepare.attr<bool>("rotary_interleaved")),
-        smooth_(prepare.attr<int64_t>("smooth_softmax") == 1) {
+        causal_(is_set(prepare.node(), "causal")),
+        rotates_(is_set(prepare.node(), "do_rotary")),
+        interleaved_(is_set(prepare.node(), "rotary_interleaved")),
+        smooth_(is_set(prepare.node(), "smooth_softmax")) {
     const Sizes sizes(prepare.node());
     const int64_t size = sizes.size.value();
     const auto scale = prepare.attr<float>("scale");
@@ -105,7 +137,7 @@ class Kernel {
              .width = size,
              .scale = scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(size)),
              .softcap = prepare.attr<float>("softcap")};
-    if (const auto window = prepare.attr<int64_t>("local_window_size"); window > 0)
+    if (const auto window = prepare.attr<int64_t>("local_window_size"); window >= 0)
       plan_.window = std::min(window, plan_.window);
     ScratchPlan scratch(prepare);
     queries_at_ = scratch.take<float>(item_size());
@@ -139,9 +171,17 @@ class Kernel {
  private:
   int64_t item_size() const { return plan_.queries * plan_.heads * plan_.depth; }
   static int64_t keys_of(const Call& call, int64_t item) { return int64_t{call.in<int32_t>(kLasts)[item]} + 1; }
+  bool is_first_prompt(const Call& call) const { return call.in<int32_t>(kTotal)[0] == plan_.queries; }
   /// A first prompt starts the cache again, and may be padded at its end.
   int64_t past_of(const Call& call, int64_t item) const {
-    return call.in<int32_t>(kTotal)[0] == plan_.queries ? 0 : keys_of(call, item) - plan_.queries;
+    return is_first_prompt(call) ? 0 : keys_of(call, item) - plan_.queries;
+  }
+  /// Which row of angles rotates a token. In a first prompt, every item counts on from the very first position id.
+  int64_t position_of(const Call& call, int64_t item, int64_t token) const {
+    if (!call.input(kPositionIds)) return past_of(call, item) + token;
+    const auto ids = call.in<int64_t>(kPositionIds);
+    if (!is_first_prompt(call)) return ids[item * plan_.queries + token];
+    return std::min(ids[0], kernels::Attention::kAll) + token;
   }
 
   /// Makes an output that holds each item's past, and zeros after that unless new tokens will fill it.
@@ -178,7 +218,7 @@ class Kernel {
     const T* v = call.input(kKey) ? call.in<T>(kValue).data() + row * shared_ * size : k + shared_ * size;
 
     const int64_t pairs = rotates_ ? call.input(kCos).dim(1) : 0;
-    const int64_t position = call.input(kPositionIds) ? call.in<int64_t>(kPositionIds)[row] : place;
+    const int64_t position = rotates_ ? position_of(call, item, token) : 0;
     require(!rotates_ || (0 <= position && position < call.input(kCos).dim(0)), "position ", position,
             " is beyond the model's table of angles");
     const T *cos = call.in<T>(kCos).data() + position * pairs, *sin = call.in<T>(kSin).data() + position * pairs;
@@ -211,7 +251,7 @@ class Kernel {
     T* out = call.out<T>().data() + item * item_size();
     kernels::Attention problem = plan_;
     problem.keys = keys_of(call, item);
-    problem.position = past_of(call, item);
+    if (causal_) problem.position = past_of(call, item);
     problem.q = {scratch_at<float>(call, queries_at_), 0, plan_.depth, plan_.heads * plan_.depth};
     problem.out = {scratch_at<float>(call, results_at_), 0, plan_.depth, plan_.heads * plan_.depth};
     if constexpr (std::same_as<T, float>) problem.out.data = out;
@@ -228,11 +268,12 @@ class Kernel {
       return heads;
     };
     kernels::attend(problem, cache(kPresentKey), cache(kPresentValue), call.scratch() + own_at_, threads_of(call));
+    zero_masked_queries(problem);
     if constexpr (!std::same_as<T, float>) kernels::convert(problem.out.data, out, item_size());
   }
 
   int64_t batch_, shared_;
-  bool rotates_, interleaved_, smooth_;
+  bool causal_, rotates_, interleaved_, smooth_;
   kernels::Attention plan_;  // For one item.
   int64_t queries_at_, results_at_, sinks_at_, own_at_;
 };
@@ -260,6 +301,9 @@ FERRULE_PLUGIN_PART(plugin) {
       .optional_input("head_sink", t)
       .optional_input("k_scale", DType::float32)
       .optional_input("v_scale", DType::float32)
+      .optional_input("q_norm_weight", t)
+      .optional_input("k_norm_weight", t)
+      .optional_input("query_seqlens", DType::int32)
       .output("output", t)
       .output("present_key", t)
       .output("present_value", t)
@@ -268,7 +312,9 @@ FERRULE_PLUGIN_PART(plugin) {
       .required_attr<int64_t>("kv_num_heads")
       .attr("scale", 0.0F, "0 is one over the square root of the head size.")
       .attr("softcap", 0.0F)
-      .attr("local_window_size", -1, "If positive, how many keys a query sees, its own included.")
+      .attr("local_window_size", -1, "How many keys a query sees, its own included; -1 is all.")
+      .attr("causal", 1, "Whether a query sees only the keys up to its own.")
+      .attr("sliding_window_cache", 0, "Must be 0.")
       .attr("do_rotary", 0)
       .attr("rotary_interleaved", 0)
       .attr("smooth_softmax", -1, "1 adds a score of 0, whose value is zero.")
@@ -276,6 +322,9 @@ FERRULE_PLUGIN_PART(plugin) {
       .attr("k_quant_type", "NONE")
       .attr("v_quant_type", "NONE")
       .optional_attr<int64_t>("kv_cache_bit_width")
+      .optional_attr<double>("qk_norm_epsilon")
+      .optional_attr<double>("q_norm_epsilon")
+      .optional_attr<double>("k_norm_epsilon")
       .infer(infer_attention)
       .kernel<float, Float16>([]<class T>(Prepare& prepare) { return Kernel<T>(prepare); },
                               {.growing_inputs = FRL_BIT(kPastKey) | FRL_BIT(kPastValue) | FRL_BIT(kBias)})

@@ -64,7 +64,7 @@ Values embed(const Decomposition& d, Value position_ids, DType dtype, Real real)
   require(ids.rank() == 2, "input_ids must be [batch,length], not ", ids.shape());
   require(!d.input(kSegmentIds) == !d.input(kSegments), "segment_ids and segment_embedding must be given together");
   const auto rows = [&](int64_t table, Value which) {
-    return which ? real(d.op("Gather", {d.input(table), which}), table) : Value();
+    return which ? real(d.op("Gather", {d.input(table), from_the_start(which)}), table) : Value();
   };
   const Value placed = rows(kWords, ids) + rows(kPositions, position_ids ? position_ids : count_to(size_of(ids, 1)));
   const Value sum = plus(placed, rows(kSegments, d.input(kSegmentIds)));

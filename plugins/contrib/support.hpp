@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ferrule/plugin.hpp>
+#include <limits>
 
 #include "kernels/half.hpp"
 #include "kernels/parallel.hpp"
@@ -23,6 +24,9 @@ inline OpBuilder& microsoft_op(Plugin& plugin, const char* name) { return plugin
 inline void require_supported(bool supported, const char* what) {
   if (!supported) throw Error(FRL_ERROR_UNSUPPORTED, concat(what, " is not supported"));
 }
+
+/// ONNX Runtime takes a flag to be set only if it is 1.
+inline bool is_set(Node node, const char* flag) { return node.attr<int64_t>(flag) == 1; }
 
 /// Fails if the shapes are sure to differ.
 inline void require_fit(const char* name, const Shape& given, const Shape& wanted) {
@@ -73,6 +77,11 @@ inline Value unsqueezed(Value x, const Ints& axes) { return apply("Unsqueeze", {
 inline Value size_of(Value x, int64_t axis) { return apply("Gather", {apply("Shape", {x}), Editor(x).integer(axis)}); }
 /// 0, 1, ... up to a scalar.
 inline Value count_to(Value end) { return apply("Range", {Editor(end).integer(0), end, Editor(end).integer(1)}); }
+
+/// Ids for a Gather, which would count a negative one from the end. This puts it out of range instead.
+inline Value from_the_start(Value ids) {
+  return apply("Where", {ids < 0, Editor(ids).scalar(std::numeric_limits<int32_t>::min(), ids), ids});
+}
 
 /// The product of bytes less their zero points, which may be left out, times their scales.
 inline Value scaled_product(Value a, Value a_scale, Value a_zero_point, Value b, Value b_scale, Value b_zero_point) {

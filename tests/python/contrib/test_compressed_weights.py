@@ -80,9 +80,8 @@ def test_gather_block_quantized(codes, bits, axes, zero_points, rng, contrib):
     inputs = [draw(shape), np.array([[4, 0], [-1, 4]]), const(rng.standard_normal(blocks, np.float32))]
     attrs = {"gather_axis": axes[0], "quantize_axis": axes[1], "block_size": 16, "bits": bits}
     check_op(GATHER, *inputs, draw(blocks) if zero_points else None, context=contrib, **attrs)
-    inputs[1] = np.array([56])
-    with pytest.raises(ferrule.Error, match="index 56 is out of range"):
-        run(*one_node(GATHER, *inputs, **attrs), context=contrib)
+    inputs[1] = np.array([56, 1, -57])  # Those out of range give zeros.
+    check_op(GATHER, *inputs, context=contrib, **attrs)
 
 
 def memory_to_run(model, feeds, **options):

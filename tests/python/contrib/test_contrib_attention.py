@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from support import assert_close, check_op, const, one_node, run, run_onnxruntime
+from support import assert_close, check, check_op, const, one_node, run, run_node, run_onnxruntime, typed
 
 MS = "com.microsoft::"
 BATCH, HEADS, SIZE = 2, 4, 16
@@ -63,6 +63,68 @@ def test_multi_head_cross_attention(by_heads, draw, contrib):
     )
 
 
+def check_with_open_dims(context, op, *inputs, **attrs):
+    model, feeds = one_node(MS + op, *inputs, **attrs)
+    expected = check(model, feeds, context=context)
+    for value in model.graph.input:
+        for dim in value.type.tensor_type.shape.dim[:2]:
+            dim.Clear()
+    check(model, feeds, reference=expected, context=context)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "past"), [(1, 5, 0), (2, 5, 0), (3, 2, 0), (1, 3, 2), (2, 3, 2), (3, 3, 2)]
+)
+@pytest.mark.parametrize("masked", [False, True])
+def test_unidirectional_attention_with_any_number_of_keys(queries, keys, past, masked, rng, draw, contrib):
+    cache = [draw(BATCH, HEADS, past, SIZE) if past else None for _ in "kv"]
+    mask = mask_of("rows" if masked else "none", queries, past + keys, rng)
+    inputs = [*(draw(BATCH, length, HIDDEN) for length in (queries, keys, keys)), None, mask, None, *cache]
+    check_with_open_dims(contrib, "MultiHeadAttention", *inputs, outputs=3, num_heads=HEADS, unidirectional=1)
+
+
+@pytest.mark.parametrize("mask", [[3, 4], [3, 4, 1, 2], [3, 4, 0, 5, 10, 0, 5, 10]])
+def test_the_length_of_a_mask_says_whether_it_has_starts(mask, draw, contrib):
+    x, mask = draw(BATCH, 5, HIDDEN), np.int32(mask)
+    check_with_open_dims(contrib, "Attention", x, draw(HIDDEN, 3 * HIDDEN) / 8, draw(3 * HIDDEN), mask, num_heads=HEADS)
+    if len(mask) != 2 * BATCH:
+        check_with_open_dims(contrib, "MultiHeadAttention", x, x, x, None, mask, num_heads=HEADS)
+
+
+def test_a_mask_of_another_length_is_refused(draw, contrib):
+    with pytest.raises(ferrule.Error, match="a mask of length 3 does not fit a batch of 2"):
+        run_node(MS + "MultiHeadAttention", *draw(3, 2, 5, 8), None, np.int32([5, 5, 5]), num_heads=1, context=contrib)
+
+
+def test_a_mask_filter_value_beyond_float16_stays_finite(draw, contrib):
+    inputs = [*draw(3, BATCH, 3, HIDDEN).astype("float16"), None, np.int32([[0, 0, 0], [1, 1, 0]])]
+    options = {"num_heads": HEADS, "mask_filter_value": -3e38, "context": contrib, "rtol": 4e-3, "atol": 4e-3}
+    check_op(MS + "MultiHeadAttention", *inputs, **options)
+
+
+def test_the_scores_of_multi_head_attention(draw, contrib):
+    inputs = [*draw(3, BATCH, 3, HIDDEN), None, np.int32([[0, 1, 1], [1, 1, 0]])]
+    model, feeds = one_node(MS + "MultiHeadAttention", *inputs, outputs=4, num_heads=HEADS, unidirectional=1)
+    model.graph.output[3].type.CopyFrom(typed("float32", ranked=False))  # ONNX Runtime does not infer it.
+    check(model, feeds, context=contrib)
+
+
+def test_only_1_sets_a_flag(draw, contrib):
+    check_op(MS + "MultiHeadAttention", *draw(3, BATCH, 3, HIDDEN), num_heads=HEADS, unidirectional=2, context=contrib)
+    inputs = [draw(BATCH, 3, HIDDEN), np.array([1]), *draw(2, 6, SIZE // 2)]
+    check_op(MS + "RotaryEmbedding", *inputs, interleaved=2, context=contrib)
+    check_grouped(contrib, *grouped(draw, 0, 3, do_rotary=2))
+    check_grouped(contrib, *grouped(draw, 0, 3, do_rotary=1, rotary_interleaved=2))
+
+
+@pytest.mark.parametrize(
+    ("positions", "message"), [([-1], "out of range"), ([[0, -1, 2]] * 2, "out of range"), ([[3], [1]], "position_ids")]
+)
+def test_positions_that_onnxruntime_refuses_are_refused(positions, message, draw, contrib):
+    with pytest.raises(ferrule.Error, match=message):
+        run_node(MS + "RotaryEmbedding", draw(BATCH, 3, 8), np.array(positions), *draw(2, 6, 4), context=contrib)
+
+
 @pytest.mark.parametrize("interleaved", [0, 1])
 @pytest.mark.parametrize("positions", [[2], [[4, 0, 1], [3, 3, 5]]])
 @pytest.mark.parametrize(
@@ -105,6 +167,8 @@ def check_grouped(context, model, feeds, tolerance=1e-5):
         {"do_rotary": 1, "rotary_interleaved": 1, "pairs": 8, "scale": 0.1},
         {"local_window_size": 4, "softcap": 1.5},
         {"smooth_softmax": 1},
+        {"causal": 0, "do_rotary": 1},
+        {"sliding_window_cache": 0, "qk_norm_epsilon": 1e-6},
     ],
 )
 def test_group_query_attention(options, batch, past, new, draw, contrib):
@@ -127,3 +191,39 @@ def test_group_query_attention_with_items_of_different_lengths_in_a_longer_cache
 def test_lengths_beyond_the_cache_are_refused(last, draw, contrib):
     with pytest.raises(ferrule.Error, match=f"seqlens_k of item 1 is {last}"):
         run(*grouped(draw, 5, 1, lasts=[5, last]), context=contrib)
+
+
+@pytest.mark.parametrize("positions", [[[1, 1, 0, 1], [0, 1, 2, 3]], [[0, 1, 2, 3], [1, 1, 0, 1]], [[2], [4]]])
+def test_a_first_prompt_counts_on_from_the_first_position_id(positions, draw, contrib):
+    check_grouped(contrib, *grouped(draw, 0, len(positions[0]), extras=[np.array(positions)], do_rotary=1))
+
+
+@pytest.mark.parametrize("window", [0, 1, 2, 9])
+def test_a_window_on_a_prompt_that_is_padded_at_its_end(window, draw, contrib):
+    check_grouped(contrib, *grouped(draw, 0, 6, lasts=[5, 1], local_window_size=window))
+
+
+def test_a_bias_that_hides_every_key_gives_zeros_but_nan_stays(draw, contrib):
+    bias = draw(BATCH, 1, 4, 4)
+    bias[0, :, :, :2] = -np.inf
+    model, feeds = grouped(draw, 0, 4, extras=[None, bias])
+    check_grouped(contrib, model, feeds)
+    feeds["x0"][0, 3, 0] = np.nan
+    y = run(model, feeds, context=contrib)[0]
+    assert not y[0, :2].any()
+    assert np.isnan(y[0, 3, :32]).all() and np.isnan(y).sum() == 32
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"v_quant_type": "PER_TENSOR"}, "a quantised cache"),
+        ({"sliding_window_cache": 1, "local_window_size": 2}, "sliding_window_cache"),
+        ({"extras": [None] * 5 + [np.ones(32)] * 2}, "q_norm_weight"),
+        ({"extras": [None] * 7 + [np.int32([1, 1])]}, "query_seqlens"),
+        ({"causal": 0, "local_window_size": 2}, "causal must be"),
+    ],
+)
+def test_what_group_query_attention_lacks_is_refused(options, message, draw, contrib):
+    with pytest.raises(ferrule.Error, match=message):
+        run(*grouped(draw, 5, 1, **options), context=contrib)

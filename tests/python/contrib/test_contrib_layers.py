@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from support import BUILD, check_op, const, load, one_node, run_command
+from support import BUILD, check_op, const, load, one_node, run_command, run_node
 
 MS = "com.microsoft::"
 TOLERANCES = {"float32": {}, "float16": {"rtol": 4e-3, "atol": 4e-3}}
@@ -69,6 +69,14 @@ def test_embed_layer_normalization(given, rng, draw, dtype, contrib):
     inputs = [ids(9), ids(2, "segments"), draw(9, 12), draw(7, 12), segments, draw(12), draw(12)]
     inputs += [ids(2, "mask"), ids(7, "positions")]
     check_op(MS + "EmbedLayerNormalization", *inputs, outputs=3, context=contrib, **TOLERANCES[dtype])
+
+
+def test_a_negative_id_is_refused(rng, contrib):
+    table, row = rng.random((3, 4), np.float32), np.ones(4, np.float32)
+    with pytest.raises(ferrule.Error, match="out of range"):
+        run_node(
+            MS + "EmbedLayerNormalization", np.int32([[0, -1]]), None, table, table, None, row, row, context=contrib
+        )
 
 
 def test_quantized_embed_layer_normalization(rng, contrib):
