@@ -133,6 +133,7 @@ def with_nans(x):
 EDGES = f64(
     [0, -0.0, 1.5, -2.5, 65519.9, 65520, 1 + 2**-11 + 2**-40, 1 + 2**-8 + 2**-40, 1e-8, 3e9, -1e30, np.inf, np.nan]
 )
+FLOATS = (f16, bfloat16, f32, f64)
 INT_MIN = np.iinfo(np.int32).min
 
 CASES = {
@@ -146,6 +147,9 @@ CASES = {
     "shrink of extremes": one_node("Shrink", np.uint64([0, 1, 7, 2**64 - 1]), lambd=0.5, bias=2.5),
     "max with nan": one_node("Max", with_nans(real(40)), with_nans(real(40)), real(1)),
     **{f"cast to {np.dtype(to)}": one_node("Cast", EDGES, to=to) for to in (f16, bfloat16, np.int32, np.uint64, bool)},
+    **{f"clip of {np.dtype(t)} by default": one_node("Clip", np.array([np.inf, -np.inf, np.nan], t)) for t in FLOATS},
+    "clip of integers by default": one_node("Clip", np.int32([INT_MIN, 5]), None, np.int32(3)),
+    "swish of infinities": one_node("Swish", f64([-np.inf, np.inf, np.nan, 1]), alpha=1.7),
     "range": one_node("Range", const(f32(0.5)), const(f32(3000)), const(f32(0.125))),
     "trilu": one_node("Trilu", real(2, 6, 8), np.int64(-1), upper=0),
     # Movement
@@ -154,6 +158,7 @@ CASES = {
     "slice backwards": one_node("Slice", real(9, 20), ints(-1, 99), ints(-99, 2), ints(0, 1), ints(-2, -3)),
     "slice at an odd offset": one_node("Slice", real(9, 20), ints(2), ints(18), ints(1)),
     "concat of uneven parts": one_node("Concat", real(3, 4), real(3, 0), real(3, 2), real(3, 6), axis=1),
+    "concat of nothing": one_node("Concat", real(0, 0, 0), real(1, 2, 2), real(0, 3, 1), axis=0),
     "split": one_node("Split", whole(4, 10, dtype=np.int8), ints(4, 1, 5), axis=-1, outputs=3),
     "tile": one_node("Tile", real(2, 1, 4), ints(2, 3, 2)),
     "expand": one_node("Expand", whole(3, 1, 2), ints(2, 3, 5, 2)),
@@ -200,6 +205,12 @@ CASES = {
         count_include_pad=1,
     ),
     "average of only padding": one_node("AveragePool", real(1, 2, 4), kernel_shape=[2], pads=[2, 3]),
+    "max pool with nan": one_node("MaxPool", with_nans(real(1, 2, 7, 9)), kernel_shape=[3, 2], pads=[1] * 4),
+    "relu of nan after a convolution": graph(
+        [node("Conv", "x w b", "c"), node("Relu", "c", "y")],
+        {"x": with_nans(real(1, 8, 5, 6, dtype=f16))},
+        {"w": real(8, 8, 1, 1, dtype=f16), "b": real(8, dtype=f16)},
+    ),
     "resize cubic": one_node("Resize", real(1, 2, 9, 14), None, const(f32([1, 1, 2.3, 0.6])), mode="cubic"),
     "resize antialiased": one_node("Resize", real(40, 33), None, None, ints(7, 20), mode="linear", antialias=1),
     "resize nearest": one_node("Resize", whole(5, 7, dtype=np.int8), None, None, ints(12, 3)),
@@ -224,6 +235,10 @@ CASES = {
     "batch with an epilogue": graph(
         [node("MatMul", "a b", "p"), node("Add", "p c", "s"), node("Relu", "s", "y")],
         {"a": real(3, 4, 5), "b": real(3, 5, 6), "c": real(3, 4, 6)},
+    ),
+    "relu of nan after a product": graph(
+        [node("Gemm", "a b c", "p"), node("Relu", "p", "y")],
+        {"a": with_nans(real(8, 5)), "b": real(5, 6), "c": real(6)},
     ),
     **{f"feed forward in {np.dtype(dtype)}": feed_forward(dtype) for dtype in (f32, f16, bfloat16)},
     "attention": attention(f16),

@@ -5,12 +5,17 @@ KERNEL(T* y, const T* x, i64 rows, i64 length, i64 inner) {
   const i64 start = line_start(row, length, inner);
   x += start, y += start;
   using W = Wide<T>;
-  W peak = lowest<W>(), sum = 0;
+  W peak = lowest<W>(), sum = 0, peaks = 0;
   for (i64 j = threadIdx.x; j < length; j += blockDim.x) peak = larger(peak, widen(x[j * inner]));
   peak = join_row(peak, [](W a, W b) { return larger(a, b); });
-  for (i64 j = threadIdx.x; j < length; j += blockDim.x) sum += exp(widen(x[j * inner]) - peak);
+  for (i64 j = threadIdx.x; j < length; j += blockDim.x) {
+    const W term = exp(widen(x[j * inner]) - peak);
+    // The 1 of a peak would round away the small sum that is all of a likely class's logarithm.
+    (kLog && term == 1 ? peaks : sum) += term;
+  }
   sum = row_sum(sum);
-  const W norm = kLog ? log(sum) : 1 / sum;
+  W norm = 1 / sum;
+  if constexpr (kLog) norm = log1p(sum + (row_sum(peaks) - 1));
   for (i64 j = threadIdx.x; j < length; j += blockDim.x) {
     const W shifted = widen(x[j * inner]) - peak;
     y[j * inner] = narrow<T>(kLog ? shifted - norm : exp(shifted) * norm);

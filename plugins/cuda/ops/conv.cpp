@@ -45,8 +45,9 @@ class Convolution {
     (channels_last_ ? bias.back() : bias.front()) = y_.dims[1];
     if (prepare_.size(0) == 0 || prepare_.size(1) == 0) return epilogue.after(zeros(), prepare_, bias);
 
-    // Only the tensor cores' engines for plain convolutions are as fast with an epilogue as without.
-    const bool fuses = epilogue.has_bias && epilogue.activation != Activation::gelu_tanh && uses_tensor_cores() &&
+    // Only the tensor cores' engines for plain convolutions are as fast with an epilogue as without. Their Relu may
+    // turn NaN into 0.
+    const bool fuses = epilogue.has_bias && epilogue.activation == Activation::none && uses_tensor_cores() &&
                        groups_ == 1 && !transposed_;
     if (const Runner fused = fuses ? on_cudnn(&epilogue) : nullptr) return fused;
     const Runner plain = on_cudnn(nullptr);
@@ -73,14 +74,13 @@ class Convolution {
   void describe(DnnGraph& graph, std::span<const WindowAxis> axes, const Epilogue* epilogue) const {
     const auto argument = [&](const Image& image) { return &graph.argument(dtype_, image.dims, image.strides); };
     const Descriptor *x = argument(x_), *w = argument(w_), *y = argument(y_);
-    // In the order that the precompiled engines know: the residual, the bias, the activation.
+    // In the order that the precompiled engines know: the residual, and then the bias.
     std::vector<std::pair<cudnnPointwiseMode_t, const Descriptor*>> steps;
     if (epilogue != nullptr) {
       Ints bias(y_.dims.size(), 1);
       (channels_last_ ? bias.back() : bias[1]) = y_.dims[1];
       if (epilogue->has_residual) steps.emplace_back(CUDNN_POINTWISE_ADD, argument(y_));
       steps.emplace_back(CUDNN_POINTWISE_ADD, argument({bias, channels_last_}));
-      if (epilogue->activation == Activation::relu) steps.emplace_back(CUDNN_POINTWISE_RELU_FWD, nullptr);
     }
     const auto result_of = [&](size_t step) {
       return step == steps.size() ? y : &graph.temporary(DType::float32, y_.dims, y_.strides);
@@ -101,7 +101,7 @@ class Convolution {
     std::string key =
         concat("conv ", dtype_, x_.dims, w_.dims, y_.dims, Ints{transposed_, channels_last_, uses_tensor_cores()});
     for (const WindowAxis& axis : *axes) key += concat(Ints{axis.stride, axis.dilation, axis.before, axis.after});
-    if (fused) key += concat(Ints{epilogue->has_residual, epilogue->activation == Activation::relu});
+    if (fused) key += concat(Ints{epilogue->has_residual});
     const EngineRules rules{.tensor_cores = uses_tensor_cores() || dtype_ == DType::float64,
                             .slow = !fused,
                             .since = axes->size() == 3 && uses_tensor_cores() ? 91500U : 0};

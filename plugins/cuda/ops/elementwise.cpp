@@ -1,6 +1,7 @@
 #include "ops/elementwise.hpp"
 
 #include <cctype>
+#include <limits>
 #include <map>
 
 namespace ferrule::cuda {
@@ -78,6 +79,17 @@ std::string by_mode(Node node, const char* attribute, const std::map<std::string
   return found != expressions.end() ? found->second : "";
 }
 
+/// The last finite number of the node's dtype that has this sign.
+std::string finite_limit(Node node, double sign) {
+  switch (node.input().dtype()) {
+    case DType::float16: return literal(sign * 0x1.ffcp15, "T");
+    case DType::bfloat16: return literal(sign * 0x1.fep127, "T");
+    case DType::float32: return literal(sign * std::numeric_limits<float>::max(), "T");
+    case DType::float64: return literal(sign * std::numeric_limits<double>::max(), "T");
+    default: return sign < 0 ? "lowest<T>()" : "highest<T>()";
+  }
+}
+
 /// Those whose text depends on the node. An empty one declines it.
 constexpr std::pair<std::string_view, std::string (*)(Node)> kExpressionMakers[] = {
     {"BitShift",
@@ -89,8 +101,8 @@ constexpr std::pair<std::string_view, std::string (*)(Node)> kExpressionMakers[]
     {"Cast", [](Node node) { return concat("widen(narrow<", c_type(node.output().dtype()), ">(x))"); }},
     {"Clip",
      [](Node node) {
-       const std::string raised = node.input(1) ? "larger(x0, x1)" : "x0";
-       return node.input(2) ? concat("smaller(", raised, ", x2)") : raised;
+       const std::string raised = concat("larger(x0, ", node.input(1) ? "x1" : finite_limit(node, -1), ")");
+       return concat("smaller(", raised, ", ", node.input(2) ? "x2" : finite_limit(node, 1), ")");
      }},
     {"Gelu",
      [](Node node) { return by_mode(node, "approximate", {{"none", "gelu(x)"}, {"tanh", "gelu_by_tanh(x)"}}); }},

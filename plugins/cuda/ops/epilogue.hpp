@@ -7,7 +7,7 @@ namespace ferrule::cuda {
 
 enum class Activation { none, relu, gelu_tanh };
 
-/// The bias is input 2 and the residual input 3. Both libraries can usually apply them as they write the result.
+/// The bias is input 2 and the residual input 3. Both libraries can usually add them as they write the result.
 struct Epilogue {
   explicit Epilogue(const Prepare& prepare);
 

@@ -73,9 +73,10 @@ Runner prepare_matmul(Prepare& prepare) {
   if (plain.k == 0) return epilogue.after(zeros(), prepare, bias);
 
   const bool is_row = epilogue.beta == 1 && !bias.empty() && bias.back() == plain.n && product(bias) == plain.n;
-  // cuBLASLt promises no accuracy for its Gelu.
+  // cuBLASLt promises no accuracy for its Gelu, and its Relu may turn NaN into 0.
   const bool is_exact_enough =
-      epilogue.activation != Activation::gelu_tanh || plain.tf32 || kHalves.contains(plain.dtype);
+      epilogue.activation == Activation::none ||
+      (epilogue.activation == Activation::gelu_tanh && (plain.tf32 || kHalves.contains(plain.dtype)));
   if (!epilogue.is_empty() && (!epilogue.has_bias || is_row) && plain.dtype != DType::float64 && is_exact_enough) {
     Product fused = plain;
     fused.has_bias = epilogue.has_bias, fused.has_residual = epilogue.has_residual,

@@ -163,13 +163,16 @@ Runner prepare_pad(Prepare& prepare) {
   }
   Padding padding{};
   int64_t offset = 0;
+  bool reads = true;
   for (size_t axis = x.size(); axis-- > 0;) {
     const int64_t cropped = std::max<int64_t>(-before[axis], 0);
     const int64_t kept = std::max<int64_t>(x[axis] - cropped + std::min<int64_t>(after[axis], 0), 0);
     require(kept > 0 || mode == 0, "nothing is left of ", x, " to pad with");
     padding.axes[padding.rank++] = {y[axis], kept, before[axis] + cropped, strides[axis]};
     offset += cropped * strides[axis];
+    reads = reads && kept > 0;
   }
+  if (!reads) offset = 0;  // The crop may end beyond the input.
   const int64_t size = bytes_of(prepare.dtype());
   const Kernel kernel(prepare, with_type("Cell", cell_type(size)) + kernel_file("pad.cuh"), Grid::for_items(product(y)),
                       product(y), mode, padding);

@@ -1,5 +1,5 @@
 // Finds attention on 16-bit operands, for which cuDNN has one kernel.
-#include <limits>
+#include <cmath>
 
 #include "passes/support.hpp"
 
@@ -59,6 +59,57 @@ bool changes_nothing(const Pass& pass, Value mask, Value q, Value k) {
          is_constant_where(pass, mask, [](double number) { return number == 0; });
 }
 
+/// A mask this low absorbs the scores that are added to it: the next number of its dtype is 32 or more away.
+double absorbing_level(DType dtype) {
+  switch (dtype) {
+    case DType::bfloat16: return -0x1p12;
+    case DType::float16: return -0x1p15;
+    case DType::float32: return -0x1p28;
+    default: return -0x1p57;
+  }
+}
+
+/// Whether the mask is a constant in which each query has a key whose score counts.
+bool masks_no_query(const Pass& pass, Value mask) {
+  const Array array = mask.constant();
+  if (!array || array.size() == 0) return false;
+  const Floats numbers = array.cast(pass.context(), DType::float64).to_vector<double>();
+  const int64_t keys = array.rank() > 0 ? array.dims().back() : 1;
+  const auto counts = [level = absorbing_level(array.dtype())](double number) { return number > level; };
+  for (auto row = numbers.begin(); row != numbers.end(); row += keys) {
+    if (std::none_of(row, row + keys, counts)) return false;
+  }
+  return true;
+}
+
+/// A mask in the form that cuDNN can take, and what that form loses. Both have four axes.
+struct SafeMask {
+  /// cuDNN gives NaN for a block of keys that are all masked by -infinity, or by a number so large that subtracting
+  /// their maximum leaves a rounding error whose exponential overflows. So bfloat16 gets the floor of float16 too.
+  /// Each row is first shifted to a peak of 0, which keeps its softmax, and keeps the floor far below that peak.
+  SafeMask(const Editor& editor, Value mask, DType dtype) {
+    while (mask.rank() < 4) mask = editor.op("Unsqueeze", {mask, editor.ints({0})});
+    peaks = editor.op("ReduceMax", {mask, editor.ints({3})});
+    const Value shift = editor.op("Where", {equal(peaks, -HUGE_VAL), editor.scalar(0, peaks), peaks});
+    floored = cast(editor.op("Max", {mask - shift, editor.scalar(-65504, mask)}), dtype);
+  }
+
+  /// What to multiply each query by, for the result that the mask as given would have: 0 where that absorbs the scores,
+  /// and `blind` where it is all -infinity.
+  Value query_factors(const Editor& editor, double blind) const {
+    const Value counts = cast(peaks > absorbing_level(peaks.dtype()), floored.dtype());
+    return editor.op("Where", {equal(peaks, -HUGE_VAL), editor.scalar(blind, counts), counts});
+  }
+
+  Value floored, peaks;
+};
+
+Ints inverse(const Ints& order) {
+  Ints result(order.size());
+  for (int64_t i = 0; const int64_t axis : order) result[axis] = i++;
+  return result;
+}
+
 class AttentionFinder {
  public:
   Value operator()(Match& m) {
@@ -96,33 +147,19 @@ class AttentionFinder {
                                   {"v_perm", v.order},
                                   {"y_perm", order}},
                         .name = softmax.name()};
-    const Value y = m.add_node(desc, {q.value, k.value, v.value, mask ? finite(m, mask, dtype) : Value()}).output();
-    if (!mask || !m["guarded"] || is_constant_where(m, mask, [](double number) { return std::isfinite(number); }))
-      return y;
-    return m.op("Where", {sees_nothing(m, mask, order), m.scalar(0, y), y});
+    if (!mask) return m.add_node(desc, {q.value, k.value, v.value}).output();
+    const SafeMask& safe = masks_.try_emplace({mask.get(), dtype}, m, mask, dtype).first->second;
+    if (masks_no_query(m, mask)) return m.add_node(desc, {q.value, k.value, v.value, safe.floored}).output();
+
+    // The softmax of a query that sees no key is NaN, unless the model replaces that by 0.
+    const Value factors = transposed(safe.query_factors(m, m["guarded"] ? 0 : NAN), inverse(q.order));
+    const Value y = m.add_node(desc, {q.value * factors, k.value, v.value, safe.floored}).output();
+    if (!m["guarded"]) return y;
+    return m.op("Where", {equal(transposed(safe.peaks, order), -HUGE_VAL), m.scalar(0, y), y});
   }
 
  private:
-  /// cuDNN gives NaN for a block of keys that are all masked by -infinity, or by a number so large that subtracting
-  /// their maximum leaves a rounding error whose exponential overflows. So bfloat16 gets the floor of float16 too.
-  Value finite(const Editor& editor, Value mask, DType dtype) {
-    Value& made = finite_[{mask.get(), dtype}];
-    return made ? made : made = cast(editor.op("Max", {mask, editor.scalar(-65504, mask)}), dtype);
-  }
-
-  /// Where the softmax would have been NaN, in a shape that broadcasts to the result.
-  Value sees_nothing(const Editor& editor, Value mask, const Ints& order) {
-    Value& made = blind_[{mask.get(), order}];
-    if (made) return made;
-    Value full = mask;
-    while (full.rank() < 4) full = editor.op("Unsqueeze", {full, editor.ints({0})});
-    return made = equal(transposed(editor.op("ReduceMax", {full, editor.ints({3})}), order),
-                        -std::numeric_limits<double>::infinity());
-  }
-
-  // Layers share their mask.
-  std::map<std::pair<const frl_value*, DType>, Value> finite_;
-  std::map<std::pair<const frl_value*, Ints>, Value> blind_;
+  std::map<std::pair<const frl_value*, DType>, SafeMask> masks_;  // Layers share their mask.
 };
 
 void fuse_attention(Pass& pass) {

@@ -1,5 +1,6 @@
 """The plugin's kernels and passes against the CPU."""
 
+import dataclasses
 import subprocess
 from collections import Counter
 
@@ -9,8 +10,8 @@ from ml_dtypes import bfloat16
 
 import ferrule
 from cuda_cases import CASES, assert_agree, attention, hidden_keys, real
-from onnx_cases import readable_cases
-from support import BUILD, assert_close, const, load, make_model, node, run, run_command
+from onnx_cases import poisoned, readable_cases
+from support import BUILD, assert_close, const, load, make_model, node, one_node, run, run_command, run_reference
 
 
 def lowered(gpu, name, **options):
@@ -83,10 +84,49 @@ def test_a_constant_mask_costs_only_what_it_needs(gpu, mask, masks, guards):
     assert_agree([op.run(feeds)[0].numpy()], run(model, feeds))
 
 
-@pytest.mark.parametrize("hidden", [-np.inf, -1e38])
-def test_a_query_that_sees_no_key_gets_numbers(gpu, hidden):
-    (y,) = run(*attention(bfloat16, np.full(20, hidden)), context=gpu, device="cuda")
-    assert np.isfinite(y.astype(float)).all()
+@pytest.mark.parametrize("guarded", [False, True])
+@pytest.mark.parametrize("wrap", [np.asarray, const])
+@pytest.mark.parametrize("queries", [1, 9])
+@pytest.mark.parametrize(("dtype", "hidden"), [(np.float16, -np.inf), (bfloat16, -np.inf), (bfloat16, -1e38)])
+def test_a_query_that_sees_no_key_gets_what_it_gets_on_the_cpu(gpu, dtype, hidden, queries, wrap, guarded):
+    mask = np.zeros((2, 1, queries, 20))
+    mask[..., 15:] = mask[0, 0, 0] = hidden
+    model, feeds = attention(dtype, wrap(mask), queries=queries, guarded=guarded)
+    op = ferrule.compile(load(model, gpu), device="cuda")
+    assert "ferrule.cuda::Attention" in [node.op for node in op.graph.nodes]
+    assert_agree([op.run(feeds)[0].numpy()], run(model, feeds))
+
+
+def test_nan_and_infinity_in_onnxs_cases_give_what_they_give_on_the_cpu(tmp_path):
+    by_op = {
+        case.model.graph.node[0].op_type: case
+        for case in readable_cases()
+        if len(case.model.graph.node) == 1
+        and case.inputs
+        and getattr(case.inputs[0], "dtype", None) == np.float32
+        and case.inputs[0].size > 2
+    }
+    folders = [
+        dataclasses.replace(case, inputs=[poisoned(case.inputs[0], value), *case.inputs[1:]]).write(
+            tmp_path / str(value)
+        )
+        for case in by_op.values()
+        for value in (np.nan, np.inf, -np.inf)
+    ]
+    result = subprocess.run([BUILD / "tests/compare_devices", "cuda", *folders], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_log_softmax_and_norms_keep_what_is_small_beside_the_rest(gpu):
+    x = np.float32([[0, -18, -18], [3e-30, 4e-30, 0], [3e30, -4e30, 0]])
+    for model, feeds in (
+        one_node("LogSoftmax", x),
+        one_node("ReduceL2", x, const([1])),
+        one_node("LpNormalization", x),
+    ):
+        assert_close(
+            run(model, feeds, context=gpu, device="cuda", cpu_fallback=False), run_reference(model, feeds), atol=0
+        )
 
 
 def test_attention_over_a_batch_that_no_grid_of_cudnn_holds_is_not_given_to_it(gpu, calls):
