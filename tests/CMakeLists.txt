@@ -11,6 +11,7 @@ function(ferrule_add_gtest name)
 endfunction()
 
 add_subdirectory(kernels)
+add_subdirectory(runtime)
 add_subdirectory(api)
 add_subdirectory(devices)
 add_subdirectory(concurrency)
