@@ -11,6 +11,13 @@ namespace frl {
 inline Context& context_of(const frl_context* handle) { return object<Context>(handle, "context"); }
 inline Editor& editor_of(const frl_editor* handle) { return object<Editor>(handle, "editor"); }
 
+/// Returns `work(const Graph&)` for a finished graph, unless its context is told to stop.
+template <class Work>
+auto work_on(const frl_graph* handle, Work work) {
+  const Graph& graph = finished_graph(handle);
+  return Context::of(*graph.environment).interruptibly([&] { return work(graph); });
+}
+
 /// Stores a new handle from `make`, having first made sure that there is somewhere to put it.
 template <class Handle, class Make>
 frl_error* create(Handle** out, Make make) noexcept {

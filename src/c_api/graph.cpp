@@ -2,6 +2,7 @@
 #include "c_api/entry.hpp"
 #include "graph/parameters.hpp"
 #include "runtime/files.hpp"
+#include "runtime/sink.hpp"
 
 using namespace frl;
 
@@ -40,7 +41,9 @@ frl_error* frl_graph_find_value(const frl_graph* graph, const char* name, const 
 frl_error* frl_graph_infer(const frl_graph* graph, const frl_type* const* input_types, int64_t input_count,
                            frl_graph** out_graph) {
   return create(out_graph, [&] {
-    return with_input_types(*rebind(finished_graph(graph)), list(input_types, input_count, "input_types"));
+    return work_on(graph, [&](const Graph& source) {
+      return with_input_types(*rebind(source), list(input_types, input_count, "input_types"));
+    });
   });
 }
 
@@ -127,8 +130,11 @@ frl_error* frl_graph_load_bytes(frl_context* context, const void* data, int64_t 
 }
 
 frl_error* frl_graph_save(const frl_graph* graph, const char* path, const frl_file_options* options) {
-  return guard(
-      [&] { save_graph(*without_parameters(finished_graph(graph)), required_text(path, "the path"), options); });
+  return guard([&] {
+    work_on(graph, [&](const Graph& source) {
+      save_graph(*without_parameters(source), required_text(path, "the path"), options);
+    });
+  });
 }
 
 frl_error* frl_array_load(frl_context* context, const char* path, const char* name, const frl_file_options* options,
@@ -148,6 +154,6 @@ frl_error* frl_array_save(frl_context* handle, const char* path, const char* con
       if (!on_host(array->view())) array = context.copy(array->view(), nullptr);
       editor.add_output(&not_null(names[i++], "a name"), editor.add_constant({}, *array));
     }
-    save_graph(*editor.finish(), required_text(path, "the path"), options);
+    context.interruptibly([&] { save_graph(*editor.finish(), required_text(path, "the path"), options); });
   });
 }

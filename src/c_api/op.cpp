@@ -67,10 +67,10 @@ frl_error* frl_call_set_output(const frl_call* call, int64_t output, frl_array* 
 frl_error* frl_call_parallel_for(const frl_call* call, int64_t count, int64_t grain, frl_task_fn task,
                                  void* user_data) {
   return guard([&] {
-    const Program& program = Call::of(call).frame->program;
+    const Call& own = Call::of(call);
     if (task == nullptr) invalid("task is NULL");
     if (count < 0) invalid("the count of items is negative");
-    program.context->pool().parallel_for(program.threads, count, grain, task, user_data);
+    own.parallel_for(count, grain, task, user_data);
   });
 }
 

@@ -9,14 +9,17 @@ using namespace frl;
 
 frl_error* frl_graph_optimize(const frl_graph* graph, const frl_optimize_options* options, frl_graph** out_graph) {
   return create(out_graph, [&] {
-    PassManager passes(finished_graph(graph), options, nullptr);
-    passes.optimize();
-    return passes.graph();
+    return work_on(graph, [&](const Graph& source) {
+      PassManager passes(source, options, nullptr);
+      passes.optimize();
+      return passes.graph();
+    });
   });
 }
 
 frl_error* frl_graph_compile(const frl_graph* graph, const frl_compile_options* options, frl_cached_op** out_op) {
-  return create(out_op, [&] { return CachedOp::compile(finished_graph(graph), options); });
+  return create(
+      out_op, [&] { return work_on(graph, [&](const Graph& source) { return CachedOp::compile(source, options); }); });
 }
 
 frl_error* frl_graph_place(const frl_graph* graph, const frl_compile_options* options,

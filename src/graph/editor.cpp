@@ -1,5 +1,6 @@
 #include "graph/editor.hpp"
 
+#include "core/stopper.hpp"
 #include "graph/inference.hpp"
 #include "graph/naming.hpp"
 
@@ -142,6 +143,7 @@ void Editor::set_hint(Value& value, const Type& type) {
 }
 
 Value& Editor::add_constant(std::string name, Array& array) {
+  check_for_stop();
   Ref<Array> constant = array.as_constant(graph_->environment->host_memory());
   Value& value = *graph_->constants.emplace_back(&new_value(std::move(name)));
   value.set_constant(std::move(constant));
@@ -369,6 +371,7 @@ void Editor::remove(Node& node) {
 }
 
 void Editor::infer(Node& node) {
+  check_for_stop();
   try {
     within([&] { return node.label(); }, [&] { infer_node(*this, node); });
   } catch (const Error& error) {

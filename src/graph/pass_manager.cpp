@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "core/stopper.hpp"
 #include "graph/parameters.hpp"
 
 namespace frl {
@@ -91,6 +92,7 @@ void PassManager::run_stage(int32_t stage) {
 }
 
 void PassManager::run(const Request& request) {
+  check_for_stop();
   PassLog log{.explain = options_.observe != nullptr};
   const GraphPtr before = graph_;
   within([&] { return label(*request.pass); },

@@ -208,6 +208,12 @@ void Plugin::add_interface(const frl_interface* raw, UserData user_data) {
     loaders.emplace_back(*this, static_cast<const frl_loader_v1*>(offered.table), std::move(user_data));
     return;
   }
+  if (kind == kPollInterface) {
+    const auto poll = read_struct(static_cast<const frl_run_options*>(offered.table), "the interface's table").poll;
+    if (poll == nullptr) invalid("the interface's table has no poll function");
+    polls.push_back({poll, std::move(user_data)});
+    return;
+  }
   if (kind != FRL_DEVICE_V1) {
     fail(FRL_ERROR_UNSUPPORTED, "this version of Ferrule does not know the interface ", quote(offered.name));
   }

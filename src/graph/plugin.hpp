@@ -11,6 +11,7 @@
 #include <string>
 
 #include "core/boundary.hpp"
+#include "core/locks.hpp"
 #include "graph/attrs.hpp"
 
 namespace frl {
@@ -94,6 +95,15 @@ struct LoaderEntry : Entry {
   frl_loader_v1 desc;
 };
 
+/// The interface through which a program stops work that takes no run options. Its table is an `frl_run_options`, of
+/// which only `poll` counts. That is called with the interface's `user_data`.
+constexpr std::string_view kPollInterface = "ferrule.poll/1";
+
+struct PollEntry {
+  frl_error* (*poll)(void* user_data);
+  UserData user_data;
+};
+
 /// Whatever may call a plugin's code shares ownership of this. Its members go in reverse: first the entries' user data,
 /// then the plugin's instance, and last its library.
 class Plugin : public std::enable_shared_from_this<Plugin> {
@@ -120,9 +130,10 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   std::deque<FormatEntry> formats;
   std::deque<DeviceEntry> devices;
   std::deque<LoaderEntry> loaders;
+  std::vector<PollEntry> polls;
 
  private:
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::list<std::string> holders_;
 };
 

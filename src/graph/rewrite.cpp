@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "core/stopper.hpp"
 #include "graph/matcher.hpp"
 
 namespace frl {
@@ -29,6 +30,7 @@ class Rewriter {
   }
 
   void try_root(Value& root) {
+    check_for_stop();
     declined_.clear();
     const bool replaced = matcher_.search(root, [&] { return offer(root); });
     if (editor_.log == nullptr) return;

@@ -10,6 +10,22 @@ namespace {
 
 int64_t now() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
+/// How many items a task may get at once, so that a stop is noticed within milliseconds. It follows from sizes and
+/// never from a clock, because a kernel's rounding may depend on its ranges.
+int64_t items_between_checks(int64_t count, int64_t grain, double operations) {
+  constexpr double kOperationsPerRange = 1 << 28;  // A few milliseconds of a vector kernel.
+  constexpr int64_t kGrainsPerRange = 256;         // A grain is some microseconds of work.
+  constexpr int64_t kFewestRanges = 256;           // For items that are each a grain or more, by an unknown factor.
+  grain = std::clamp<int64_t>(grain, 1, count);
+  const int64_t grains = (count - 1) / grain + 1;
+  int64_t per_range = grain > 1 ? kGrainsPerRange : std::min(count / kFewestRanges, kGrainsPerRange);
+  if (operations > 0) {
+    if (operations <= kOperationsPerRange) return count;
+    per_range = static_cast<int64_t>(static_cast<double>(grains) * kOperationsPerRange / operations);
+  }
+  return per_range >= grains ? count : grain * std::max<int64_t>(per_range, 1);
+}
+
 }  // namespace
 
 frl_error* Call::run_copy(void*, const frl_call* raw) {
@@ -129,6 +145,38 @@ void Call::set_output(int64_t output, Array& array) const {
   }
   allocate(output, view.dtype, dims_of(view));
   frame->transfer(view, *outputs[output]);
+}
+
+/// What a step leaves undone must be lost with the run. An op's state, or a parameter that it updates, would outlast
+/// it.
+bool Call::may_stop_halfway() const {
+  const auto is_parameter = [&](SlotId slot) {
+    return slot != kNoSlot && frame->plan().slots[slot].home == Slot::Home::input;
+  };
+  return step->stateful_node == nullptr && std::ranges::none_of(step->outputs, is_parameter);
+}
+
+void Call::parallel_for(int64_t count, int64_t grain, frl_task_fn task, void* user_data) const {
+  if (count == 0) return;
+  ThreadPool& pool = frame->program.context->pool();
+  Run& current = frame->current();
+  // Nor may a call from inside a task fail, as the task could not pass the error on.
+  if (!may_stop_halfway() || current.in_tasks.exchange(true, std::memory_order_relaxed)) {
+    return pool.parallel_for(frame->program.threads, {count, grain, count, task, user_data});
+  }
+  struct Watched {
+    Stopper& stopper;
+    frl_task_fn task;
+    void* user_data;
+  } watched{current.stopper, task, user_data};
+  const frl_task_fn unless_stopped = [](void* raw, int64_t begin, int64_t end, int32_t worker) {
+    const Watched& own = *static_cast<Watched*>(raw);
+    if (!own.stopper.should_stop()) own.task(own.user_data, begin, end, worker);
+  };
+  pool.parallel_for(frame->program.threads,
+                    {count, grain, items_between_checks(count, grain, step->operations), unless_stopped, &watched});
+  current.in_tasks.store(false, std::memory_order_relaxed);
+  current.stopper.confirm_complete();
 }
 
 std::pair<uint64_t, uint64_t> Call::random_key() const {

@@ -20,6 +20,8 @@ struct Call : frl_call, TaggedAs<Tag::call> {
   void allocate(int64_t output, DType dtype, Dims dims) const;
   void extend(int64_t output, int64_t input, int64_t axis, int64_t length) const;
   void set_output(int64_t output, Array& array) const;
+  /// Fails, with some items not done, if the run is stopped meanwhile.
+  void parallel_for(int64_t count, int64_t grain, frl_task_fn task, void* user_data) const;
   /// The seed, and which of its streams this call has.
   std::pair<uint64_t, uint64_t> random_key() const;
   void random(int64_t first, std::span<uint32_t> words) const;
@@ -37,6 +39,7 @@ struct Call : frl_call, TaggedAs<Tag::call> {
  private:
   const Slot& output_slot(int64_t output) const;
   const Slot& checked_slot(int64_t output, const View& view) const;
+  bool may_stop_halfway() const;
   void trace(const Run& current, int64_t start) const;
 };
 

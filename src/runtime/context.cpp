@@ -32,6 +32,15 @@ void Context::log(int32_t level, const char* message) const {
   if (logger_.log != nullptr) logger_.log(logger_data_.get(), level, message);
 }
 
+frl_error* Context::poll_plugins(void* context) {
+  return guard([&] {
+    const auto current = static_cast<Context*>(context)->registry();
+    for (const auto& plugin : current->plugins) {
+      for (const PollEntry& entry : plugin->polls) check(entry.poll(entry.user_data.get()));
+    }
+  });
+}
+
 uint64_t Context::fresh_seed() {
   return seed_.fetch_add(1, std::memory_order_relaxed) ^ static_cast<uint64_t>(getpid()) << 40;
 }
@@ -49,7 +58,7 @@ Context::NamedDevice Context::find_device(const char* name) {
   }
   const std::string kind(text.substr(0, colon));
   if (kind == "cpu" && index == 0) return {};
-  if (const std::scoped_lock lock(loading_mutex_); !registry()->devices.contains(kind) && is_plugin_name(kind)) {
+  if (const Turns::Turn turn(loading_); !registry()->devices.contains(kind) && is_plugin_name(kind)) {
     plugins_.load(kind, false);
   }
   const auto current = registry();
@@ -82,11 +91,19 @@ std::shared_ptr<Device> Context::device_of(const View& view) {
 }
 
 std::shared_ptr<Device> Context::open(const DeviceEntry& entry, int32_t index) {
+  const auto find = [&]() -> std::shared_ptr<Device> {
+    const std::scoped_lock lock(devices_mutex_);
+    const auto found = devices_.find({&entry, index});
+    return found != devices_.end() ? found->second.lock() : nullptr;
+  };
+  if (auto device = find()) return device;
+  const Turns::Turn turn(opening_);
+  if (auto device = find()) return device;
+  auto device = std::make_shared<Device>(entry, index);
+
   const std::scoped_lock lock(devices_mutex_);
   std::erase_if(devices_, [](const auto& known) { return known.second.expired(); });
-  std::weak_ptr<Device>& slot = devices_[{&entry, index}];
-  std::shared_ptr<Device> device = slot.lock();
-  if (!device) slot = device = std::make_shared<Device>(entry, index);
+  devices_[{&entry, index}] = device;
   return device;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/array.hpp"
+#include "core/stopper.hpp"
 #include "graph/environment.hpp"
 #include "runtime/device.hpp"
 #include "runtime/library.hpp"
@@ -29,6 +30,14 @@ class Context final : public Environment {
   PluginSet& plugins() { return plugins_; }
   ThreadPool& pool() { return pool_; }
 
+  /// Returns `body()`, unless a plugin that offers `kPollInterface` stops it. It is for work that takes no run options.
+  template <class Body>
+  auto interruptibly(Body body) {
+    const frl_run_options options{.poll = poll_plugins, .poll_data = this};
+    Stopper stopper(options);
+    return stoppable(stopper, body);
+  }
+
   /// Another seed each time, in a forked child too.
   uint64_t fresh_seed();
 
@@ -48,6 +57,7 @@ class Context final : public Environment {
   Ref<Array> copy(const View& view, const std::shared_ptr<Device>& target);
 
  private:
+  static frl_error* poll_plugins(void* context);
   std::shared_ptr<Device> open(const DeviceEntry& entry, int32_t index);
 
   // The logger outlives the plugins, and the pool's threads are gone before either.
@@ -57,8 +67,8 @@ class Context final : public Environment {
   int64_t threads_ = 1;
   std::atomic<uint64_t> seed_;
   PluginSet plugins_;
-  std::recursive_mutex loading_mutex_;  // Threads that name a device at once load its plugin once.
-  std::mutex devices_mutex_;
+  Turns loading_, opening_;  // Threads that name a device at once load its plugin once, and open it once.
+  Mutex devices_mutex_;
   std::map<std::pair<const DeviceEntry*, int32_t>, std::weak_ptr<Device>> devices_;
   ThreadPool pool_;
 };

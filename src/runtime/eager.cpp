@@ -5,6 +5,17 @@
 namespace frl {
 namespace {
 
+/// A run that is part of other work, as when a constant is folded, stops when that work does.
+frl_run_options joined_to_outer_work(const frl_run_options* raw) {
+  frl_run_options options = read_options(raw, "the run options");
+  options.struct_size = sizeof options;
+  if (Stopper* outer = StopScope::current(); outer != nullptr && options.poll == nullptr) {
+    options.poll = [](void* stopper) { return guard([&] { static_cast<Stopper*>(stopper)->check(); }); };
+    options.poll_data = outer;
+  }
+  return options;
+}
+
 /// Makes the node's outputs those of the editor's graph, and runs that. `outputs` has an entry for each, even left out.
 void run_alone(Editor& editor, const Node& node, const std::shared_ptr<Device>& device, const frl_run_options* options,
                std::span<frl_array* const> inputs, std::span<frl_array*> outputs) {
@@ -15,7 +26,8 @@ void run_alone(Editor& editor, const Node& node, const std::shared_ptr<Device>& 
     present.push_back(outputs[output->output_index]);
   }
   const int64_t threads = Context::of(*editor.graph().environment).threads();
-  make_ref<CachedOp>(&editor.graph(), device, threads)->run(options, inputs, present);
+  const frl_run_options joined = joined_to_outer_work(options);
+  make_ref<CachedOp>(&editor.graph(), device, threads)->run(&joined, inputs, present);
   auto result = present.begin();
   for (const Value* output : node.outputs) {
     if (output != nullptr) outputs[output->output_index] = *result++;

@@ -49,14 +49,17 @@ std::shared_ptr<const Plan> Executable::find_plan(std::span<const View* const> i
   return *found;
 }
 
-std::shared_ptr<const Plan> Executable::plan_for(std::span<const View* const> inputs, const Growth* growth) {
+std::shared_ptr<const Plan> Executable::plan_for(std::span<const View* const> inputs, const Growth* growth,
+                                                 Stopper& stopper) {
   if (auto plan = find_plan(inputs, growth)) return plan;
-  const std::scoped_lock planning(planning_);
+  const StopScope scope(stopper);
+  const Turns::Turn turn(planning_);
   if (auto plan = find_plan(inputs, growth)) return plan;
 
   check_declared_types(inputs);
   // Made before any is evicted, so that it can share their packed weights.
   std::shared_ptr<const Plan> plan = make_plan(program, *graph, inputs, growth, segments_);
+  stopper.confirm_complete();
   std::shared_ptr<const Plan> evicted;
   const std::scoped_lock lock(mutex_);
   ++clock_;

@@ -34,7 +34,7 @@ class Executable : public TaggedAs<Tag::subgraph> {
   }
 
   /// Finds or makes the plan for these inputs.
-  std::shared_ptr<const Plan> plan_for(std::span<const View* const> inputs, const Growth* growth);
+  std::shared_ptr<const Plan> plan_for(std::span<const View* const> inputs, const Growth* growth, Stopper& stopper);
   /// Marks a plan as just used. It writes only after the cache was consulted, so warm calls share no dirty cache line.
   void touch(const Plan& plan) const {
     const int64_t now = clock_.load(std::memory_order_relaxed);
@@ -55,8 +55,8 @@ class Executable : public TaggedAs<Tag::subgraph> {
 
   const Inputs inputs_;
   Segments segments_;
-  std::mutex planning_;  // Calls whose plans exist never wait for this one.
-  mutable std::mutex mutex_;
+  Turns planning_;  // Calls whose plans exist never wait for this one.
+  mutable Mutex mutex_;
   std::vector<std::shared_ptr<const Plan>> plans_;
   std::atomic<int64_t> clock_{0};
   std::vector<std::unique_ptr<Frame>> idle_frames_;

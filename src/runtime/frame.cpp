@@ -101,7 +101,7 @@ inline void Frame::choose_plan() {
   if (plan_ && plan_->matches(inputs, growth)) [[likely]] {
     executable_.touch(*plan_);
   } else {
-    bind(executable_.plan_for(inputs, growth));
+    bind(executable_.plan_for(inputs, growth, run_->stopper));
   }
 }
 
@@ -176,6 +176,7 @@ void Frame::run_steps() {
              }
            }
          });
+  stopper.confirm_complete();
 }
 
 void Frame::run_rest() {

@@ -1,6 +1,5 @@
 #include "runtime/library.hpp"
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <link.h>
 #include <unistd.h>
@@ -10,12 +9,15 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <map>
 #include <memory>
 #include <optional>
 #include <ranges>
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/locks.hpp"
+#include "runtime/wrong_file.hpp"
 
 namespace frl {
 namespace {
@@ -57,7 +59,10 @@ Header read_header(std::string_view bytes, uint64_t offset) {
 /// Returns how much address space the library takes. It also refuses what the loader would not survive, a truncated
 /// file, and a library whose initialisers there is no reason to run.
 uintptr_t examine(std::string_view bytes, const std::vector<const char*>& foreign_symbols) {
-  if (!bytes.starts_with(ELFMAG)) fail(FRL_ERROR_PLUGIN, "it is not a shared library");
+  if (!bytes.starts_with(ELFMAG)) {
+    const std::string kind = describe_wrong_file(bytes);
+    fail(FRL_ERROR_PLUGIN, "it is not a shared library", kind.empty() ? "" : ": ", kind);
+  }
   const auto header = read_header<ElfW(Ehdr)>(bytes, 0);
   if (header.e_phentsize != sizeof(ElfW(Phdr))) fail(FRL_ERROR_PLUGIN, "it is not a shared library for this machine");
   uintptr_t extent = 0;
@@ -72,15 +77,55 @@ uintptr_t examine(std::string_view bytes, const std::vector<const char*>& foreig
   return extent;
 }
 
+struct Build {
+  std::pair<dev_t, ino_t> inode;
+  std::array<int64_t, 3> contents;  // The size, and the time of the last write.
+
+  bool operator==(const Build&) const = default;
+};
+
+/// The builds of each file that was opened without a copy. Like the loader's own list, it serves the whole process.
+std::map<fs::path, std::vector<Build>> uncopied_builds;
+Mutex uncopied_mutex;
+
+/// Another spelling of `path` for each `number`, whose bits are written as "./" and ".//" in front of the file's name.
+std::string respelled(const fs::path& path, size_t number) {
+  std::string name = path.parent_path().native() + "/";
+  for (++number; number != 0; number /= 2) name += number % 2 != 0 ? "./" : ".//";
+  return name + path.filename().native();
+}
+
+/// The name under which to open a file that cannot be copied. The loader answers with a library that it has already if
+/// the name or the inode is the same, so each build of a file gets a name of its own, and must have its own inode.
+std::string name_of_build(const fs::path& path, const struct stat& status) {
+  const Build build{{status.st_dev, status.st_ino}, {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec}};
+  const auto is_overwritten = [&](const Build& old) { return old.inode == build.inode && old != build; };
+
+  std::unique_lock lock(uncopied_mutex);
+  std::vector<Build>& builds = uncopied_builds[path];
+  if (std::ranges::count(builds, build) == 0 && std::ranges::any_of(builds, is_overwritten)) {
+    const std::string unused_name = respelled(path, builds.size());
+    lock.unlock();
+    // The inode's number may only have been used again, after the old library was closed.
+    if (void* old = dlopen(unused_name.c_str(), RTLD_NOW | RTLD_NOLOAD)) {
+      dlclose(old);
+      fail(FRL_ERROR_PLUGIN, "it was overwritten while it was loaded, in a folder where no private copy can be made; ",
+           "install it as a new file, or restart the program");
+    }
+    lock.lock();
+  }
+  const size_t number = std::ranges::find(builds, build) - builds.begin();
+  if (number == builds.size()) builds.push_back(build);
+  return respelled(path, number);
+}
+
 }  // namespace
 
 std::vector<std::string> find_providers(const std::set<std::string>& ops) {
   std::set<std::string> names;
   for (const fs::path& folder : search_folders()) {
-    // Not `fs::directory_iterator`, which in libstdc++ ends the process when memory runs out.
-    const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
-    while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
-      const fs::path file = folder / entry->d_name;
+    for (const std::string& name : names_in_folder(folder)) {
+      const fs::path file = folder / name;
       if (std::error_code error; file.extension() != ".ops" || !fs::is_regular_file(file, error)) continue;
       std::ifstream list(file);
       for (std::string op; list >> op;) {
@@ -135,10 +180,11 @@ Library::Library(const fs::path& path, InputFile& file, const std::vector<const 
   // Beside the original, so that dependencies are still found through $ORIGIN.
   std::optional<TemporaryFile> copy;
   if (access(path.parent_path().c_str(), W_OK) == 0) {
-    copy.emplace(path).write(bytes);
+    const FileAccess own{geteuid(), getegid(), S_IRUSR};
+    copy.emplace(Destination{path, own}).write(bytes);
     copy->flush(false);
   }
-  const std::string opened = copy ? copy->path() : path;
+  const std::string opened = copy ? copy->path().native() : name_of_build(path, file.status());
   errno = 0;
   handle_.reset(dlopen(opened.c_str(), RTLD_NOW | RTLD_LOCAL));
   ++loader_calls;

@@ -36,6 +36,7 @@ class Library {
 
   /// Opens a private copy, where the folder can be written to. The loader would otherwise answer with the old code for
   /// a rebuilt file, and overwriting the file would pull the old code from under those who still use it.
+  /// Elsewhere it opens the file itself, under a name that no other build of it has had.
   /// It must export the entry point of a plugin, or else one of `foreign_symbols`.
   Library(const std::filesystem::path& path, InputFile& file, const std::vector<const char*>& foreign_symbols);
 

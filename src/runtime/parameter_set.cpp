@@ -133,7 +133,7 @@ std::shared_ptr<const Snapshot> ParameterSet::make_snapshot(std::vector<Ref<Arra
 }
 
 void ParameterSet::replace(std::span<const char* const> names, std::span<frl_array* const> arrays) {
-  const std::scoped_lock replacing(replacing_);
+  const Turns::Turn turn(replacing_);
   std::vector<Ref<Array>> values = snapshot()->values;
   Context& context = *program_.context;
   for (size_t i = 0; i < names.size(); ++i) {
@@ -142,7 +142,7 @@ void ParameterSet::replace(std::span<const char* const> names, std::span<frl_arr
     check_replacement(*parameters_[index], array);
     values[index] = context.copy(array.view(), nullptr)->as_constant(context.host_memory());
   }
-  std::shared_ptr<const Snapshot> other = make_snapshot(std::move(values));
+  std::shared_ptr<const Snapshot> other = context.interruptibly([&] { return make_snapshot(std::move(values)); });
   const std::scoped_lock lock(mutex_);
   snapshot_.swap(other);
 }

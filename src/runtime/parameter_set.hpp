@@ -49,8 +49,8 @@ class ParameterSet {
   Names names_;
   std::unordered_map<std::string, size_t> indices_;
 
-  std::mutex replacing_;  // Calls never wait for this one.
-  mutable std::mutex mutex_;
+  Turns replacing_;  // Calls never wait for this one.
+  mutable Mutex mutex_;
   std::shared_ptr<const Snapshot> snapshot_;
 };
 

@@ -224,6 +224,7 @@ std::shared_ptr<const Plan> make_plan(Program& program, const Graph& graph, std:
   const std::vector<bool> for_shapes = find_shape_arithmetic(nodes, specialized.awaited());
   GrowingSteps growing(program, *plan, placement, specialized);
   for (const Node* node : nodes) {
+    check_for_stop();
     if (growth != nullptr && growing.postpone(*node)) continue;
     growing.flush();
     scheduler.add(*node, !for_shapes.empty() && for_shapes[node->id]);

@@ -42,7 +42,7 @@ class PluginSet {
   const frl_api* api_;
 
   // No plugin code runs under this lock, as it might call back.
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::shared_ptr<const Registry> registry_ = std::make_shared<Registry>(Registry::Plugins());
   struct Known {
     std::weak_ptr<const Plugin> plugin;

@@ -46,7 +46,7 @@ void Profile::save_trace(const std::filesystem::path& path) const {
     text += concat(R"(,"args":{"node":)", json(row->node_name), R"(,"device":)", json(row->device));
     text += concat(R"(,"plugin":)", json(row->plugin), "}}");
   }
-  TemporaryFile file(path);
+  TemporaryFile file(Destination::at(path));
   file.write(text += "]}\n");
   file.flush(true);
   file.commit();

@@ -3,8 +3,8 @@
 
 #include <ferrule/run.h>
 
+#include "core/stopper.hpp"
 #include "runtime/op_states.hpp"
-#include "runtime/stopper.hpp"
 
 namespace frl {
 
@@ -15,6 +15,7 @@ struct Run {
   OpStates* states = nullptr;
   std::unique_ptr<OpStates> own_states;  // If there is no state handle.
   uint64_t random_nodes = 0;
+  std::atomic<bool> in_tasks{false};  // Whether a kernel is inside `Call::parallel_for`.
 };
 
 }  // namespace frl

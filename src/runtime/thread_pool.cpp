@@ -5,10 +5,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 #include <memory>
 #include <thread>
 #include <vector>
+
+#include "runtime/cpu_quota.hpp"
 
 namespace frl {
 namespace {
@@ -18,11 +19,10 @@ constexpr auto kSpinTime = std::chrono::microseconds(200);
 constexpr int64_t kPiecesPerShare = 4;
 
 /// How many forks lie between this process and the one that loaded the library.
-int64_t fork_depth() {
-  static std::atomic<int64_t> depth{0};
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
-  return depth.load(std::memory_order_relaxed);
-}
+std::atomic<int64_t> forks{0};
+[[maybe_unused]] const int pool_fork_handler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
+int64_t fork_depth() { return forks.load(std::memory_order_relaxed); }
 
 void pause_briefly() {
 #if defined(__x86_64__)
@@ -49,14 +49,9 @@ bool spin_until(Done done) {
 
 int64_t available_threads() {
   cpu_set_t allowed;
-  int64_t count =
+  const int64_t count =
       sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : std::thread::hardware_concurrency();
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
-    count = std::min(count, (quota + period - 1) / period);
-  }
-  return std::clamp<int64_t>(count, 1, kMaxThreads);
+  return std::clamp<int64_t>(std::min(count, cpu_quota().value_or(count)), 1, kMaxThreads);
 }
 
 class ThreadPool::Crew {
@@ -73,10 +68,11 @@ class ThreadPool::Crew {
   bool belongs_to_this_process() const { return fork_depth_ == fork_depth(); }
 
   /// Returns false, having done nothing, if it is serving another call.
-  bool try_run(int64_t threads, int64_t count, int64_t grain, frl_task_fn task, void* user_data) {
+  bool try_run(int64_t threads, const Work& wanted) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     const int64_t size = hire(threads);
-    job_ = {task, user_data, size, std::max(grain, (count / size + kPiecesPerShare - 1) / kPiecesPerShare)};
+    const int64_t count = wanted.count, piece = (count / size + kPiecesPerShare - 1) / kPiecesPerShare;
+    job_ = {wanted.task, wanted.user_data, size, std::clamp(piece, wanted.grain, wanted.longest_range)};
     for (int64_t i = 0; i < size; ++i) {
       seats_[i]->next.store(count / size * i + std::min(i, count % size), std::memory_order_relaxed);
       seats_[i]->end = count / size * (i + 1) + std::min(i + 1, count % size);
@@ -177,11 +173,16 @@ ThreadPool::Crew& ThreadPool::crew() {
   return crew_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
 }
 
-void ThreadPool::parallel_for(int64_t threads, int64_t count, int64_t grain, frl_task_fn task, void* user_data) {
-  if (count <= 0) return;
-  grain = std::clamp<int64_t>(grain, 1, count);
-  threads = std::min(threads, (count - 1) / grain + 1);
-  if (threads <= 1 || !crew().try_run(threads, count, grain, task, user_data)) task(user_data, 0, count, 0);
+void ThreadPool::parallel_for(int64_t threads, Work work) {
+  if (work.count <= 0) return;
+  work.grain = std::clamp<int64_t>(work.grain, 1, work.count);
+  work.longest_range = std::max(work.longest_range, work.grain);
+  threads = std::min(threads, (work.count - 1) / work.grain + 1);
+  if (threads > 1 && crew().try_run(threads, work)) return;
+  for (int64_t begin = 0, end = 0; begin < work.count; begin = end) {
+    end = begin + std::min(work.longest_range, work.count - begin);
+    work.task(work.user_data, begin, end, 0);
+  }
 }
 
 }  // namespace frl

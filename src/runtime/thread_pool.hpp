@@ -9,7 +9,7 @@ namespace frl {
 
 constexpr int64_t kMaxThreads = 1024;
 
-/// One per CPU that the process's affinity and its cgroup's quota allow.
+/// One per CPU that the process's affinity and its cgroups' quotas allow.
 int64_t available_threads();
 
 /// Workers start when they are first needed. After a job they spin briefly, as the next is usually microseconds away,
@@ -20,7 +20,15 @@ class ThreadPool {
   ThreadPool(const ThreadPool&) = delete;
   ~ThreadPool();
 
-  void parallel_for(int64_t threads, int64_t count, int64_t grain, frl_task_fn task, void* user_data);
+  /// What `frl_call_parallel_for` was given, and the most items that one call of `task` may get.
+  struct Work {
+    int64_t count;
+    int64_t grain;
+    int64_t longest_range;
+    frl_task_fn task;
+    void* user_data;
+  };
+  void parallel_for(int64_t threads, Work work);
 
  private:
   class Crew;

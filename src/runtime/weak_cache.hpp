@@ -3,7 +3,8 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
+
+#include "core/locks.hpp"
 
 namespace frl {
 
@@ -13,19 +14,29 @@ class WeakCache {
  public:
   template <class Make>
   std::shared_ptr<Value> get(const Key& key, Make make) {
+    if (std::shared_ptr<Value> value = find(key)) return value;
+    const Turns::Turn turn(making_);
+    if (std::shared_ptr<Value> value = find(key)) return value;
+    std::shared_ptr<Value> value = make();
+
     const std::scoped_lock lock(mutex_);
     if (entries_.size() >= sweep_size_) {
       std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
       sweep_size_ = 2 * entries_.size() + 16;
     }
-    std::weak_ptr<Value>& entry = entries_[key];
-    std::shared_ptr<Value> value = entry.lock();
-    if (!value) entry = value = make();
+    entries_[key] = value;
     return value;
   }
 
  private:
-  std::mutex mutex_;
+  std::shared_ptr<Value> find(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = entries_.find(key);
+    return found != entries_.end() ? found->second.lock() : nullptr;
+  }
+
+  Turns making_;
+  Mutex mutex_;
   std::map<Key, std::weak_ptr<Value>> entries_;
   size_t sweep_size_ = 0;
 };

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <filesystem>
 #include <fstream>
 
@@ -24,6 +26,20 @@ class Loader : public ApiTest {
     return compile(builder.finish());
   }
   static float version_of(const CachedOp& op) { return op.run({})[0].part(0).span<float>()[0]; }
+
+  /// Loads the plugin as a user who cannot write to its folder. Root can write anywhere, so it takes another id
+  /// meanwhile.
+  void load_from_read_only_folder() const {
+    constexpr uid_t kNobody = 65534;
+    const bool is_root = geteuid() == 0;
+    fs::permissions(path, fs::perms::others_read, fs::perm_options::add);
+    fs::permissions(folder, fs::perms(0555));
+    ASSERT_TRUE(!is_root || setresuid(kNobody, kNobody, 0) == 0);
+    frl_error* const error = guard([&] { context.load_plugin(path); });
+    EXPECT_TRUE(!is_root || setresuid(0, 0, 0) == 0);
+    fs::permissions(folder, fs::perms(0755));
+    check(error);
+  }
 
   bool is_mapped() const {
     std::stringstream maps;
@@ -81,6 +97,28 @@ TEST_F(Loader, ARebuiltFileGivesNewGraphsTheNewCodeAndOldOpsKeepTheOld) {
   EXPECT_EQ(version_of(version_op(context)), 2);
   EXPECT_EQ(version_of(before), 1);
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+}
+
+TEST_F(Loader, AFileThatIsInstalledAnewInAReadOnlyFolderGivesTheNewCode) {
+  std::vector<CachedOp> ops;
+  for (const int version : {1, 2, 1}) {
+    fs::remove(path);
+    build(version);
+    load_from_read_only_folder();
+    ops.push_back(version_op(context));
+  }
+  EXPECT_THAT((Numbers{version_of(ops[0]), version_of(ops[1]), version_of(ops[2])}), ElementsAre(1, 2, 1));
+}
+
+TEST_F(Loader, AFileThatIsOverwrittenInAReadOnlyFolderIsRefusedUntilTheOldCodeIsClosed) {
+  build(1);
+  load_from_read_only_folder();
+  std::ofstream(path, std::ios::app) << "a change that leaves the loaded code whole";
+  EXPECT_THAT(error_of([&] { load_from_read_only_folder(); }), HasSubstr("overwritten while it was loaded"));
+  context.unload_plugin("versioned");
+  build(2);
+  load_from_read_only_folder();
+  EXPECT_EQ(version_of(version_op(context)), 2);
 }
 
 TEST_F(Loader, TwoContextsHoldTwoVersions) {

@@ -96,6 +96,14 @@ frl_error* call_python(Body body) noexcept {
   return result;
 }
 
+/// A `poll` callback that runs Python's signal handlers, so that Ctrl-C ends long work. Only the main thread has any.
+inline frl_error* handle_signals(void* /*poll_data*/) {
+  if (gettid() != getpid()) return nullptr;
+  return call_python([] {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+}
+
 /// Moves `value` into a new instance of the package's subclass `name`.
 template <class T>
 nb::object instantiate(const char* name, T value) {

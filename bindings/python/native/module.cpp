@@ -31,6 +31,25 @@ void log_message(void* /*user_data*/, int32_t level, const char* message) {
   });
 }
 
+/// The package's own part of each context, which `plugins()` leaves out.
+constexpr const char* kSignalsPlugin = "ferrule.signals";
+
+/// Lets Ctrl-C end loading, compiling and saving, which take no run options.
+frl_error* offer_signal_handling(const frl_api* /*table*/, frl_registrar* registrar, void** /*plugin*/) {
+  static constexpr frl_run_options kTable{.struct_size = sizeof kTable, .poll = handle_signals};
+  const frl_interface offered{.struct_size = sizeof offered, .name = "ferrule.poll/1", .table = &kTable};
+  return api().registrar_add_interface(registrar, &offered);
+}
+
+Context create_context(const frl_context_options& options) {
+  Context context = Context::create(options);
+  context.add_plugin({.struct_size = sizeof(frl_plugin_desc),
+                      .min_abi = FRL_TARGET_ABI,
+                      .name = kSignalsPlugin,
+                      .create = offer_signal_handling});
+  return context;
+}
+
 const char* or_empty(const char* text) { return text != nullptr ? text : ""; }
 
 nb::tuple describe_ports(const frl_port* const* ports, int64_t count) {
@@ -79,7 +98,7 @@ void bind_context(nb::module_& module) {
            [](Context* self, int64_t threads, int64_t memory_limit, nb::handle record) {
              // The logger lives as long as the context, and so keeps what Python knows of it.
              const frl_logger logger{sizeof logger, log_message, Py_NewRef(record.ptr()), drop_reference};
-             new (self) Context(Context::create({.threads = threads, .memory_limit = memory_limit, .logger = &logger}));
+             new (self) Context(create_context({.threads = threads, .memory_limit = memory_limit, .logger = &logger}));
            })
       .def_prop_ro("threads", [](Self self) { return self.info().threads; })
       .def_prop_ro("memory_in_use", [](Self self) { return self.info().memory_in_use; })
@@ -105,7 +124,13 @@ void bind_context(nb::module_& module) {
            })
       .def("passes", [](Self self) { return tuple_of(Catalog(self).passes(), describe_pass); })
       .def("formats", [](Self self) { return tuple_of(Catalog(self).formats(), describe_format); })
-      .def("plugins", [](Self self) { return tuple_of(Catalog(self).plugins(), describe_plugin); })
+      .def("plugins",
+           [](Self self) {
+             const Catalog catalog(self);
+             std::vector<const frl_plugin_desc*> plugins(catalog.plugins().begin(), catalog.plugins().end());
+             std::erase_if(plugins, [](const auto* plugin) { return std::strcmp(plugin->name, kSignalsPlugin) == 0; });
+             return tuple_of(plugins, describe_plugin);
+           })
       .def("devices", [](Self self) { return tuple_of(Catalog(self).devices(), to_text); });
 }
 
@@ -119,6 +144,7 @@ void bind(nb::module_& module) {
     if (const char* name = api().dtype_name(code)) dtype_codes[name] = code;
   }
   module.attr("DTYPE_CODES") = dtype_codes;
+  module.attr("ONNX_OPSET") = FRL_ONNX_OPSET;
   module.attr("VERSION") = api().version();
   module.def("dtype_bits", api().dtype_bits);
 

@@ -11,14 +11,6 @@ using namespace nb::literals;
 using Seed = std::optional<uint64_t>;
 using Seconds = std::optional<double>;
 
-/// Runs Python's signal handlers during a run, so that Ctrl-C ends it. Only the main thread has any.
-frl_error* handle_signals(void* /*poll_data*/) {
-  if (gettid() != getpid()) return nullptr;
-  return call_python([] {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  });
-}
-
 int64_t to_timeout(double seconds) {
   require(seconds > 0, "the timeout must be positive, not ", seconds);
   return static_cast<int64_t>(std::ceil(std::min(seconds, 1e9) * 1e9));
@@ -129,16 +121,22 @@ class CachedOpObject {
     std::vector<Array> inputs(inputs_.size());
     std::vector<Array> outputs(outputs_.size());
     inputs_.match(given, [&](size_t i, nb::handle object) { inputs[i] = input(i, object, keywords); });
+    std::vector<nb::object> own_outputs;  // The Arrays among them, whose next use must wait for the stream too.
     if (const nb::handle out = keywords.out; !out.is_none()) {
       const bool lone = nb::hasattr(out, "__dlpack__");
-      outputs_.match(lone ? nb::make_tuple(out) : nb::borrow(out),
-                     [&](size_t i, nb::handle object) { outputs[i] = output(i, object, keywords.stream); });
+      outputs_.match(lone ? nb::make_tuple(out) : nb::borrow(out), [&](size_t i, nb::handle object) {
+        outputs[i] = output(i, object, keywords.stream);
+        if (keywords.stream && outputs[i] && nb::isinstance<ArrayObject>(object))
+          own_outputs.push_back(nb::borrow(object));
+      });
     }
     const auto run = [&](const frl_run_options& options) {
       without_gil([&] { op_.run_into(inputs, outputs, options); });
     };
     keywords.profile != nullptr ? keywords.profile->record(keywords.options(), run) : run(keywords.options());
 
+    for (const nb::object& object : own_outputs)
+      nb::cast<ArrayObject&>(object).queue_on(keywords.stream.value_or(0), context_);
     nb::list results;
     for (Array& array : outputs) {
       if (!array) {  // It went only to a cache.

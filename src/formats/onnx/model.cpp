@@ -6,7 +6,9 @@ namespace {
 /// A model starts with its IR version, and goes on with a field that no tensor has in that place.
 bool looks_like_model(std::string_view bytes) {
   constexpr std::string_view kSecondTags = "\x12\x1A\x22\x28\x32\x3A\x42\x72";
-  return bytes.size() > 2 && bytes[0] == '\x08' && kSecondTags.find(bytes[2]) != std::string_view::npos;
+  const auto is_version = [](unsigned char byte) { return byte < 0x80; };  // A longer number is a tensor's first dim.
+  return bytes.size() > 2 && bytes[0] == '\x08' && is_version(bytes[1]) &&
+         kSecondTags.find(bytes[2]) != std::string_view::npos;
 }
 
 }  // namespace

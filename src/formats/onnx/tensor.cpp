@@ -76,6 +76,13 @@ fs::path resolve(const fs::path& model, const std::string& location) {
   throw Error(FRL_ERROR_NOT_FOUND, concat("external data \"", location, "\" is no file in ", folders[0].native()));
 }
 
+/// The specification of Git LFS keeps a pointer below 1024 bytes.
+bool is_lfs_pointer(const fs::path& path, uint64_t size) {
+  std::string line;
+  return size < 1024 && std::getline(std::ifstream(path), line) &&
+         line.starts_with("version https://git-lfs.github.com/spec/");
+}
+
 /// A read-only array over part of a file.
 Array map_array(const Context& context, DType dtype, const Ints& dims, const fs::path& path, uint64_t offset) {
   const uint64_t before = offset % sysconf(_SC_PAGESIZE), size = before + bytes_of(dtype, product(dims));
@@ -103,6 +110,18 @@ Ints flat_positions(const Array& indices, int64_t count, const Ints& dims) {
     }
   }
   return positions;
+}
+
+/// A tensor starts with its dims, each a tag and a varint, and goes on with its element type. A model has no such
+/// field.
+bool looks_like_tensor(std::string_view bytes) {
+  constexpr char kDimTag = '\x08', kElementTypeTag = '\x10';
+  while (bytes.starts_with(kDimTag)) {
+    const auto last = std::find_if(bytes.begin() + 1, bytes.end(), [](unsigned char byte) { return byte < 0x80; });
+    if (last == bytes.end()) return false;
+    bytes.remove_prefix(last + 1 - bytes.begin());
+  }
+  return bytes.size() > 1 && bytes[0] == kElementTypeTag && to_dtype(static_cast<uint8_t>(bytes[1])) != DType::unknown;
 }
 
 void read_pb(const Source& source, Editor& editor) {
@@ -194,6 +213,8 @@ Array TensorReader::read_external(const onnx_TensorProto* tensor, DType dtype, c
   check_size(dtype, dims, length);
   const fs::path path = resolve(path_, extent.location);
   const uint64_t size = fs::file_size(path);
+  require(!is_lfs_pointer(path, size), "external data \"", extent.location,
+          "\" is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
   require(extent.offset <= size && length <= size - extent.offset, "external data \"", extent.location,
           "\" is truncated: it has ", size, " bytes, and ", length, " are needed from offset ", extent.offset);
 
@@ -240,6 +261,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .doc("One array as an ONNX TensorProto, as in ONNX's test data.")
       .suffix(".pb")
       .arrays()
+      .probe(looks_like_tensor)
       .read(untrusted(read_pb))
       .write(write_pb);
 }

@@ -203,8 +203,8 @@ void Iterations::finish() {
 }
 
 std::unique_ptr<Iterations> Iterator::take() {
-  const std::scoped_lock lock(mutex_);
-  if (idle_.empty()) return std::make_unique<Iterations>(body_);
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || idle_.empty()) return std::make_unique<Iterations>(body_);
   std::unique_ptr<Iterations> iterations = std::move(idle_.back());
   idle_.pop_back();
   return iterations;

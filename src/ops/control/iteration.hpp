@@ -101,15 +101,14 @@ class Iterator {
     iterations->begin(call);
     steps(*iterations);
     iterations->finish();
-    const std::scoped_lock lock(mutex_);
-    idle_.push_back(std::move(iterations));
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) idle_.push_back(std::move(iterations));
   }
 
  private:
   std::unique_ptr<Iterations> take();
 
   const Body body_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // Never waited for: in a forked child, its holder may be gone.
   std::vector<std::unique_ptr<Iterations>> idle_;
 };
 

@@ -14,11 +14,13 @@ struct Parallel {
   void (*dispatch)(void* pool, int64_t count, int64_t grain, Task task, void* body) = nullptr;
 
   /// Calls `body(begin, end, worker)` over disjoint ranges that cover `[0, count)`, and returns when all are done.
-  /// `grain` is the fewest items that are worth handing to another thread. `body` must not throw.
+  /// `grain` is the fewest items that are worth handing to another thread. `body` must not throw. If the run is
+  /// stopped, the pool leaves some ranges out and this call throws.
   template <class Body>
   void operator()(int64_t count, int64_t grain, Body body) const {
     if (count <= 0) return;
-    if (threads == 1 || count <= grain) return body(int64_t{0}, count, int32_t{0});
+    // Even one thread goes through the pool, which can stop the run between ranges.
+    if (dispatch == nullptr || count <= grain) return body(int64_t{0}, count, int32_t{0});
     const Task task = [](void* self, int64_t begin, int64_t end, int32_t worker) {
       (*static_cast<Body*>(self))(begin, end, worker);
     };

@@ -1,4 +1,4 @@
-#include "runtime/stopper.hpp"
+#include "core/stopper.hpp"
 
 #include <ctime>
 
@@ -8,6 +8,8 @@ namespace frl {
 namespace {
 
 constexpr int64_t kPollInterval = 50'000'000;
+
+thread_local Stopper* current_stopper = nullptr;
 
 int64_t read_clock(clockid_t clock) {
   timespec time{};
@@ -24,7 +26,30 @@ Stopper::Stopper(const frl_run_options& options)
   if (polls_) owner_ = std::this_thread::get_id();
 }
 
+bool Stopper::should_stop() noexcept {
+  if (has_stopped()) return true;
+  try {
+    check();
+    return false;
+  } catch (...) {
+    return true;
+  }
+}
+
 void Stopper::check_armed() {
+  confirm_complete();
+  try {
+    look_for_reason();
+  } catch (...) {
+    if (!stopping_.exchange(true)) {
+      reason_ = std::current_exception();
+      stopped_.store(true, std::memory_order_release);
+    }
+    throw;
+  }
+}
+
+void Stopper::look_for_reason() {
   if (options_.cancel != nullptr && __atomic_load_n(options_.cancel, __ATOMIC_RELAXED) != 0) {
     fail(FRL_ERROR_CANCELLED, "the run was cancelled");
   }
@@ -35,21 +60,21 @@ void Stopper::check_armed() {
     fail(FRL_ERROR_TIMED_OUT, "the run took longer than its timeout of ", (options_.timeout_ns - 1) / 1'000'000 + 1,
          " ms");
   }
-  if (refused_) std::rethrow_exception(refusal_);
-  if (owner_ == std::this_thread::get_id()) poll(now);
-}
-
-void Stopper::poll(int64_t now) {
+  if (owner_ != std::this_thread::get_id()) return;
   if (last_poll_ == 0) last_poll_ = now;
   if (now - last_poll_ < kPollInterval) return;
   last_poll_ = now;
-  try {
-    frl::check(options_.poll(options_.poll_data));
-  } catch (...) {
-    refusal_ = std::current_exception();
-    refused_ = true;
-    throw;
-  }
+  frl::check(options_.poll(options_.poll_data));
+}
+
+StopScope::StopScope(Stopper& stopper) : outer_(std::exchange(current_stopper, &stopper)) {}
+
+StopScope::~StopScope() { current_stopper = outer_; }
+
+Stopper* StopScope::current() { return current_stopper; }
+
+void check_for_stop() {
+  if (current_stopper != nullptr) current_stopper->check();
 }
 
 }  // namespace frl
