@@ -1,6 +1,7 @@
 /// `ferrule inspect`.
 #include "arrays.hpp"
 #include "listing.hpp"
+#include "outputs.hpp"
 #include "plugin_record.hpp"
 
 namespace ferrule::cli {
@@ -149,6 +150,7 @@ void print_placement(const Graph& graph, const InspectArgs& args) {
 }  // namespace
 
 void inspect(const InspectArgs& args) {
+  protect_inputs(args);
   const Context context = open_context(args.plugins);
   if (names_a_plugin(args.target)) {
     if (!args.svg.empty()) throw UsageError("--svg draws a model, not a plugin");

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "listing.hpp"
+#include "outputs.hpp"
 
 namespace ferrule::cli {
 namespace {
@@ -52,6 +53,7 @@ void print_report(const frl_pass_report& report, const OptimizeArgs& args) {
 }  // namespace
 
 void optimize_model(const OptimizeArgs& args) {
+  protect_inputs(args);
   const Context context = open_context(args.plugins);
   const FileOptions file_options = parse_file_options(context, args.output, args.format_options);
   OptimizeOptions options = parse_passes(context, args.passes);

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "arrays.hpp"
+#include "outputs.hpp"
 #include "records.hpp"
 
 namespace ferrule::cli {
@@ -100,6 +101,7 @@ Floats measure(const CachedOp& op, const Arrays& inputs, const Arrays& first_out
 }  // namespace
 
 void run_model(const RunArgs& args) {
+  protect_inputs(args);
   const Context context = open_context(args.plugins, {.threads = args.threads});
   const CachedOp op = compile_as_asked(load_model(context, args.model, args.load_options), args);
   const Graph graph = op.graph();
@@ -126,6 +128,7 @@ void run_model(const RunArgs& args) {
 }
 
 void bench_model(const RunArgs& args) {
+  protect_inputs(args);
   const Context context = open_context(args.plugins, {.threads = args.threads});
   Graph model;
   CachedOp op;

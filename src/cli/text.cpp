@@ -1,14 +1,9 @@
 #include "text.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstdio>
-#include <memory>
 #include <optional>
-#include <random>
 #include <span>
 
 namespace ferrule::cli {
@@ -122,25 +117,6 @@ std::vector<std::string> split(std::string_view text, char separator) {
     parts.emplace_back(text.substr(begin, text.find(separator, begin) - begin));
   }
   return parts;
-}
-
-void write_file(const std::filesystem::path& path, std::string_view contents) {
-  namespace fs = std::filesystem;
-  const fs::file_status old = fs::status(path);
-  if (exists(old) && !is_regular_file(old)) {
-    throw std::runtime_error("cannot write " + path.string() + ": it is not a regular file");
-  }
-  const fs::path target = exists(old) ? canonical(path) : path;  // A link is written through, not replaced.
-  const fs::path temporary = target.parent_path() / (".ferrule." + std::to_string(std::random_device()()));
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(temporary.c_str(), "wbxe"), std::fclose);
-  if (file && std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
-      std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0) {
-    if (exists(old)) fchmod(fileno(file.get()), static_cast<mode_t>(old.permissions() & fs::perms::all));
-    if (std::rename(temporary.c_str(), target.c_str()) == 0) return;
-  }
-  const int cause = errno;
-  if (file) std::remove(temporary.c_str());
-  throw std::system_error(cause, std::generic_category(), "cannot write " + path.string());
 }
 
 }  // namespace ferrule::cli

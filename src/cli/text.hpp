@@ -48,7 +48,4 @@ Number parse_number(std::string_view text, const std::string& what) {
                    std::string(text) + '"');
 }
 
-/// Goes through a temporary file, so that a failure leaves any old file whole.
-void write_file(const std::filesystem::path& path, std::string_view contents);
-
 }  // namespace ferrule::cli
