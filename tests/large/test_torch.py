@@ -250,3 +250,12 @@ def test_it_shares_a_process_with_pytorch(modules):
 def test_the_manuals_example_runs(tmp_path):
     names = run_python_of("pytorch.md", tmp_path)
     assert_close(names["y"], names["model"](names["x"]).detach())
+
+
+def test_forward_mode_autograd_is_refused_and_not_taken_for_zero():
+    shrink, x = ferrule.torch.register("softshrink").SoftShrink, torch.tensor([2.0, -3.0])
+    with pytest.raises(ferrule.UnsupportedError, match="example::SoftShrink has no rule for forward-mode"):
+        torch.func.jacfwd(shrink)(x)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ferrule.UnsupportedError, match="forward-mode"):
+        shrink(torch.autograd.forward_ad.make_dual(x, torch.ones(2)))
+    assert shrink(x).tolist() == [1.5, -2.5]

@@ -167,7 +167,8 @@ class Array(_Base):
             if stream != -1:  # The protocol's request not to wait.
                 on_default = stream in (None, 1) and self.__dlpack_device__()[0] in _convert.GPU_TYPES
                 self._wait(0 if on_default else stream)
-            return (self.copy() if copy or moves else self)._capsule(max_version is not None and max_version[0] >= 1)
+            is_copy, versioned = bool(copy or moves), max_version is not None and max_version[0] >= 1
+            return (self.copy() if is_copy else self)._capsule(versioned, is_copy)
         except Error as error:
             raise BufferError(str(error)) from error
 

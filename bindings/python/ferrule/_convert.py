@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -72,12 +73,14 @@ def from_dlpack(context: Context, source: Any, stream: int | None = None) -> Arr
     device_type = source.__dlpack_device__()[0] if hasattr(source, "__dlpack_device__") else _CPU_TYPES[0]
     if device_type in _CPU_TYPES:
         stream = None
-    options = {"stream": stream} if stream else {}  # The protocol's name for CUDA's stream 0 is None.
+    # The protocol's name for CUDA's stream 0 is None. It must be passed: PyTorch's own default is not to synchronise.
+    options = {} if device_type in _CPU_TYPES else {"stream": stream or None}
     try:
-        try:
-            capsule = source.__dlpack__(max_version=(1, 0), **options)
-        except TypeError:  # The protocol's sign of a producer from before versioned tensors.
-            capsule = source.__dlpack__(**options)
+        with _on_device_of(source):
+            try:
+                capsule = source.__dlpack__(max_version=(1, 0), **options)
+            except TypeError:  # The protocol's sign of a producer from before versioned tensors.
+                capsule = source.__dlpack__(**options)
     except BufferError as error:
         raise InvalidArgumentError(str(error)) from error
     array = _native.from_capsule(context, capsule)
@@ -109,6 +112,14 @@ def unpack(packed: NDArray, bits: int, count: int) -> NDArray:
 
 def decode_strings(offsets: NDArray, data: bytes) -> NDArray:
     return np.array([data[a:b].decode(errors="surrogateescape") for a, b in pairwise(offsets.tolist())], dtype=object)
+
+
+def _on_device_of(source: Any) -> AbstractContextManager[Any]:
+    """PyTorch exports a tensor only while its GPU is the current one."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(source, torch.Tensor) and source.is_cuda:
+        return torch.cuda.device(source.device)  # type: ignore[no-any-return]
+    return nullcontext()
 
 
 def _container(context: Context, kind: str, parts: list[Array], dtype: int) -> Array:

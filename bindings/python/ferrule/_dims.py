@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, NamedTuple, NoReturn
 
 from ferrule import _native
-from ferrule._apply import Traced
+from ferrule._apply import Traced, active_editor
 from ferrule._errors import InvalidArgumentError
 from ferrule._types import KINDS, UNKNOWN, dtype_code, numpy_dtype
 
@@ -16,6 +17,10 @@ RawType = tuple[int, int, Sequence[int] | None]  # A dtype, a kind and dims, as 
 _UNKNOWN_DIM = -0x5000000000000000
 _LAST_SYMBOL = -0x4FFFFFFF00000001
 _OPERATIONS = {operator.add: 1, operator.sub: 2, operator.mul: 3, operator.floordiv: 4}  # FRL_DIM_*
+
+
+class UnknownSizeError(InvalidArgumentError):
+    """Python code has asked for a size that only a run gives."""
 
 
 class Type(NamedTuple):
@@ -71,7 +76,7 @@ class Number(Traced):
         return 0 - self
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise InvalidArgumentError(f"the size {self} is not known yet")
+        raise UnknownSizeError(f"the size {self} is not known yet")
 
     __index__ = __bool__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
@@ -85,7 +90,8 @@ class Number(Traced):
 class Dim(Number):
     """A size that is not known yet, such as `batch`. `+`, `-`, `*` and `//` give further dims, such as `n+5`.
 
-    `a == b` says whether the two are sure to be equal. As the input of an op, a dim is computed when the graph runs.
+    `a == b` is an error unless the answer is the same for every size. Only in a pass does it say whether the two are
+    sure to be equal. As the input of an op, a dim is computed when the graph runs.
     """
 
     __slots__ = ("_loan", "_raw")
@@ -95,13 +101,29 @@ class Dim(Number):
         self._loan, self._raw = loan, raw
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Dim) and (self._loan, self._raw) == (other._loan, other._raw)
+        if isinstance(other, Dim) and other._loan is self._loan:
+            if other._raw == self._raw:
+                return True
+            if isinstance(difference := self - other, int):
+                return difference == 0
+        if _is_in_pass():
+            return False
+        if isinstance(other, Real | Number):
+            self._refuse()
+        return NotImplemented  # A symbol compares when the graph runs, and None or a name is no size.
 
     def __hash__(self) -> int:
+        if not _is_in_pass():  # A set or a dict would answer without ever comparing.
+            self._refuse()
         return self._raw
 
     def __repr__(self) -> str:
         return self._loan.dim_text(self._raw)
+
+
+def _is_in_pass() -> bool:
+    editor = active_editor.get()
+    return editor is not None and editor._is_pass
 
 
 def wrap_dim(loan: _native.Loan, raw: int, compute: Callable[[], Any]) -> int | Dim:

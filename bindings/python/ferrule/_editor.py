@@ -142,8 +142,8 @@ class LiveNode:
 class Editor:
     """The graph that a pass is given. New nodes come from `ferrule.ops` and the operators of symbols."""
 
-    def __init__(self, loan: _native.Loan, outer: Editor | None = None) -> None:
-        self._loan = loan
+    def __init__(self, loan: _native.Loan, outer: Editor | None = None, *, is_pass: bool = False) -> None:
+        self._loan, self._is_pass = loan, is_pass
         self.context: Context = loan.context()
         self._symbols: dict[int, Symbol] = {}
         self._labels: dict[Any, Dim] = {}
@@ -243,9 +243,10 @@ class Editor:
         return symbol
 
     def _label(self, dim: str | Dim) -> Dim:
-        if dim not in self._labels:
-            self._labels[dim] = Dim(self._loan, self._loan.dim_symbol(str(dim)), lambda: None)
-        return self._labels[dim]
+        key = dim if isinstance(dim, str) else (dim._loan, dim._raw)
+        if key not in self._labels:
+            self._labels[key] = Dim(self._loan, self._loan.dim_symbol(str(dim)), lambda: None)
+        return self._labels[key]
 
     def _add_constant(self, source: Any, name: str = "") -> Symbol:
         array = _convert.as_input(self.context, source, "a constant")

@@ -16,7 +16,7 @@ from ferrule._apply import active_editor
 from ferrule._array import Array
 from ferrule._catalog import ATTR_TYPES
 from ferrule._context import Context, default_context
-from ferrule._dims import RawType, Type, raw_type, wrap_type
+from ferrule._dims import RawType, Type, UnknownSizeError, raw_type, wrap_type
 from ferrule._editor import Editor, LiveNode
 from ferrule._errors import InvalidArgumentError, PluginError
 from ferrule._types import DTYPE_NAMES, KINDS, UNKNOWN, dtype_code
@@ -138,7 +138,7 @@ class _Pass(_Definition):
         self.name, self.body = function.__name__, body
 
     def run(self, loan: _native.Loan, options: dict[str, Any]) -> None:
-        with Editor(loan)._session() as editor:
+        with Editor(loan, is_pass=True)._session() as editor:
             self.body(editor, **self.arguments(options))
 
 
@@ -174,8 +174,12 @@ class _Op(_Definition):
     def infer(self, loan: _native.Loan, inputs: Sequence[RawType | None], attrs: dict[str, Any]) -> list[RawType]:
         assert self.inference is not None
         types = [None if raw is None else wrap_type(loan, raw, _no_graph) for raw in inputs]
-        with _outside_graphs():
-            results = _listed(self.inference(*self._padded(types), **self.arguments(attrs)), len(self.outputs), "infer")
+        try:
+            with _outside_graphs():
+                returned = self.inference(*self._padded(types), **self.arguments(attrs))
+        except UnknownSizeError:  # Each plan asks again, with numbers.
+            return [raw_type(loan, Type())] * len(self.outputs)
+        results = _listed(returned, len(self.outputs), "infer")
         if not all(isinstance(result, Type) for result in results):
             raise PluginError(f"infer must return a ferrule.Type for each output, not {results}")
         return [raw_type(loan, result) for result in results]

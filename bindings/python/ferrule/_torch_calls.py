@@ -32,6 +32,9 @@ class Recipe(NamedTuple):
 
 
 def run(recipe: str, tensors: Sequence[torch.Tensor], seed: torch.Tensor | None) -> list[torch.Tensor]:
+    # PyTorch would take the op's derivative for zero. Under torch.func, nothing here shows which inputs have tangents.
+    if torch.autograd.forward_ad._current_level >= 0:
+        raise UnsupportedError(f"{json.loads(recipe)[0]} has no rule for forward-mode autograd; use reverse mode")
     device = tensors[0].device if tensors else torch.device("cpu")
     place = (str(device), torch.get_num_threads())
     op = _compiled(recipe, tuple((_dtype_name(tensor), (None,) * tensor.ndim) for tensor in tensors), *place)

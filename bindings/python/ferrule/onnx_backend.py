@@ -7,6 +7,7 @@ import onnx
 from onnx.backend import base
 
 import ferrule
+from ferrule._native import ONNX_OPSET
 
 
 class BackendRep(base.BackendRep):
@@ -32,7 +33,7 @@ class Backend(base.Backend):
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        """Runs the node at the keyword `opset_version`, or else in its newest form."""
+        """Runs the node at the keyword `opset_version`, or else in the newest form that Ferrule has."""
         names = [name for name in node.input if name]
         if not isinstance(inputs, dict):
             if len(inputs) != len(names):
@@ -41,7 +42,7 @@ class Backend(base.Backend):
         untyped = onnx.helper.make_empty_tensor_value_info
         outputs = [untyped(name) for name in node.output if name]
         graph = onnx.helper.make_graph([node], node.op_type, [untyped(name) for name in inputs], outputs)
-        version = kwargs.pop("opset_version", 1 if node.domain else onnx.defs.onnx_opset_version())
+        version = kwargs.pop("opset_version", 1 if node.domain else min(onnx.defs.onnx_opset_version(), ONNX_OPSET))
         model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid(node.domain, version)])
         return cls.prepare(model, device, **kwargs).run(inputs)
 

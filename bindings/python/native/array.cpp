@@ -111,11 +111,13 @@ Tensor* consume(nb::handle capsule) {
 }
 
 template <class Tensor>
-nb::object to_capsule(frl_error* (*make)(frl_array*, Tensor**), const Array& array) {
+nb::object to_capsule(frl_error* (*make)(frl_array*, Tensor**), const Array& array, bool is_copy) {
   const auto drop_unused = [](PyObject* capsule) {
     if (auto* tensor = consume<Tensor>(capsule)) tensor->deleter(tensor);
   };
-  return nb::steal(PyCapsule_New(detail::get<Tensor*>(make, array.get()), kCapsuleName<Tensor>, drop_unused));
+  auto* made = detail::get<Tensor*>(make, array.get());
+  if constexpr (kVersioned<Tensor>) made->flags |= is_copy ? DLPACK_FLAG_BITMASK_IS_COPIED : 0;
+  return nb::steal(PyCapsule_New(made, kCapsuleName<Tensor>, drop_unused));
 }
 
 Array from_capsule(const Context& context, nb::handle capsule) {
@@ -181,9 +183,9 @@ void bind_array(nb::module_& module) {
       .def(
           "_wait", [](Self self, Stream user) { self.ready(user); }, nb::arg("user").none())
       .def("_capsule",
-           [](Self self, bool versioned) {
-             return versioned ? to_capsule(api().array_to_dlpack, self.array)
-                              : to_capsule(api().array_to_dlpack_legacy, self.array);
+           [](Self self, bool versioned, bool is_copy) {
+             return versioned ? to_capsule(api().array_to_dlpack, self.array, is_copy)
+                              : to_capsule(api().array_to_dlpack_legacy, self.array, is_copy);
            })
       .def("_copy", [](Self self, const Context& context, const std::string& device) {
         return to_python(without_gil([&, &array = self.ready()] { return array.copy(context, device); }));

@@ -168,3 +168,13 @@ def test_files_of_arrays_round_trip(tmp_path, rng):
     for loaded in (ferrule.load_arrays(tmp_path / "x.npz"), np.load(tmp_path / "x.npz")):
         assert list(loaded) == list(arrays)
         assert_close([loaded[name] for name in arrays], list(arrays.values()), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("copy", [None, False, True])
+def test_a_dlpack_capsule_says_whether_it_holds_a_copy(copy):
+    capsule = ferrule.Array(np.ones(3)).__dlpack__(max_version=(1, 0), copy=copy)
+    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p)
+    _version, _manager, _deleter, flags = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(
+        capsule, b"dltensor_versioned"
+    )[:4]
+    assert flags == (2 if copy else 0)  # DLPACK_FLAG_BITMASK_IS_COPIED

@@ -215,3 +215,37 @@ def test_the_manuals_examples_run(plugin, tmp_path):
     ferrule.load_plugin(names["plugin"])
     assert_close(ops.my.RootMeanSquare(X), np.sqrt((X * X).mean(1)))
     assert_close(run(ferrule.trace(ops.Softmax, X), [X], passes=[("set_temperature", {"to": 2})]), [ops.Softmax(X / 2)])
+
+
+def test_inference_and_composites_that_compare_an_open_size_wait_for_its_value(context):
+    plugin = ferrule.Plugin("sizes")
+
+    @plugin.op("my::Squeezed", infer=lambda x: Type(x.dtype, () if x.shape[0] == 1 else x.shape))
+    def squeezed(x):
+        return x.squeeze()
+
+    @plugin.composite("my::NegatedIfAlone")
+    def negated_if_alone(x):
+        return -x if x.shape[0] == 1 else x + 0
+
+    def function(x):
+        return ops.Shape(ops.my.Squeezed(x)), ops.my.NegatedIfAlone(x)
+
+    with context.as_default():
+        ferrule.load_plugin(plugin)
+        op = ferrule.compile(ferrule.trace(function, Type("float32", ("n",))))
+    assert [y.tolist() for y in op([5])] == [[], [-5]]
+    assert [y.tolist() for y in op([5, 6])] == [[2], [5, 6]]
+
+
+def test_a_pass_can_ask_whether_sizes_are_sure_to_be_equal(context):
+    plugin = ferrule.Plugin("sizes")
+
+    @plugin.rewrite("Add(a, b)")
+    def subtract_alike(a, b):
+        return a - b if a.shape == b.shape else None
+
+    with context.as_default():
+        ferrule.load_plugin(plugin)
+        graph = ferrule.trace(lambda a, b: (a + abs(a), a + b), Type("float32", ("n",)), Type("float32", ("m",)))
+    assert sorted(node.op for node in graph.optimize(["subtract_alike"]).nodes) == ["Abs", "Add", "Sub"]

@@ -2,6 +2,9 @@
 
 import shlex
 import subprocess
+import sys
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -95,3 +98,32 @@ def test_a_producer_on_a_device_is_told_the_stream(streams):
     queued = double(x, stream=streams[1])
     assert_close(ferrule.from_dlpack(Producer(queued), stream=streams[1]).numpy(), 2 * X)
     assert told == [streams[0], None, streams[1]]
+
+
+def test_an_array_that_is_given_as_out_waits_for_the_stream(streams):
+    double, x, y = on_device(lambda x: x + x), ferrule.Array(X).copy("sim"), ferrule.Array(0 * X).copy("sim")
+    double(x, out=y, stream=streams[0])
+    assert_close(y.numpy(), 2 * X)
+
+
+class TorchTensor:
+    """Like a tensor on cuda:1: by default it does not synchronise, and it is exported only while its GPU is current."""
+
+    is_cuda, device, current_device = True, "cuda:1", "cuda:0"
+
+    def __dlpack_device__(self):
+        return 2, 1
+
+    def __dlpack__(self, *, stream=-1, max_version=None):
+        if self.current_device != self.device:
+            raise BufferError("the tensor is on another device than the current one")
+        self.stream = stream
+        return X.__dlpack__()
+
+
+@pytest.mark.parametrize(("stream", "told"), [(None, None), (0, None), (64, 64)])
+def test_a_pytorch_tensor_is_asked_on_its_own_gpu_and_always_for_a_stream(stream, told, monkeypatch):
+    cuda = SimpleNamespace(device=lambda device: mock.patch.object(TorchTensor, "current_device", device))
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=TorchTensor, cuda=cuda))
+    assert_close(ferrule.from_dlpack(tensor := TorchTensor(), stream=stream).numpy(), X)
+    assert (tensor.stream, tensor.current_device) == (told, "cuda:0")

@@ -167,3 +167,34 @@ def test_a_symbol_that_outlives_its_trace_is_refused():
 def test_the_manuals_examples_run(context, tmp_path):
     with context.as_default():
         assert run_python_of("python-tracing.md", tmp_path)["cube"].tolist() == [[1, -8, 27]]
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda n, m: n == 1,
+        lambda n, m: n != 1,
+        lambda n, m: np.int64(1) == n,
+        lambda n, m: n == 1.0,
+        lambda n, m: n == m,
+        lambda n, m: 2 * n == n,
+        lambda n, m: n / 2 == m,
+        lambda n, m: (n, 3) == (1, 3),
+        lambda n, m: n in (1, 2),
+        lambda n, m: n in {1, 2},
+        lambda n, m: {1: True}.get(n),
+    ],
+)
+def test_a_trace_never_guesses_at_an_open_size(question):
+    with pytest.raises(ferrule.InvalidArgumentError, match="is not known yet"):
+        ferrule.trace(lambda x: x if question(*x.shape) else -x, Type("float32", ("n", "m")))
+
+
+def test_a_comparison_that_holds_for_every_size_is_answered():
+    def check_sizes(x):
+        n = x.shape[0]
+        assert x.shape == (x + 1).shape and n + 1 != n and n not in (None, "n")
+        return ops.Shape(x)[0] * 0 + 2 == n, n == ops.Shape(x)[0]
+
+    op = ferrule.compile(ferrule.trace(check_sizes, Type("float32", ("n", 3))))
+    assert [y.item() for y in op(np.ones((2, 3), np.float32))] == [True, True]
