@@ -16,20 +16,22 @@ std::string setting(Ort::UnownedSessionOptions options, const char* key, const c
   return options.GetConfigEntryOrDefault(key, fallback != nullptr ? fallback : "");
 }
 
-/// `plugins` has paths or names with colons between them.
-Context load(const std::string& plugins, const std::string& threads) {
+Context create_context(const std::string& threads) {
   frl_context_options options{};
   const auto [end, error] = std::from_chars(threads.data(), threads.data() + threads.size(), options.threads);
   require(threads.empty() || (error == std::errc() && *end == '\0'), "ferrule.threads is \"", threads,
           "\", not an integer");
+  return Context::create(options);
+}
+
+/// `plugins` has paths or names with colons between them. One that is loaded already changes only if it was rebuilt.
+void load(const Context& context, const std::string& plugins) {
   require(!plugins.empty(),
           "name the plugins in the config entry ferrule.plugins before registering the library, "
           "or in FERRULE_ORT_PLUGINS");
-  Context context = Context::create(options);
   for (const auto plugin : std::views::split(plugins, ':')) {
     if (!plugin.empty()) context.load_plugin({plugin.begin(), plugin.end()});
   }
-  return context;
 }
 
 /// The ops that a context has from loaded plugins.
@@ -50,6 +52,11 @@ class Offer {
     }
   }
 
+  /// Whether the context still has the very plugins that this was made from.
+  bool is_current(const Context& context) const {
+    return std::ranges::equal(catalog_.plugins(), Catalog(context).plugins());
+  }
+
   void add_to(Ort::UnownedSessionOptions options) const {
     for (const Ort::CustomOpDomain& domain : std::views::values(domains_)) options.Add(domain);
   }
@@ -60,16 +67,25 @@ class Offer {
   std::map<std::string, Ort::CustomOpDomain> domains_;
 };
 
+/// What the sessions with equal settings share.
+struct Shared {
+  Context context;
+  std::deque<Offer> offers;  // One for each build of the plugins. Sessions may still use those before the last.
+};
+
 void register_ops(Ort::UnownedSessionOptions options) {
-  // Never destroyed, since a session may outlive any static. Sessions with equal settings share an offer.
-  static auto& offers = *new std::map<std::pair<std::string, std::string>, Offer>;
+  // Never destroyed, since a session may outlive any static.
+  static auto& by_settings = *new std::map<std::pair<std::string, std::string>, Shared>;
   static std::mutex mutex;
 
-  const std::pair settings(setting(options, "ferrule.plugins", "FERRULE_ORT_PLUGINS"),
-                           setting(options, "ferrule.threads", "FERRULE_ORT_THREADS"));
+  const std::string plugins = setting(options, "ferrule.plugins", "FERRULE_ORT_PLUGINS");
+  const std::string threads = setting(options, "ferrule.threads", "FERRULE_ORT_THREADS");
   const std::scoped_lock lock(mutex);
-  if (!offers.contains(settings)) offers.try_emplace(settings, load(settings.first, settings.second));
-  offers.at(settings).add_to(options);
+  auto& [context, offers] = by_settings[{plugins, threads}];
+  if (!context) context = create_context(threads);
+  load(context, plugins);
+  if (offers.empty() || !offers.back().is_current(context)) offers.emplace_back(context);
+  offers.back().add_to(options);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 """The ops of Ferrule plugins, inside ONNX Runtime."""
 
+import shlex
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,7 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from support import BUILD, assert_close, const, make_graph, make_model, node, one_node, run, typed
+from support import BUILD, ROOT, assert_close, const, make_graph, make_model, node, one_node, run, typed
 
 LIBRARY = BUILD / "lib" / "libferrule_onnxruntime.so"
 EXAMPLES = "cube softshrink noisy_relu streaming_filter sparse_transpose nms deformable_attention qlinear_add wordpiece"
@@ -224,3 +226,14 @@ def test_the_environment_can_name_the_plugins(monkeypatch):
     model, feeds = one_node("example::Cube", np.float32([2]))
     session = onnxruntime.InferenceSession(model.SerializeToString(), options_with())
     assert_close(session.run(None, feeds), [np.float32([8])])
+
+
+def test_a_new_session_gets_a_rebuilt_plugin_and_an_old_one_keeps_its_code(tmp_path):
+    source, library = (ROOT / "examples/extensions/cube/cube.c").read_text(), tmp_path / "cube.so"
+    flags = shlex.split(subprocess.check_output(["pkg-config", "--cflags", "ferrule"], text=True))
+    model, feeds = one_node("example::Cube", np.float32([2]))
+    sessions = []
+    for text in (source, source.replace("x[i] * x[i] * x[i]", "-x[i] * x[i] * x[i]")):
+        subprocess.run(["cc", "-shared", "-fPIC", *flags, "-xc", "-", "-o", library], input=text, text=True, check=True)
+        sessions.append(onnxruntime.InferenceSession(model.SerializeToString(), options_with(plugins=str(library))))
+    assert [session.run(None, feeds)[0].item() for session in sessions] == [8, -8]
