@@ -10,20 +10,11 @@ namespace {
 
 int64_t now() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
-/// How many items a task may get at once, so that a stop is noticed within milliseconds. It follows from sizes and
-/// never from a clock, because a kernel's rounding may depend on its ranges.
-int64_t items_between_checks(int64_t count, int64_t grain, double operations) {
-  constexpr double kOperationsPerRange = 1 << 28;  // A few milliseconds of a vector kernel.
-  constexpr int64_t kGrainsPerRange = 256;         // A grain is some microseconds of work.
-  constexpr int64_t kFewestRanges = 256;           // For items that are each a grain or more, by an unknown factor.
-  grain = std::clamp<int64_t>(grain, 1, count);
-  const int64_t grains = (count - 1) / grain + 1;
-  int64_t per_range = grain > 1 ? kGrainsPerRange : std::min(count / kFewestRanges, kGrainsPerRange);
-  if (operations > 0) {
-    if (operations <= kOperationsPerRange) return count;
-    per_range = static_cast<int64_t>(static_cast<double>(grains) * kOperationsPerRange / operations);
-  }
-  return per_range >= grains ? count : grain * std::max<int64_t>(per_range, 1);
+double count_elements(const View* const* views, int64_t count) {
+  double total = 0;
+  for (const View* view : std::span(views, count))
+    total += view != nullptr ? static_cast<double>(view->element_count) : 0;
+  return total;
 }
 
 }  // namespace
@@ -156,6 +147,26 @@ bool Call::may_stop_halfway() const {
   return step->stateful_node == nullptr && std::ranges::none_of(step->outputs, is_parameter);
 }
 
+/// Few enough that a stop is noticed within milliseconds, and no fewer, as a task may have work to repeat for each
+/// range. It follows from sizes and never from a clock, because a kernel's rounding may depend on its ranges.
+int64_t Call::items_between_checks(int64_t count, int64_t grain) const {
+  constexpr double kOperationsPerRange = 1 << 28;  // A few milliseconds of a vector kernel.
+  // For a kernel that does not count its operations:
+  constexpr double kOperationsPerElement = 1024;  // As in a fairly large product.
+  constexpr double kMostGrainsPerRange = 256;     // A grain is some microseconds of work, or more.
+
+  grain = std::clamp<int64_t>(grain, 1, count);
+  const double grains = static_cast<double>(count) / static_cast<double>(grain);
+  double per_range = grains;
+  if (step->operations > 0) {
+    per_range *= kOperationsPerRange / step->operations;
+  } else {
+    const double elements = 1 + count_elements(inputs, input_count) + count_elements(outputs, output_count);
+    per_range = std::min(kMostGrainsPerRange, grains * kOperationsPerRange / (kOperationsPerElement * elements));
+  }
+  return per_range >= grains ? count : grain * std::max<int64_t>(static_cast<int64_t>(per_range), 1);
+}
+
 void Call::parallel_for(int64_t count, int64_t grain, frl_task_fn task, void* user_data) const {
   if (count == 0) return;
   ThreadPool& pool = frame->program.context->pool();
@@ -174,7 +185,7 @@ void Call::parallel_for(int64_t count, int64_t grain, frl_task_fn task, void* us
     if (!own.stopper.should_stop()) own.task(own.user_data, begin, end, worker);
   };
   pool.parallel_for(frame->program.threads,
-                    {count, grain, items_between_checks(count, grain, step->operations), unless_stopped, &watched});
+                    {count, grain, items_between_checks(count, grain), unless_stopped, &watched});
   current.in_tasks.store(false, std::memory_order_relaxed);
   current.stopper.confirm_complete();
 }

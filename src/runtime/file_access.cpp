@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 
 namespace frl {
 namespace {
@@ -38,7 +37,7 @@ void FileAccess::narrow_to(const FileAccess& other) {
 void FileAccess::apply_to(int descriptor) const {
   const bool same_group = fchown(descriptor, owner, group) == 0 || fchown(descriptor, -1, group) == 0;
   // The file may have inherited a list from its folder.
-  if (fremovexattr(descriptor, kAclAttribute) != 0 && errno != ENODATA && errno != ENOTSUP) return;
+  if (fgetxattr(descriptor, kAclAttribute, nullptr, 0) > 0 && fremovexattr(descriptor, kAclAttribute) != 0) return;
   if (acl.empty()) {
     fchmod(descriptor, same_group ? mode : for_any_group(mode));
   } else if (same_group) {
