@@ -49,7 +49,8 @@ std::string describe_wrong_file(std::string_view bytes) {
     if (bytes.substr(std::min(offset, bytes.size())).starts_with(signature))
       return concat("it is ", kind, "; unpack it first");
   }
-  if (!bytes.empty() && bytes.substr(0, kExaminedBytes).find_first_not_of('\0') == std::string_view::npos) {
+  if (bytes.size() >= kExaminedBytes &&
+      bytes.substr(0, kExaminedBytes).find_first_not_of('\0') == std::string_view::npos) {
     return "it starts with nothing but zeros, as an unfinished download does";
   }
   return {};
