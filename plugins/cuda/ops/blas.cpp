@@ -79,10 +79,14 @@ std::shared_ptr<const BlasPlan> BlasPlan::find(Gpu& gpu, const Product& product)
   const auto operation =
       plan->describe(reinterpret_cast<const void*>(kAlignment));  // NOLINT(performance-no-int-to-ptr)
   int count = 0;
-  const bool supported = blas().cublasLtMatmulAlgoGetHeuristic.succeeds_unless(
-      CUBLAS_STATUS_NOT_SUPPORTED, plan->handle_, operation.get(), plan->b_.get(), plan->a_.get(), plan->y_.get(),
-      plan->y_.get(), preference.get(), 1, &plan->found_, &count);
-  return supported && count > 0 && plan->found_.state == CUBLAS_STATUS_SUCCESS ? plan : nullptr;
+  const cublasStatus_t status = blas().cublasLtMatmulAlgoGetHeuristic.unchecked(
+      plan->handle_, operation.get(), plan->b_.get(), plan->a_.get(), plan->y_.get(), plan->y_.get(), preference.get(),
+      1, &plan->found_, &count);
+  // It calls some epilogues invalid rather than unsupported, such as a bias where m, n or k is 1.
+  const bool has_epilogue = product.has_bias || product.has_residual || product.activation != Activation::none;
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || (status == CUBLAS_STATUS_INVALID_VALUE && has_epilogue)) return nullptr;
+  check_status(status, "cublasLtMatmulAlgoGetHeuristic");
+  return count > 0 && plan->found_.state == CUBLAS_STATUS_SUCCESS ? plan : nullptr;
 }
 
 void BlasPlan::run(const void* a, const void* b, const void* bias, const void* residual, void* y, void* workspace,

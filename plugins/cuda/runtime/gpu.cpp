@@ -54,7 +54,7 @@ Gpu::Gpu(CUdevice device, CUcontext context)
       architecture(10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                    attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
       multiprocessors(attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
-      pool(device) {}
+      pool(device, context) {}
 
 Gpu::~Gpu() {
   defer(guard([&] {
@@ -99,6 +99,7 @@ void Gpu::copy(CUstream stream, int32_t direction, void* target, const void* sou
 
 Gpu::Recording Gpu::record(const std::function<void(CUstream)>& queue) {
   const std::scoped_lock lock(dnn_mutex);
+  const auto undisturbed = pool.postpone_reuse();
   // A stream of its own: the caller's may be the legacy one, which cannot be captured.
   const Owned<CUstream> stream = make_side_stream();
   Recording recording{.word = {faults.attach(stream.get()), [this](Faults::Word* word) { faults.give_back(word); }}};

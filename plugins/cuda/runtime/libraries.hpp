@@ -99,6 +99,7 @@ struct Driver {
   FERRULE_IMPORT(cuDevicePrimaryCtxRetain);
   FERRULE_IMPORT(cuCtxPushCurrent);
   FERRULE_IMPORT(cuCtxPopCurrent);
+  FERRULE_IMPORT(cuCtxRecordEvent);
   FERRULE_IMPORT(cuMemPoolCreate);
   FERRULE_IMPORT(cuMemPoolDestroy);
   FERRULE_IMPORT(cuMemPoolSetAttribute);

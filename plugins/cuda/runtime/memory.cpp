@@ -5,7 +5,7 @@
 
 namespace ferrule::cuda {
 
-Pool::Pool(CUdevice device) {
+Pool::Pool(CUdevice device, CUcontext context) : context_(context) {
   const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                   .handleTypes = CU_MEM_HANDLE_TYPE_NONE,
                                   .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
@@ -18,6 +18,7 @@ Pool::Pool(CUdevice device) {
 }
 
 void* Pool::allocate(int64_t size) {
+  if (const std::unique_lock lock(reusing_, std::try_to_lock); lock) give_back_freed();
   CUdeviceptr memory = 0;
   const auto attempt = [&] {
     return driver().cuMemAllocFromPoolAsync.succeeds_unless(CUDA_ERROR_OUT_OF_MEMORY, &memory, size, pool_.get(),
@@ -34,8 +35,17 @@ void* Pool::allocate(int64_t size) {
 }
 
 void Pool::deallocate(void* memory) {
-  follow_all();
-  driver().cuMemFreeAsync(address(memory), follower_.get());
+  const std::scoped_lock lock(mutex_);
+  freed_.push_back(memory);
+}
+
+void Pool::give_back_freed() {
+  const std::scoped_lock lock(mutex_);
+  if (freed_.empty()) return;
+  // It is refused while another library captures a graph. The blocks then wait for the next time.
+  if (!driver().cuCtxRecordEvent.succeeds_unless(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, context_, mark_.get())) return;
+  driver().cuStreamWaitEvent(follower_.get(), mark_.get(), 0);
+  for (; !freed_.empty(); freed_.pop_back()) driver().cuMemFreeAsync(address(freed_.back()), follower_.get());
 }
 
 void Pool::enter(CUstream stream) {
@@ -57,6 +67,8 @@ void Pool::leave(CUstream stream) {
 }
 
 void Pool::drain() {
+  const std::scoped_lock lock(reusing_);
+  give_back_freed();
   follow_all();
   driver().cuStreamSynchronize(follower_.get());
 }

@@ -28,31 +28,40 @@ inline Owned<void*> make_pinned(int64_t size) {
   return make_owned(driver().cuMemFreeHost, driver().cuMemHostAlloc, size, CU_MEMHOSTALLOC_DEVICEMAP);
 }
 
-/// Stream-ordered allocation. The host frees a block without saying which streams used it, so blocks are freed on a
-/// stream that does nothing else, and follows all work that the device was given. Nobody waits for that stream.
+/// Stream-ordered allocation. The host frees a block without saying which streams use it, and another library may have
+/// queued work on an output in any stream of its own. So a freed block is set aside until memory is next wanted, and
+/// then given back on a stream that does nothing else, and follows all work in the context. Nobody waits for that
+/// stream.
 class Pool {
  public:
-  explicit Pool(CUdevice device);
+  Pool(CUdevice device, CUcontext context);
 
   void* allocate(int64_t size);
   void deallocate(void* memory);
+
+  /// While the result lives, freed blocks stay set aside. Following the whole context would spoil a capture.
+  [[nodiscard]] std::unique_lock<std::mutex> postpone_reuse() { return std::unique_lock(reusing_); }
 
   /// Work may be queued on `stream` between these two. They may nest. A stream that is capturing is refused.
   void enter(CUstream stream);
   void leave(CUstream stream);
 
-  /// Waits for all work so far. Unlike cuCtxSynchronize, it may be called while another thread captures a graph.
+  /// Waits for the plugin's own work so far, and until each freed block is back in the pool.
   void drain();
 
  private:
   void follow(CUstream stream);
   void follow_all();
+  /// Needs `reusing_`.
+  void give_back_freed();
 
+  CUcontext context_;
   Owned<CUmemoryPool> pool_;
   Owned<CUstream> supply_ = make_side_stream(), follower_ = make_side_stream();
   Owned<CUevent> mark_ = make_event();
-  std::mutex mutex_;
+  std::mutex reusing_, mutex_;
   std::vector<CUstream> entered_;
+  std::vector<void*> freed_;
 };
 
 /// Copies to the device through pinned buffers, so that the source is free at once and the caller does not wait.

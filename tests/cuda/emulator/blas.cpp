@@ -1,6 +1,7 @@
 // cuBLASLt's products, from its documentation. The descriptors are the real library's, so that checks each attribute.
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -110,18 +111,22 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
 }
 
 /// The algorithm holds the alignment that it was promised. There is none for an epilogue on a batch, so that the
-/// plugin's way round a refusal runs too.
+/// plugin's way round a refusal runs too. A bias where m, n or k is 1 is invalid, as PyTorch's source says of the real
+/// one.
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation,
-                                              cublasLtMatrixLayout_t /*a*/, cublasLtMatrixLayout_t /*b*/,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t /*b*/,
                                               cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t d,
                                               cublasLtMatmulPreference_t preference, int /*wanted*/,
                                               cublasLtMatmulHeuristicResult_t* results, int* count) {
   return blas_call(__func__, [&] {
+    const Matrices left(a, nullptr), result(d, nullptr);
+    const bool has_bias = (setting<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE) & CUBLASLT_EPILOGUE_BIAS) != 0;
+    require(!has_bias || std::min({left.rows, left.columns, result.columns}) > 1, "");
     *results = {.workspaceSize = kBlasWorkspace, .state = CUBLAS_STATUS_SUCCESS};
     results->algo.data[0] =
         read<uint32_t>(cublasLtMatmulPreferenceGetAttribute, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
-    *count = Matrices(d, nullptr).count == 1 ||
-             setting<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE) == CUBLASLT_EPILOGUE_DEFAULT;
+    *count =
+        result.count == 1 || setting<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE) == CUBLASLT_EPILOGUE_DEFAULT;
   });
 }
 

@@ -190,6 +190,14 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   });
 }
 
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+  return call(__func__, [&] {
+    require(event->device == context->device && context->device == Machine::current(), "the event is another context's",
+            CUDA_ERROR_INVALID_HANDLE);
+    event->mark = machine().end_of_all_work();
+  });
+}
+
 CUresult cuEventQuery(CUevent event) {
   return call(__func__, [&] {
     Machine::forbid_in_capture();

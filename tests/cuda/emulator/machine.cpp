@@ -67,6 +67,19 @@ void Machine::enqueue(CUstream handle, Work work) {
   target.queue->work.push_back(std::move(work));
 }
 
+Mark Machine::end_of_all_work() {
+  const auto queue = std::make_shared<Queue>();
+  const auto follow = [&](const Stream& stream) {
+    require(!stream.capture, "a stream of the context is being captured", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    queue->work.emplace_back([this, mark = stream.end()] { reach(mark); });
+  };
+  follow(legacy_[current()]);
+  for (const auto& [handle, stream] : streams_) {
+    if (stream->device == current()) follow(*stream);
+  }
+  return {queue, std::ssize(queue->work)};
+}
+
 void Machine::reach(const Mark& mark) {
   if (!mark.queue || mark.queue->done >= mark.position) return;
   const bool is_outermost = !std::exchange(running_, true);

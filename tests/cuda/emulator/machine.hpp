@@ -64,6 +64,8 @@ class Machine {
   /// It must exist, and be the current device's.
   Stream& stream(CUstream handle);
   void enqueue(CUstream handle, Work work);
+  /// A mark behind all the work of the current device. It is refused while any of its streams is being captured.
+  Mark end_of_all_work();
   /// Runs the work before `mark`.
   void reach(const Mark& mark);
 

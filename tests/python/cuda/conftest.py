@@ -12,6 +12,7 @@ EMULATOR = BUILD / "tests" / "cuda" / "libcuda_emulator.so"
 COUNTED = [
     "launch",
     "cuGraphLaunch",
+    "cuMemFreeAsync",
     "cuStreamEndCapture",
     "cudnnBackendExecute",
     "cublasLtMatmul",

@@ -177,3 +177,32 @@ def test_kernels_serve_all_sizes_and_are_kept_on_disk(calls, tmp_path, monkeypat
     (file,) = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:-300])
     assert [run_in_new_context(), run_in_new_context()] == [2, 2]
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 8, 4), (4, 1, 8), (4, 8, 1)])
+def test_a_product_whose_bias_cublas_calls_invalid_runs_without_the_epilogue(gpu, m, k, n):
+    model, feeds = one_node("Gemm", real(m, k), real(k, n), real(n))
+    assert_close(run(model, feeds, context=gpu, device="cuda", cpu_fallback=False), run(model, feeds))
+
+
+def test_an_output_is_not_reused_while_another_stream_still_reads_it(gpu, calls):
+    """The emulator unmaps a block as soon as the pool gives it back, and runs the reader as late as it may."""
+    driver, pointer = ctypes.CDLL(os.environ["FERRULE_CUDA_LIBRARY"]), ctypes.c_void_p
+    x, read = real(1000), np.zeros(1000, np.float32)
+    op = ferrule.compile(load(one_node("Neg", x)[0], gpu), device="cuda")
+    context, stream, non_blocking = pointer(), pointer(), 1
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == driver.cuCtxPushCurrent_v2(context) == 0
+    assert driver.cuStreamCreate(ctypes.byref(stream), non_blocking) == 0
+
+    capsule = op(x).__dlpack__(stream=stream.value)
+    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(pointer), ctypes.py_object, ctypes.c_char_p)
+    address = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")[0]
+    size = ctypes.c_size_t(read.nbytes)
+    assert driver.cuMemcpyDtoHAsync_v2(pointer(read.ctypes.data), pointer(address), size, stream) == 0
+    frees = calls("cuMemFreeAsync")
+    del capsule
+    op(2 * x)
+    assert calls("cuMemFreeAsync") > frees
+
+    assert driver.cuStreamDestroy_v2(stream) == driver.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
+    assert_close(read, -x)
