@@ -12,11 +12,11 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import onnx
 from networks import write_case
 
 ROOT = Path(__file__).resolve().parents[2]
 LIMIT = 50_000_000
+SYSTEM_LIBRARIES = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
 PROGRAMS = ("bin/ferrule", "tests/device_tests", "tests/compare_devices")
 PLUGINS = (
     "lib/ferrule/cuda.so",
@@ -34,7 +34,7 @@ def add_binary(source: Path, target: Path, to_libraries: str) -> None:
 
 
 def add_binaries(build: Path, folder: Path) -> None:
-    """With every library that they take from the build or from its environment."""
+    """With every library that they need, other than the system's."""
     libraries: dict[str, Path] = {}
     for name in (*PROGRAMS, *PLUGINS):
         place, to_libraries = ("bin", "../lib") if name in PROGRAMS else ("lib/ferrule", "..")
@@ -42,15 +42,14 @@ def add_binaries(build: Path, folder: Path) -> None:
         listing = subprocess.run(["ldd", build / name], capture_output=True, text=True, check=True).stdout
         libraries |= {needed: Path(path).resolve() for needed, path in re.findall(r"(\S+) => (/.+) \(0x", listing)}
     for needed, path in libraries.items():
-        if path.is_relative_to(build) or path.is_relative_to(Path(sys.prefix).resolve()):
+        if not path.as_posix().startswith(SYSTEM_LIBRARIES):
             add_binary(path, folder / "lib" / needed, ".")
 
 
 def add_cases(folder: Path) -> None:
-    for kind in ("node", "simple", "pytorch-converted", "pytorch-operator"):
-        source = Path(onnx.__file__).parent / "backend/test/data" / kind
-        shutil.copytree(source, folder / "onnx", ignore=shutil.ignore_patterns("output_*"), dirs_exist_ok=True)
     sys.path.append(str(ROOT / "tests/python"))
+    for case in __import__("onnx_cases").readable_cases():
+        case.write(folder / "onnx")
     for name, (model, feeds) in __import__("cuda_cases").CASES.items():
         write_case(folder / "own" / name.replace(" ", "_"), feeds.values(), model)
 
@@ -64,7 +63,7 @@ def main() -> None:
         folder = Path(staging) / "ferrule-gpu"
         add_binaries(arguments.build.resolve(), folder)
         add_cases(folder / "cases")
-        for script in ("gpu/run.py", "gpu/networks.py", "gpu/timing.py", "make_models.py"):
+        for script in ("gpu/run.py", "gpu/networks.py", "gpu/timing.py", "make_models.py", "language_models.py"):
             shutil.copy(ROOT / "tools" / script, folder)
         arguments.archive.parent.mkdir(parents=True, exist_ok=True)
         with tarfile.open(arguments.archive, "w:gz", compresslevel=6) as archive:

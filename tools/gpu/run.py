@@ -56,8 +56,8 @@ def summary(outputs: list[str]) -> list[str]:
 
 
 class Steps:
-    def __init__(self, log: Path, seconds: float, scratch: Path) -> None:
-        self.log, self.models = log, scratch / "models"
+    def __init__(self, log: Path, seconds: float, scratch: Path, names: Sequence[str]) -> None:
+        self.log, self.models, self.names = log, scratch / "models", names
         self.start = time.monotonic()
         self.deadline = self.start + seconds
         self.slots = threading.Semaphore(CORES)
@@ -124,11 +124,11 @@ class Steps:
             self.run("export", [[sys.executable, HERE / "networks.py", self.models, name] for name in missing])
 
     def networks(self) -> None:
-        self.export(NAMES)
-        self.run("networks", [[*COMPARE, self.models / name] for name in NAMES])
+        self.export(self.names)
+        self.run("networks", [[*COMPARE, self.models / name] for name in self.names])
 
     def benchmark(self) -> None:
-        timed = ("bert.float16", "resnet50.float16")
+        timed = [name for name in ("bert.float16", "resnet50.float16") if name in self.names]
         self.export(timed)
         commands: list[Command] = [
             [sys.executable, HERE / "timing.py", self.models, name] for name in (*timed, "product")
@@ -140,13 +140,14 @@ def main() -> None:
     checks = ("device", "onnx", "kernels", "sanitizer", "networks")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*checks, "benchmark"], default=[*checks, "benchmark"])
+    parser.add_argument("--networks", nargs="+", choices=NAMES, default=NAMES, help="those to compare and to time")
     parser.add_argument("--log", type=Path, default=Path("ferrule-gpu.log"), help="gets all of the output")
     parser.add_argument("--seconds", type=float, default=470, help="after which whatever still runs is ended")
     arguments = parser.parse_args()
     arguments.log.write_text("")
     with tempfile.TemporaryDirectory() as scratch:
         set_up_environment(Path(scratch))
-        steps = Steps(arguments.log, arguments.seconds, Path(scratch))
+        steps = Steps(arguments.log, arguments.seconds, Path(scratch), arguments.networks)
         chosen: list[Callable[[], None]] = [getattr(steps, name) for name in checks if name in arguments.only]
         with ThreadPoolExecutor(len(checks)) as pool:
             list(pool.map(lambda check: check(), chosen))
