@@ -1,0 +1,65 @@
+"""Ferrule on seeded random graphs. `search_graphs.py` runs any other seeds."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from random_graphs.cases import DEFAULT_PASSES, family_of, make_case
+from random_graphs.comparison import compare
+from random_graphs.shrinking import describe, shrink
+from support import assert_close, load, run
+
+BATCH = 100
+CLEAN_UP = ["remove_identities", "fold_constants", "remove_dropout", "simplify", "merge_duplicates", "remove_dead_code"]
+
+
+def seeds_of(*families, count):
+    return [seed for seed in range(8 * count) if family_of(seed) in families][:count]
+
+
+@pytest.mark.parametrize("first", range(0, 2400, BATCH))
+def test_results_are_those_of_onnx_runtime(first):
+    runs = compared = 0
+    for seed in range(first, first + BATCH):
+        case = make_case(seed)
+        mismatch, count = compare(case)
+        if mismatch:
+            pytest.fail(f"seed {seed}: {describe(*shrink(case, mismatch))}", pytrace=False)
+        runs, compared = runs + len(case.runs), compared + count
+    assert compared > 0.9 * runs
+
+
+@pytest.mark.parametrize("name", DEFAULT_PASSES)
+def test_the_graphs_give_each_pass_work(name):
+    def is_changed(graph):
+        return str(ferrule.compile(graph).graph) != str(ferrule.compile(graph, disabled_passes=[name]).graph)
+
+    assert any(is_changed(load(make_case(seed).model)) for seed in range(1000))
+
+
+@pytest.mark.parametrize("seed", seeds_of("images", "transformers", "control", "quantized", count=30))
+def test_no_clean_up_pass_changes_a_bit(seed):
+    case = make_case(seed)
+    graph, feeds = load(case.model), case.runs[0].feeds
+    plain = run(graph, feeds, optimize=False)
+    for name in CLEAN_UP:
+        assert_close(run(graph, feeds, optimize=False, passes=[name]), plain, rtol=0, atol=0, where=f"after {name}")
+
+
+@pytest.mark.parametrize("seed", seeds_of("images", "transformers", count=30))
+def test_mixed_precision_only_rounds(seed):
+    case = make_case(seed)
+    graph, feeds = load(case.model), case.runs[0].feeds
+    assert_close(run(graph, feeds, passes=["mixed_precision"]), run(graph, feeds), rtol=2e-2, atol=2e-2)
+
+
+@pytest.mark.parametrize("seed", seeds_of("images", "transformers", "control", count=30))
+def test_clean_up_does_not_change_a_gradient(seed):
+    case = make_case(seed)
+    graph, feeds = load(case.model), case.runs[0].feeds
+    result = next(output.name for output in graph.outputs if output.dtype == np.float32)
+    graph = ferrule.grad(graph, of=result, wrt=graph.input_names[:1])
+    plain = run(graph, feeds, optimize=False)
+    assert_close(run(graph.optimize(disabled_passes=["fold_constants"]), feeds, optimize=False), plain, rtol=0, atol=0)
+    # Weights that folding has made constant are packed, and a product then adds its terms in another order.
+    assert_close(run(graph.optimize(), feeds, optimize=False), plain)
