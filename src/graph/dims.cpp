@@ -216,14 +216,50 @@ Dim DimTable::broadcast(Dim a, Dim b) {
   if (is_number(b)) return b == 1 ? a : b;
   // Broadcasting with the same size again, as each residual connection does, changes nothing.
   const auto absorbs = [&](Dim whole, Dim part) {
-    const Polynomial terms = expand(whole);
-    const auto& [factors, coefficient] = *terms.begin();
-    if (terms.size() != 1 || factors.size() != 1 || coefficient != 1) return false;
-    const Atom& only = atoms_[factors.front()];
-    return only.operation == FRL_DIM_BROADCAST && (only.a == part || only.b == part);
+    const Atom* only = lone_atom(whole);
+    return only != nullptr && only->operation == FRL_DIM_BROADCAST && (only->a == part || only->b == part);
   };
-  if (a == b || absorbs(a, b)) return a;
-  return absorbs(b, a) ? b : atom(FRL_DIM_BROADCAST, a, b);
+  // A size of 0 broadcasts only to 0, so it does not matter what the other is then.
+  if (a == b || absorbs(a, b) || equals_unless_zero(b, a)) return a;
+  return absorbs(b, a) || equals_unless_zero(a, b) ? b : atom(FRL_DIM_BROADCAST, a, b);
+}
+
+/// Whether `dim` is `size` unless that is 0. It recognises max(size, c * max(1 - size, 0)), which stands for a size
+/// that gives way to `c` where it is 0, as in a reshape.
+bool DimTable::equals_unless_zero(Dim dim, Dim size) const {
+  constexpr int kMaxLinks = 8;
+  for (int link = 0; link < kMaxLinks && dim != size; ++link) {
+    const Atom* larger = lone_atom(dim);
+    if (larger == nullptr || larger->operation != FRL_DIM_MAX) return false;
+    if (is_zero_unless_zero(larger->b, larger->a)) {
+      dim = larger->a;
+    } else if (is_zero_unless_zero(larger->a, larger->b)) {
+      dim = larger->b;
+    } else {
+      return false;
+    }
+  }
+  return dim == size;
+}
+
+/// Whether each term of `dim` has the factor max(1 - size, 0).
+bool DimTable::is_zero_unless_zero(Dim dim, Dim size) const {
+  Polynomial complement{{{}, 1}};
+  const auto subtract = [&](const auto& term) { return add_to(complement, term.first, term.second, -1); };
+  if (!std::ranges::all_of(expand(size), subtract)) return false;
+  const auto is_test = [&](int32_t factor) {
+    const Atom& atom = atoms_[factor];
+    return atom.operation == FRL_DIM_MAX && atom.b == 0 && expand(atom.a) == complement;
+  };
+  return std::ranges::all_of(expand(dim), [&](const auto& term) { return std::ranges::any_of(term.first, is_test); });
+}
+
+/// Null unless `dim` is one atom and nothing else.
+const DimTable::Atom* DimTable::lone_atom(Dim dim) const {
+  const Polynomial terms = expand(dim);
+  if (terms.size() != 1) return nullptr;
+  const auto& [factors, coefficient] = *terms.begin();
+  return factors.size() == 1 && coefficient == 1 ? &atoms_[factors.front()] : nullptr;
 }
 
 std::string DimTable::format(Dim dim) const {

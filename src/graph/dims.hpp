@@ -57,6 +57,9 @@ class DimTable : public TaggedAs<Tag::dim_table> {
   Dim atom(int32_t operation, Dim a, Dim b);
   bool never_negative(const Polynomial& polynomial) const;
   int64_t length(Dim dim) const;
+  const Atom* lone_atom(Dim dim) const;
+  bool equals_unless_zero(Dim dim, Dim size) const;
+  bool is_zero_unless_zero(Dim dim, Dim size) const;
 
   Dim add(int32_t operation, Dim a, Dim b);
   Dim multiply(Dim a, Dim b);

@@ -31,15 +31,28 @@ void pass_elements(const Infer& infer) {
   if (const auto elements = infer.elements(0)) infer.set_elements(0, *elements);
 }
 
-/// Whether an entry of Reshape's shape is sure to be the output's dim, and neither -1 nor a 0 that copies a dim.
-bool is_plain_size(Dim entry, size_t axis, const Type& input, bool allow_zero) {
-  if (at_least(entry, allow_zero ? 0 : 1)) return true;
-  // A factor of the input's size is 0 only for an empty input, as in [batch*length,64] to [batch,length,64]. That has
-  // no elements to get wrong, and its plan is made from numbers.
-  if (std::ranges::find(input.shape, entry) != input.shape.end()) return true;
-  if (!input.ranked || !at_least(entry, 0)) return false;
-  const Dim size = product(input.shape);
-  return axis >= input.shape.size() || (size != 0 && size / entry * entry == size);
+/// Whether `dim` is sure to be 0 whenever `factor` is.
+bool is_multiple_of(Dim dim, Dim factor) { return dim / factor * factor == dim; }
+
+/// Whether Reshape is sure to fail if the entry for `axis` is 0: the input is then empty, and the output is not.
+bool cannot_be_zero(const Shape& target, size_t axis, const Shape& input) {
+  if (axis >= input.size()) return true;
+  Shape copied = target;
+  copied[axis] = input[axis];
+  return std::ranges::all_of(copied, [](Dim dim) { return at_least(dim, 1); }) &&
+         is_multiple_of(product(input), target[axis]);
+}
+
+/// The size that a symbolic entry of Reshape's shape stands for. In a run it may turn out to be -1, or a 0 that copies
+/// the input's size.
+Dim size_for_entry(const Shape& target, size_t axis, const Type& input, bool allow_zero) {
+  const Dim entry = target[axis];
+  if (at_least(entry, allow_zero ? 0 : 1)) return entry;
+  const bool is_size = at_least(entry, 0) || std::ranges::find(input.shape, entry) != input.shape.end();
+  if (!is_size || !input.ranked || entry.get() == FRL_DIM_UNKNOWN) return {};
+  if (allow_zero || cannot_be_zero(target, axis, input.shape) || is_multiple_of(input.shape[axis], entry)) return entry;
+  const Dim is_zero = max(1 - entry, 0);
+  return max(entry, input.shape[axis] * is_zero);
 }
 
 /// The quotient of two products. Equal dims are cancelled first, since a sum such as n+1 does not divide out later.
@@ -75,8 +88,8 @@ std::optional<Shape> reshaped(const Infer& infer) {
       dim = input.ranked ? input.shape[axis] : Dim();
     } else if (dim.known()) {
       require(dim.value() >= 0, "the shape ", *target, " has a negative size");
-    } else if (!is_plain_size(dim, axis, input, allow_zero)) {
-      dim = Dim();
+    } else {
+      dim = size_for_entry(*target, axis, input, allow_zero);
     }
   }
 

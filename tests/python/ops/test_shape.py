@@ -166,7 +166,8 @@ def test_splitting_attention_heads_and_merging_them_stays_exact():
         node("Concat", "batches lengths heads", "split", axis=0),
         node("Reshape", "x split", "h"),
         node("Reshape", "h rows", "matrix"),
-        node("Reshape", "matrix split", "again"),
+        node("Shape", "h", "whole"),
+        node("Reshape", "matrix whole", "again", allowzero=1),
         node("Transpose", "again", "y", perm=[0, 2, 1, 3]),
     ]
     constants = {"zero": 0, "first": [0], "second": [1], "third": [2], "heads": [-1, 8], "rows": [-1, 32]}
@@ -196,7 +197,7 @@ def test_range_up_to_a_dim_has_that_length():
 def test_reshape_does_not_trust_an_entry_that_may_be_zero():
     nodes = [node("Shape", "other", "n"), node("Concat", "n rest", "shape", axis=0), node("Reshape", "x shape", "y")]
     inputs = {"x": typed("float32", 2, 3), "other": typed("float32", "n")}
-    assert inferred_type(nodes, inputs, rest=[-1]).startswith("float32[?")
+    assert not inferred_type(nodes, inputs, rest=[-1]).startswith("float32[n,")
     feeds = {"x": np.ones((2, 3), np.float32), "other": np.ones(0, np.float32)}
     check(make_model(nodes, inputs, "y", {"rest": ints(-1)}), feeds, reference=[feeds["x"]])
 
