@@ -88,6 +88,8 @@ class Editor : public TaggedAs<Tag::editor> {
 
   /// In a plan, gives the contents of a value that is no constant, or null. See `frl_infer_require`.
   std::function<Array*(Value&)> require_contents;
+  /// Is told the inputs that a node's inference gives one of its subgraphs, each time that it infers that.
+  std::function<void(const Graph& subgraph, std::span<Value* const> inputs)> observe_subgraph;
   /// While a plugin's decomposition runs: where to find its ops, even if it has since been unloaded or replaced.
   const Plugin* home = nullptr;
   /// The name of each node that is added without one.

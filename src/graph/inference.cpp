@@ -217,6 +217,7 @@ void Inference::infer_subgraph(const Graph& graph, const frl_type* const* given,
       invalid("the node has no input for input ", i, " of its subgraph");
     }
   }
+  if (editor_.observe_subgraph) editor_.observe_subgraph(graph, scratch.graph().inputs);
   const std::vector<Value*> inferred = scratch.copy_graph(graph, scratch.graph().inputs);
   for (size_t i = 0; i < results.size(); ++i) inferred[i]->type.write(results[i]);
 }

@@ -31,12 +31,36 @@ SpecPtr with_subgraphs(const NodeSpec& spec, int64_t capture_count,
   return changed ? changed->bound_to(spec.op) : nullptr;
 }
 
-/// `body` with its captures bound to `captures`, of which only those that are `kept` stay inputs.
-GraphPtr bind_body(const Graph& body, std::span<Value* const> captures, const std::vector<bool>& kept) {
+/// The inputs of the node's subgraphs whose declared shapes hold: the node's inference gives them no other. Passes
+/// must not trust the rest, since a value that a loop carries may change its shape.
+std::set<const Value*> inputs_with_true_shapes(Editor& editor, Node& node) {
+  const auto declares_shapes = [&](const Graph* body) {
+    const auto own = std::span(body->inputs).first(body->inputs.size() - node.spec->capture_count);
+    return std::ranges::any_of(own, [](const Value* input) { return input->type.is_resolved(); });
+  };
+  if (std::ranges::none_of(node.spec->subgraphs(), declares_shapes)) return {};
+  std::set<const Value*> confirmed, refuted;
+  editor.observe_subgraph = [&](const Graph& body, std::span<Value* const> given) {
+    for (size_t i = 0; i < given.size(); ++i) {
+      const Type& declared = body.inputs[i]->type;
+      (declared.is_resolved() && declared == given[i]->type ? confirmed : refuted).insert(body.inputs[i]);
+    }
+  };
+  editor.infer(node);
+  editor.observe_subgraph = nullptr;
+  std::erase_if(confirmed, [&](const Value* input) { return refuted.contains(input); });
+  return confirmed;
+}
+
+/// `body` with its captures bound to `captures`, of which only those that are `kept` stay inputs. Of its own inputs,
+/// only those in `shaped` keep their shapes.
+GraphPtr bind_body(const Graph& body, std::span<Value* const> captures, const std::vector<bool>& kept,
+                   const std::set<const Value*>& shaped) {
   const size_t own = body.inputs.size() - captures.size();
   const auto wanted_type = [&](size_t i) {
+    if (i >= own) return captures[i - own]->type.without_symbols();
     const Type& declared = body.inputs[i]->type;
-    return i < own ? Type{declared.dtype, declared.kind} : captures[i - own]->type.without_symbols();
+    return shaped.contains(body.inputs[i]) ? declared : Type{declared.dtype, declared.kind};
   };
   const auto is_bound = [&](size_t i) {
     return (i < own || kept[i - own]) && body.inputs[i]->type.without_symbols() == wanted_type(i);
@@ -47,6 +71,8 @@ GraphPtr bind_body(const Graph& body, std::span<Value* const> captures, const st
 
   Editor editor(body.environment);
   editor.graph().defers_errors = true;
+  editor.graph().metadata_keys = body.metadata_keys;
+  editor.graph().metadata_values = body.metadata_values;
   std::vector<Value*> inputs(body.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (i < own || kept[i - own]) {
@@ -70,7 +96,8 @@ void bind_captures_of(Editor& editor, Node& node) {
     kept[i] = !captures[i]->constant && std::ranges::any_of(bodies, uses);
     if (kept[i]) inputs.push_back(captures[i]);
   }
-  const auto bind = [&](const Graph& body) { return bind_body(body, captures, kept); };
+  const std::set<const Value*> shaped = inputs_with_true_shapes(editor, node);
+  const auto bind = [&](const Graph& body) { return bind_body(body, captures, kept, shaped); };
   if (SpecPtr spec = with_subgraphs(*node.spec, std::ranges::count(kept, true), bind)) {
     editor.reshape_node(node, std::move(spec), std::move(inputs));
   }

@@ -105,9 +105,35 @@ void half_pixel_output(Draft& node) {
   expressible(mode == "output_half_pixel", concat("coordinate_transformation_mode=", mode));
 }
 
+/// Since opset 22, `ceil_mode` adds no window that would start in the trailing padding. Before, it counted one.
+void no_window_in_padding(Draft& node) {
+  if (!node.attr_or("ceil_mode", false)) return;
+  const Ints kernel = node.attr<Ints>("kernel_shape"), ones(kernel.size(), 1);
+  const size_t rank = kernel.size();
+  const Ints strides = node.attr_or("strides", ones), dilations = node.attr_or("dilations", ones);
+  const Ints pads = node.attr_or("pads", Ints(2 * rank));
+  require(strides.size() == rank && dilations.size() == rank && pads.size() == 2 * rank,
+          "the strides, dilations and pads do not fit the kernel ", kernel);
+  const Shape x = node.input().type().shape;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const Dim extent = (Dim(kernel[axis]) - 1) * dilations[axis] + 1;
+    const Dim end = x.size() == rank + 2 ? x[axis + 2] + pads[axis] : Dim();  // Of the input, after the padding.
+    // How far beyond that end the last window starts, at the most.
+    const Dim overshoot = end.known() ? ceil_div(end + pads[rank + axis] - extent, strides[axis]) * strides[axis] - end
+                                      : Dim(pads[rank + axis]) - extent + strides[axis] - 1;
+    expressible(overshoot.value() < 0, "ceil_mode=1 with a window that would start in the padding");
+  }
+}
+
+void unlimited_window(Draft& node) {
+  implied<int64_t>(node, "left_window_size", -1);
+  implied<int64_t>(node, "right_window_size", -1);
+}
+
 /// Newest first. An attribute that is simply dropped concerns only dtypes that came with it.
 constexpr Change kDowngrades[] = {
     {" Range ", 27, [](Draft& node) { node.drop("stash_type"); }},
+    {" Attention ", 25, unlimited_window},
     {" Attention ", 24, [](Draft& node) { expressible(!node.optional_input(6), "nonpad_kv_seqlen"); }},
     {" Cast CastLike ", 24, [](Draft& node) { node.drop("round_mode"); }},
     {" DequantizeLinear ", 23, [](Draft& node) { off(node, "output_dtype"); }},
@@ -117,6 +143,7 @@ constexpr Change kDowngrades[] = {
        expressible(node.input(0).dtype() == node.input(1).dtype() || node.input(1).dtype() == DType::float32,
                    "a scale of another dtype");
      }},
+    {" AveragePool LpPool MaxPool ", 22, no_window_in_padding},
     {" DequantizeLinear QuantizeLinear ", 21, [](Draft& node) { off(node, "block_size"); }},
     {" QuantizeLinear ", 21, [](Draft& node) { off(node, "output_dtype"); }},
     {" DFT ", 20, axis_to_attribute},

@@ -5,6 +5,7 @@
 
 #include "onnx/draft.hpp"
 #include "onnx/model.hpp"
+#include "onnx/subgraph_types.hpp"
 #include "onnx/tensor.hpp"
 #include "onnx/types.hpp"
 
@@ -15,17 +16,6 @@ namespace {
 constexpr size_t kMaxDecompositionDepth = 16;
 
 bool is_optional(Kind kind) { return kind == Kind::optional || kind == Kind::optional_sequence; }
-
-/// The subgraph, with the types of the outer values that it captures. Decompositions and downgrades need them.
-Graph with_capture_types(const Graph& graph, const Values& captures) {
-  if (captures.empty()) return graph;
-  std::vector<Type> types;
-  for (const Value input : graph.inputs()) types.push_back(input.type());
-  require(captures.size() <= types.size(), "a subgraph has fewer inputs than its node has captures");
-  std::ranges::transform(captures, types.end() - std::ssize(captures), &Value::type);
-  for (Type& type : types) std::ranges::replace_if(type.shape, std::not_fn(&Dim::known), Dim());
-  return graph.infer(types);
-}
 
 /// Works on a copy of the graph. Nodes and constants that are added to it on the way are written when first used.
 class GraphWriter {
@@ -40,19 +30,16 @@ class GraphWriter {
   }
 
   /// The last inputs are `captures`, which are values of `outer`.
-  void write(GraphWriter* outer, const Values& captures, bool is_loop_body) {
+  void write(GraphWriter* outer, const Values& captures) {
     const Values inputs = editor_.inputs();
     const size_t own_count = inputs.size() - captures.size();
     for (size_t i = 0; i < own_count; ++i) {
-      Type type = inputs[i].type();
-      // ONNX Runtime must be told that the iteration number and the condition are scalars.
-      if (is_loop_body && i < 2 && !type.ranked) type = {i == 0 ? DType::int64 : DType::boolean, Shape()};
-      declare(arena_(onnx_GraphProto_add_input, proto_), name_of(inputs[i]), type);
+      declare(arena_(onnx_GraphProto_add_input, proto_), name_of(inputs[i]), inputs[i].type());
     }
     for (size_t i = 0; i < captures.size(); ++i) capture(inputs[own_count + i], *outer, captures[i]);
 
     const Values outputs = editor_.outputs();
-    const Strings output_names = claim_outputs(outputs);
+    const Strings own_names = editor_.output_names(), output_names = claim_outputs(outputs);
     const std::vector<Node> nodes = editor_.nodes();
     for (const Node node : nodes) {
       for (const Value output : node.outputs()) {
@@ -63,7 +50,7 @@ class GraphWriter {
     std::set<std::string_view> done;
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (done.insert(output_names[i]).second) write_as(outputs[i], output_names[i]);
-      declare(arena_(onnx_GraphProto_add_output, proto_), output_names[i], output_type(outputs[i], output_names[i]));
+      declare(arena_(onnx_GraphProto_add_output, proto_), output_names[i], output_type(outputs[i], own_names[i]));
     }
   }
 
@@ -80,11 +67,14 @@ class GraphWriter {
 
   Type output_type(Value value, const std::string& name) const {
     Type inferred = value.type();
-    if (is_declarable(inferred)) return inferred;
+    if (is_declarable(inferred) && (depth_ == 0 || known(inferred.shape))) return inferred;
     for (const auto& [key, text] : editor_.metadata()) {
       const Type declared = key == kOutputTypePrefix + name ? type_from_text(text) : Type();
-      if (is_declarable(declared) && (inferred.dtype == DType::unknown || inferred.dtype == declared.dtype))
-        return declared;
+      if (!is_declarable(declared) || (inferred.dtype != DType::unknown && inferred.dtype != declared.dtype)) continue;
+      if (!is_declarable(inferred)) return declared;
+      if (declared.shape.size() != inferred.shape.size()) continue;
+      std::ranges::transform(inferred.shape, declared.shape, inferred.shape.begin(),
+                             [](Dim own, Dim other) { return own.known() ? own : other; });
     }
     return inferred;
   }
@@ -154,7 +144,7 @@ class GraphWriter {
       node.set({"type", array});
     }
     node.desc.output_names = {name};
-    write_draft(node, {});
+    write_draft(node, Node());
   }
 
   void write_node(Node node) {
@@ -168,10 +158,9 @@ class GraphWriter {
     const Values outputs = node.outputs();
     std::ranges::transform(outputs, draft.desc.output_names.begin(),
                            [&](Value output) { return output ? name_of(output) : ""; });
-    const Values captures(draft.inputs.end() - draft.desc.capture_count, draft.inputs.end());
-    draft.inputs.resize(draft.inputs.size() - captures.size());
+    draft.inputs.resize(draft.inputs.size() - draft.desc.capture_count);
     const auto has_graph = [](const Attr& attr) { return attr.view().type() == FRL_ATTR_GRAPH; };
-    require(captures.empty() || std::ranges::any_of(draft.desc.attrs, has_graph), "node \"", node.name(),
+    require(draft.desc.capture_count == 0 || std::ranges::any_of(draft.desc.attrs, has_graph), "node \"", node.name(),
             "\" has captures but no subgraph");
     const Node origin = decomposing_.empty() ? node : decomposing_.front();
     try {
@@ -187,7 +176,7 @@ class GraphWriter {
       need.feature = concat("node \"", origin.name(), "\" (", origin.op(), "): ", feature);
       throw;
     }
-    write_draft(draft, captures);
+    write_draft(draft, node);
   }
 
   bool write_decomposition(Node node) {
@@ -217,7 +206,8 @@ class GraphWriter {
     }
   }
 
-  void write_draft(const Draft& node, const Values& captures) {
+  /// `original` is the node that the draft was made from, if there is one.
+  void write_draft(const Draft& node, Node original) {
     // What a node uses must be in the file before it, so its message joins the graph last.
     onnx_NodeProto* proto = arena_(onnx_NodeProto_new);
     node.desc.with_c([&](const frl_node_desc* desc) {
@@ -234,14 +224,14 @@ class GraphWriter {
     for (const Attr& attr : node.desc.attrs) {
       onnx_AttributeProto* entry = arena_(onnx_NodeProto_add_attribute, proto);
       onnx_AttributeProto_set_name(entry, arena_.keep(attr.name()));
-      onnx_AttributeProto_set_type(entry, write_attribute(entry, attr.view(), node.desc.op, captures));
+      onnx_AttributeProto_set_type(entry, write_attribute(entry, attr.view(), node.desc.op, original));
     }
     const size_t count = list(onnx_GraphProto_node, proto_).size();
     arena_(onnx_GraphProto_resize_node, proto_, count + 1)[count] = proto;
   }
 
   /// Returns the attribute's type.
-  int32_t write_attribute(onnx_AttributeProto* proto, AttrView attr, std::string_view op, const Values& captures) {
+  int32_t write_attribute(onnx_AttributeProto* proto, AttrView attr, std::string_view op, Node original) {
     switch (attr.type()) {
       case FRL_ATTR_INT: onnx_AttributeProto_set_i(proto, attr.as<int64_t>()); return onnx_AttributeProto_INT;
       case FRL_ATTR_FLOAT: onnx_AttributeProto_set_f(proto, attr.as<float>()); return onnx_AttributeProto_FLOAT;
@@ -259,8 +249,9 @@ class GraphWriter {
       case FRL_ATTR_GRAPH: {
         onnx_GraphProto* graph = arena_(onnx_AttributeProto_mutable_g, proto);
         onnx_GraphProto_set_name(graph, arena_.keep(attr.name()));
-        GraphWriter(model_, with_capture_types(attr.as<Graph>(), captures), graph, depth_ + 1)
-            .write(this, captures, op == "Loop");
+        const Values inputs = original.inputs();
+        GraphWriter(model_, with_input_types(attr.as<Graph>(), original), graph, depth_ + 1)
+            .write(this, {inputs.end() - original.info().capture_count, inputs.end()});
         return onnx_AttributeProto_GRAPH;
       }
       default: onnx_AttributeProto_set_s(proto, arena_.keep(attr.as<std::string>())); return onnx_AttributeProto_STRING;
@@ -296,7 +287,7 @@ class GraphWriter {
 
 onnx_GraphProto* write_graph(Export& model, const Graph& graph) {
   onnx_GraphProto* proto = model.arena(onnx_GraphProto_new);
-  GraphWriter(model, graph, proto, 0).write(nullptr, {}, false);
+  GraphWriter(model, graph, proto, 0).write(nullptr, {});
   return proto;
 }
 

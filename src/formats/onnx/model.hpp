@@ -10,6 +10,7 @@ constexpr const char* kGraphNameKey = "onnx.graph_name";
 constexpr const char* kModelVersionKey = "onnx.model_version";
 
 /// With an output's name after it: the type that a file declared, where inference cannot tell. ONNX demands one.
+/// Loop and Scan read it too, for the shape of a stack of no iterations.
 constexpr const char* kOutputTypePrefix = "onnx.output_type.";
 
 struct TextField {

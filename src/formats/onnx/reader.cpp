@@ -41,6 +41,8 @@ void import_opsets(Frame& frame, std::span<const onnx_OperatorSetIdProto* const>
 
 int64_t opset_of(const Frame& frame, const std::string& domain) {
   const auto found = frame.opsets.find(domain);
+  // Exporters forget to import the domains of custom ops. A file with no imports at all has lost its end.
+  if (found == frame.opsets.end() && !domain.empty() && !frame.opsets.empty()) return 1;
   require(found != frame.opsets.end(), "the model imports no opset of the domain \"", domain, "\"");
   const int64_t version = found->second;
   require(version > 0, "the domain \"", domain, "\" is imported at version ", version);
@@ -99,6 +101,22 @@ Values commit(Draft& node) {
   return outputs;
 }
 
+/// What holds of the type that a subgraph of `op` declares for an input. Shapes are left for the node to supply, since
+/// they may change between iterations whatever the file says. But a Loop gives its iteration number and its condition
+/// as vectors if its body asks for that.
+Type trusted_type(std::string_view op, size_t input, const Type& declared) {
+  const bool is_vector = op == "Loop" && input < 2 && declared.shape.size() == 1;
+  return is_vector ? Type(declared.dtype, Shape{1}) : Type(declared.dtype, declared.kind);
+}
+
+/// Keeps the declared type of an output where it says more than inference. In a subgraph that includes sizes, which
+/// are those of a stack of no iterations.
+void keep_declared_type(const Body& body, const std::string& name, const Type& inferred, const Type& declared) {
+  const bool is_enough = is_declarable(inferred) && (body.captures == nullptr || known(inferred.shape));
+  if (is_enough || !is_declarable(declared) || declared.kind != Kind::dense) return;
+  body.editor.set_metadata(kOutputTypePrefix + name, type_to_text(declared));
+}
+
 class Reader {
  public:
   Reader(const onnx_ModelProto* model, const Editor& editor, const Source& source)
@@ -113,23 +131,15 @@ class Reader {
 
   void read(const onnx_GraphProto* graph) {
     Scope scope{body_, frame_};
-    for (const auto& [name, value] : add_inputs(body_.editor, graph, false)) scope.define(name, value);
+    for (const auto& [name, value] : add_inputs(body_.editor, graph, "")) scope.define(name, value);
     read_graph(scope, graph);
-    for (const auto* output : list(onnx_GraphProto_output, graph)) {
-      const std::string name = text(onnx_ValueInfoProto_name(output));
-      const Type declared = read_type(body_.editor, onnx_ValueInfoProto_type(output)).value_or(Type());
-      if (!is_declarable(scope.value(name).type()) && is_declarable(declared) && declared.kind == Kind::dense) {
-        body_.editor.set_metadata(kOutputTypePrefix + name, type_to_text(declared));
-      }
-    }
   }
 
  private:
   using Inputs = std::vector<std::pair<std::string_view, Value>>;
 
-  /// An input that has an initializer is a constant. A subgraph's shapes are left for its node to supply, since they
-  /// may change between iterations whatever the file declares.
-  static Inputs add_inputs(const Editor& editor, const onnx_GraphProto* graph, bool is_subgraph) {
+  /// An input that has an initializer is a constant. `owner` is the op of a subgraph, and empty for the model's graph.
+  static Inputs add_inputs(const Editor& editor, const onnx_GraphProto* graph, std::string_view owner) {
     std::set<std::string_view> constants;
     for (const auto* tensor : list(onnx_GraphProto_initializer, graph)) {
       constants.insert(view(onnx_TensorProto_name(tensor)));
@@ -143,8 +153,8 @@ class Reader {
       about("input", checked_text(name), [&] {
         const std::optional<Type> type = read_type(editor, onnx_ValueInfoProto_type(input));
         if (!type) unsupported("its type is not supported");
-        inputs.emplace_back(name,
-                            editor.add_input(std::string(name), is_subgraph ? Type(type->dtype, type->kind) : *type));
+        const Type trusted = owner.empty() ? *type : trusted_type(owner, inputs.size(), *type);
+        inputs.emplace_back(name, editor.add_input(std::string(name), trusted));
       });
     }
     return inputs;
@@ -171,6 +181,8 @@ class Reader {
       const Value value = scope.value(name);
       require(value != Value(), "output \"", name, "\" has no value");
       editor.add_output(value, name);
+      const Type declared = read_type(editor, onnx_ValueInfoProto_type(output)).value_or(Type());
+      keep_declared_type(scope.body, name, value.type(), declared);
     }
   }
 
@@ -256,7 +268,7 @@ class Reader {
           return;
         }
         GraphBuilder builder(context_, {}, FRL_EDITOR_DEFER_ERRORS);
-        Inputs inputs = add_inputs(builder, present(onnx_AttributeProto_g(attribute.proto)), true);
+        Inputs inputs = add_inputs(builder, present(onnx_AttributeProto_g(attribute.proto)), node.desc.op);
         const Body body = captures.add_subgraph(builder);
         subgraphs.push_back({name, attribute, std::move(builder), std::move(inputs), body});
       });

@@ -1,5 +1,7 @@
 #include "control/iteration.hpp"
 
+#include <charconv>
+
 namespace ferrule::ops {
 namespace {
 
@@ -17,6 +19,36 @@ std::vector<Type> infer_body(const Infer& infer, const Graph& body, const std::v
 
 bool same_shape(const Type& a, const Type& b) {
   return a.ranked == b.ranked && std::ranges::equal(a.shape, b.shape, {}, &Dim::get, &Dim::get);
+}
+
+/// The sizes that the body's file declares for an output, with 0 for those that it leaves open. They are in the
+/// metadata, as in "float32[1,?]".
+std::optional<Ints> declared_dims(const Graph& body, int64_t output) {
+  const auto metadata = body.metadata();
+  const auto entry = std::ranges::find(metadata, "onnx.output_type." + body.output_names()[output],
+                                       [](const auto& pair) { return pair.first; });
+  if (entry == metadata.end()) return std::nullopt;
+  const std::string& text = entry->second;
+  Ints dims;
+  for (size_t at = text.find('['); at != std::string::npos && at + 2 < text.size(); at = text.find(',', at + 1)) {
+    uint32_t size = 0;
+    std::from_chars(&text[at + 1], &text.back(), size);
+    dims.push_back(size);
+  }
+  return dims;
+}
+
+/// The dims of a stack of no items. What inference cannot tell comes from the declared dims of an item, or else is 0.
+Ints dims_of_empty_stack(const Type& stack, int64_t axis, const std::optional<Ints>& item) {
+  const bool is_declared = item && (!stack.ranked || stack.shape.size() == item->size() + 1);
+  Ints dims = is_declared ? *item : Ints(std::max<size_t>(stack.shape.size(), 1) - 1);
+  if (!stack.ranked && !is_declared) return {0};
+  axis = normalize_axis(axis, std::ssize(dims) + 1);
+  dims.insert(dims.begin() + axis, 0);
+  for (int64_t i = 0; i < std::ssize(stack.shape); ++i) {
+    if (i != axis && stack.shape[i].known()) dims[i] = stack.shape[i].value();
+  }
+  return dims;
 }
 
 /// `value` in or out of an optional, as `kind` asks.
@@ -87,13 +119,15 @@ Body::Body(const Prepare& prepare, const BodyLayout& layout, const std::vector<T
     Output& output = outputs.emplace_back(Output{.dtype = type.dtype, .kind = type.kind});
     const int64_t stack = i - carried;
     if (stack >= 0 && stack < std::ssize(ways)) output.way = ways[stack];
+    if (stack >= 0) {
+      const auto item = declared_dims(prepare.attr<Graph>("body"), first_output + i);
+      output.dims_if_empty = dims_of_empty_stack(type, output.way.axis, item);
+    }
     if (!type.ranked) continue;
     if (stack >= 0) {
       output.placed = kWholeBytes.contains(type.dtype) && known(type.shape);
       output.way.axis = normalize_axis(output.way.axis, std::ssize(type.shape));
       type.shape[output.way.axis] = 0;
-      output.dims_if_empty.clear();
-      for (const Dim dim : type.shape) output.dims_if_empty.push_back(dim.known() ? dim.value() : 0);
     }
     output.steady = type.kind == Kind::dense && type.dtype != DType::string && known(type.shape);
   }

@@ -85,6 +85,23 @@ def test_imports_matter_only_where_they_are_used():
         load(model)
 
 
+@pytest.mark.parametrize("in_subgraph", [False, True])
+def test_a_domain_that_is_not_imported_has_version_1(in_subgraph):
+    custom = node("my.ops::Op", "x", "y")
+    choice = node("If", "yes", "y", then_branch=branch([custom], "y"), else_branch=branch([custom], "y"))
+    model = make_model([choice if in_subgraph else custom], {"x": X}, "y", {"yes": True})
+    del model.opset_import[1]
+    with pytest.raises(ferrule.NotFoundError, match=r"my\.ops::Op \(version 1\)"):
+        ferrule.compile(load(model))
+
+
+def test_a_model_runs_without_importing_the_domain_of_its_custom_op(context):
+    context.load_plugin("contrib")
+    model = make_model([node("com.microsoft::Gelu", "x", "y")], {"x": X}, "y")
+    del model.opset_import[1]
+    check(model, {"x": X}, context=context)
+
+
 def test_the_models_fields_become_metadata():
     model = relu_model()
     model.producer_name, model.doc_string, model.model_version = "tool", "Two\nlines", 3

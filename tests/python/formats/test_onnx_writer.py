@@ -9,7 +9,19 @@ import pytest
 from onnx import helper
 
 import ferrule
-from support import assert_close, const, load, make_graph, make_model, node, one_node, run, run_onnxruntime, typed
+from support import (
+    assert_close,
+    const,
+    load,
+    make_graph,
+    make_model,
+    node,
+    one_node,
+    onnxruntime_session,
+    run,
+    run_onnxruntime,
+    typed,
+)
 
 X = np.linspace(-1, 1, 14, dtype=np.float32).reshape(2, 7)
 IMAGE = X.reshape(1, 1, 2, 7)
@@ -109,6 +121,27 @@ def test_what_an_opset_cannot_express_is_named(path, op, inputs, attrs, cause):
     with pytest.raises(ferrule.UnsupportedError, match=f"the_node.*{cause}"):
         load(one_node(op, *inputs, **attrs)[0]).save(path, opset=13)
     assert not list(path.parent.iterdir())
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize("side", [5, "n"])
+def test_a_pool_that_drops_a_window_keeps_its_shape(path, op, side):
+    pool = node(op, "x", "y", kernel_shape=[2, 2], strides=[2, 2], pads=[1] * 4, ceil_mode=1)
+    source = make_model(
+        [pool, node("Shape", "y", "dims")], {"x": typed("float32", 1, 1, side, side)}, "y dims", opset=22
+    )
+    feeds = {"x": np.arange(25, dtype=np.float32).reshape(1, 1, 5, 5)}
+    assert opset_of(written(source, path, feeds)) == 22
+    assert onnxruntime_session(path, optimize=True).run(None, feeds)[1].tolist() == [1, 1, 3, 3]
+    with pytest.raises(ferrule.UnsupportedError, match="start in the padding needs opset 22"):
+        load(source).save(path, opset=21)
+
+
+@pytest.mark.parametrize(("side", "kernel", "pad"), [(4, 2, 1), ("n", 3, 0), ("n", 3, 1), ("n", 2, 0)])
+def test_a_pool_that_drops_no_window_fits_an_older_opset(path, side, kernel, pad):
+    attrs = {"kernel_shape": [kernel], "strides": [2], "pads": [pad] * 2, "ceil_mode": 1}
+    source, _ = one_node("MaxPool", typed("float32", 1, 1, side), **attrs)
+    written(source, path, {"x0": X[None, :1, :4]}, opset=13)
 
 
 def test_an_opset_out_of_range_is_refused(path):
