@@ -36,7 +36,8 @@ class Case:
     runs: list[Run]
     options: dict  # For `ferrule.compile`.
     rounding: float
-    saves_optimized: bool
+    saves_optimized: bool = True
+    opset: int = 0  # To save in.
 
 
 def family_of(seed):
@@ -61,7 +62,8 @@ def make_case(seed):
     sizes = list(compress(g.feeds, g.usable))
     runs = [Run(f"shapes {[list(x.shape) for x in feeds.values()]}", feeds) for feeds in sizes]
     runs += planted_runs(g, family, g.pick(*sizes[:3])) if sizes else []
-    return Case(model, runs, draw_options(g, model), ROUNDING[dtype.name], g.chance(0.8))
+    options, saving = draw_options(g, model), (g.chance(0.8), g.pick(0, 0, g.between(13, 26)))
+    return Case(model, runs, options, ROUNDING[dtype.name], *saving)
 
 
 def planted_runs(g, family, feeds):

@@ -8,7 +8,7 @@ node is judged alone, by a reference that goes on from the codes that Ferrule co
 
 import tempfile
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -98,18 +98,18 @@ def compile_model(model, options):
 
 
 class Stepwise:
-    """Judges each quantizing node of a model alone."""
+    """Judges each quantizing node of a model alone. `prepare(model)` gives the function that runs a model."""
 
-    def __init__(self, case):
+    def __init__(self, case, prepare):
         nodes = [node for node in case.model.graph.node if node.op_type in QUANTIZING_OPS]
-        self.case, self.names = case, [output.name for output in case.model.graph.output]
+        self.case, self.prepare, self.names = case, prepare, [output.name for output in case.model.graph.output]
         self.codes = [name for node in nodes for name in node.output[::2]]  # And the zero point of a dynamic one.
 
     @cached_property
     def exposed(self):
         model = copy_of(self.case.model)
         model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in self.codes)
-        return compile_model(model, self.case.options)
+        return self.prepare(model)
 
     def guided_reference(self, codes):
         """Takes the codes as inputs. After the model's outputs, it gives the least and the greatest right codes."""
@@ -166,7 +166,8 @@ class Stepwise:
 
 
 def compare_runs(case, reference, expectations):
-    op, stepwise = compile_model(case.model, case.options), Stepwise(case)
+    prepare = partial(compile_model, options=case.options)
+    op, stepwise = prepare(case.model), Stepwise(case, prepare)
     for run, expected in zip(case.runs, expectations):
         try:
             actual = op(run.feeds)
@@ -188,18 +189,31 @@ def compare_runs(case, reference, expectations):
     return None
 
 
-def compare_saved(case, expectations):
-    graph = ferrule.load(case.model.SerializeToString(), format="onnx")
+def open_saved(model, case):
+    """ONNX Runtime on the file that Ferrule saves."""
+    graph = ferrule.load(model.SerializeToString(), format="onnx")
     with tempfile.TemporaryDirectory() as folder:
-        (graph.optimize() if case.saves_optimized else graph).save(path := Path(folder) / "saved.onnx")
-        saved = onnx.load_from_string(path.read_bytes())
-    run = None
+        graph, path = graph.optimize() if case.saves_optimized else graph, Path(folder) / "saved.onnx"
+        try:
+            graph.save(path, opset=case.opset)
+        except ferrule.UnsupportedError:  # The chosen opset is too old for the graph.
+            graph.save(path)
+        return Session(runnable(onnx.load_from_string(path.read_bytes())))
+
+
+def compare_saved(case, expectations):
+    """ONNX Runtime has other kernels for other opsets, so here too a tie may be rounded the other way."""
+    run, stepwise = None, Stepwise(case, partial(open_saved, case=case))
     try:
-        session = Session(runnable(saved))
+        session = open_saved(case.model, case)
         for run, expected in zip(case.runs, expectations):
             if expected is None or run.planted:
                 continue
-            if text := first_difference(graph.output_names, session(run.feeds), expected, case.rounding):
+            actual = session(run.feeds)
+            text = first_difference(stepwise.names, actual, expected, case.rounding)
+            if text and stepwise.codes:
+                text = stepwise.difference(run.feeds, actual)
+            if text:
                 return Mismatch("a wrong result of the saved model", run, text)
     except Refusal as refusal:
         return Mismatch("ONNX Runtime refuses the saved model", run, str(refusal))

@@ -63,7 +63,7 @@ def test_an_outlier_that_reaches_other_outputs_is_found(sabotage, rng):
     x = rng.normal(size=8).astype(np.float32)
     outlier, probe = ({"x": np.where(np.arange(8) == 3, np.float32(value), x)} for value in (1e20, np.nan))
     model = make_model([node("Neg", "x", "y")], {"x": typed("float32", 8)}, "y", opset=22)
-    case = Case(model, [Run("plain", {"x": x}), Run("outlier", outlier, True, probe)], {}, 1e-4, True)
+    case = Case(model, [Run("plain", {"x": x}), Run("outlier", outlier, True, probe)], {}, 1e-4)
     assert comparison.compare(case) == (None, 2)
     by_way_of_the_largest = [node("ReduceMax", "x", "m"), node("Sub", "m x", "d"), node("Sub", "d m", "y")]
     sabotage("Neg", lambda original: by_way_of_the_largest)
