@@ -41,6 +41,15 @@ auto prepare_broadcast(Prepare& prepare) {
   };
 }
 
+/// With loss scaling, every rank must skip a step on which any has a gradient that overflows.
+void share_overflow(const Pass& pass, Value gradient, Value mean) {
+  for (const Node user : gradient.users()) {
+    for (int64_t i = 0; user.is("ferrule::AllFinite") && i < user.input_count(); ++i) {
+      if (user.input(i) == gradient) pass.set_input(user, i, mean);
+    }
+  }
+}
+
 void make_data_parallel(Pass& pass) {
   bool found = false;
   for (const Node node : pass.nodes()) {
@@ -50,7 +59,10 @@ void make_data_parallel(Pass& pass) {
     const auto updated = inputs.begin() + node.info().op->input_count - 1, gradients = updated + node.output_count();
     const Values means =
         pass.add_node({"mpi::AllReduce", {{"reduction", "mean"}}}, {gradients, inputs.end()}).outputs();
-    for (size_t i = 0; i < means.size(); ++i) pass.set_input(node, gradients - inputs.begin() + i, means[i]);
+    for (size_t i = 0; i < means.size(); ++i) {
+      pass.set_input(node, gradients - inputs.begin() + i, means[i]);
+      share_overflow(pass, gradients[i], means[i]);
+    }
     const Values agreed = pass.add_node({"mpi::Broadcast", {{"once", 1}}}, {updated, gradients}).outputs();
     for (size_t i = 0; i < agreed.size(); ++i) pass.replace(updated[i], agreed[i]);
     pass.count_match();

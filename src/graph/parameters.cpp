@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "graph/transforms.hpp"
+
 namespace frl {
 
 GraphPtr with_parameters(const Graph& graph, std::span<const char* const> names) {
@@ -35,13 +37,19 @@ GraphPtr without_parameters(const Graph& graph) {
 }
 
 GraphPtr with_values(const Graph& graph, const std::function<Ref<Array>(const std::string&)>& find) {
-  const Editor editor(graph);
+  Editor editor(graph);
+  std::unordered_set<std::string_view> replaced;
   for (Value& value : editor.graph().values) {
     const Ref<Array> array = value.constant || value.initial ? find(value.name) : nullptr;
     if (!array) continue;
+    replaced.insert(value.name);
     check_replacement(value, *array);
     (value.initial ? value.initial : value.constant) = array->as_constant(graph.environment->host_memory());
   }
+  // A pass may have made a parameter of a subgraph's constant, as training does of running statistics.
+  transform_subgraphs(editor, [&](const Graph& body) {
+    return with_values(body, [&](const std::string& name) { return replaced.contains(name) ? nullptr : find(name); });
+  });
   return editor.finish();
 }
 

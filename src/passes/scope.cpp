@@ -8,6 +8,21 @@ std::string label(Node node) {
                 node.op(), ")");
 }
 
+std::vector<Graph> subgraphs_of(Node node) {
+  std::vector<Graph> graphs;
+  for (const AttrView attr : node.attrs()) {
+    if (attr.type() == FRL_ATTR_GRAPH) graphs.push_back(attr.as<Graph>());
+  }
+  return graphs;
+}
+
+std::optional<std::string> metadata_of(const Editor& editor, std::string_view key) {
+  for (const auto& [name, text] : editor.metadata()) {
+    if (name == key) return text;
+  }
+  return std::nullopt;
+}
+
 Scope::Scope(const Editor& editor) {
   const Strings output_names = editor.output_names();
   const Values outputs = editor.outputs();
@@ -32,6 +47,12 @@ Value Scope::at(const std::string& name) const {
     throw Error(FRL_ERROR_UNSUPPORTED,
                 concat("the constant \"", name, "\" is used inside a subgraph; name it as a parameter"));
   }
+  const auto [first, last] = inner_constants_.equal_range(name);
+  const auto is_copy = [&](const auto& entry) { return entry.second.type().shape == value.type().shape; };
+  if (value && value.is_parameter() && std::any_of(first, last, is_copy)) {
+    throw Error(FRL_ERROR_UNSUPPORTED, concat("a subgraph has its own copy of the parameter \"", name,
+                                              "\"; name it as a parameter before the graph is first optimised"));
+  }
   if (!value) throw Error(FRL_ERROR_NOT_FOUND, concat("the graph has no value named \"", name, "\""));
   return value;
 }
@@ -49,10 +70,8 @@ void Scope::enter(const Values& values) {
 }
 
 void Scope::enter_subgraphs(Node node) {
-  for (const AttrView attr : node.attrs()) {
-    if (attr.type() != FRL_ATTR_GRAPH) continue;
-    const auto subgraph = attr.as<Graph>();
-    for (const Value constant : subgraph.constants()) inner_constants_.insert(constant.name());
+  for (const Graph& subgraph : subgraphs_of(node)) {
+    for (const Value constant : subgraph.constants()) inner_constants_.emplace(constant.name(), constant.constant());
     for (const Node inner : subgraph.nodes()) enter_subgraphs(inner);
   }
 }

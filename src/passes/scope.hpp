@@ -10,6 +10,11 @@ namespace ferrule::passes {
 /// Such as `node "fc1" (MatMul)`, as the host names a node in its errors.
 std::string label(Node node);
 
+std::vector<Graph> subgraphs_of(Node node);
+
+/// The graph's metadata under `key`, if it has any.
+std::optional<std::string> metadata_of(const Editor& editor, std::string_view key);
+
 /// The names in a graph, when it was made.
 class Scope {
  public:
@@ -17,7 +22,7 @@ class Scope {
 
   /// False if there is none.
   Value find(const std::string& name) const;
-  /// Fails if there is none, or if it is a constant that has uses in a subgraph.
+  /// Fails if there is none, or if it is a constant or a parameter of which a subgraph has a copy.
   Value at(const std::string& name) const;
   /// Gives `value` a name that nothing else has.
   std::string add(const std::string& stem, Value value);
@@ -27,7 +32,7 @@ class Scope {
   void enter_subgraphs(Node node);
 
   std::unordered_map<std::string, Value> values_;
-  std::unordered_set<std::string> inner_constants_;
+  std::unordered_multimap<std::string, Array> inner_constants_;
 };
 
 }  // namespace ferrule::passes

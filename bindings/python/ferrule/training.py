@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
@@ -14,6 +15,8 @@ from ferrule._options import Pass
 from ferrule._run import compile
 
 __all__ = ["SGD", "Adam", "CrossEntropy", "MeanSquaredError", "Trainer"]
+
+_LOSS_SCALE = "optimizer.loss_scale"
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,10 @@ class _Loss:
 
 
 class CrossEntropy(_Loss):
-    """Of scores [batch, classes, ...] against int64 class indices."""
+    """Of scores [batch, classes, ...] against int64 class indices.
+
+    For an output that declares a cross entropy of its own, as MXNet's SoftmaxOutput does, it is that one.
+    """
 
     kind = "cross_entropy"
 
@@ -59,13 +65,18 @@ class MeanSquaredError(_Loss):
     kind = "mean_squared_error"
 
 
+class _Declared(_Loss):
+    kind = "declared"
+
+
 class Trainer:
     """Trains the constants of `model` that `weights` names. It serves one thread at a time.
 
     Args:
-        loss: A loss to add, or the name of a value of the model.
+        loss: A loss to add, or the name of a value of the model. An output that declares a loss stands for that.
         training_mode: Whether Dropout drops, and BatchNormalization uses and tracks the batch's statistics.
         precision: "bfloat16" or "float16" to compute products in that dtype. The weights stay in float32.
+            In float16 the loss is scaled dynamically, so that small gradients do not vanish.
         passes: To run on the training graph, such as "data_parallel".
     """
 
@@ -83,19 +94,37 @@ class Trainer:
         threads: int = 0,
     ) -> None:
         self._model, graph, weights = model, model, _options.names(weights)
-        if not isinstance(loss, str):
-            graph = model.optimize([("append_loss", asdict(loss) | {"kind": loss.kind})], default_passes=False)
-            loss = graph.output_names[-1]
+        added = _Declared(loss) if isinstance(loss, str) and f"training.loss.{loss}" in model.metadata else loss
+        if not isinstance(added, str):
+            request: Pass = ("append_loss", asdict(added) | {"kind": added.kind})
+            graph = model.optimize([request], default_passes=False, parameters=weights)
+        loss = added if isinstance(added, str) else graph.output_names[-1]
         options = {"loss": loss, "wrt": weights, "optimizer": optimizer.name, "training_mode": training_mode}
         steps: list[Pass] = [("mixed_precision", {"dtype": precision})] if precision else []
         steps += [("train", options | asdict(optimizer)), *([passes] if isinstance(passes, str) else passes)]
         self.op = compile(graph, passes=steps, outputs=[loss], parameters=weights, device=device, threads=threads)
         self.state = self.op.create_state()
+        self._scales_loss = _LOSS_SCALE in self.op.parameter_names
 
     def step(self, *inputs: Any, seed: int | None = None) -> float:
         """Takes one step on a batch, given in order or as one mapping, and returns the loss before it."""
         given = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], Mapping) else inputs
-        return float(self.op.run(given, state=self.state, seed=seed)[0].numpy().sum())
+        first_scale = scale = self.loss_scale
+        while True:
+            loss = float(self.op.run(given, state=self.state, seed=seed)[0].numpy().sum())
+            if not self._scales_loss or self.state["optimizer.steps_since_overflow"].numpy() > 0:
+                return loss
+            # A gradient overflowed, so the run changed only the scale. The batch is tried again while that falls.
+            if self.loss_scale == scale:
+                self.state[_LOSS_SCALE] = first_scale
+                warnings.warn("the step is skipped: its gradients are not finite at any loss scale", stacklevel=2)
+                return loss
+            scale = self.loss_scale
+
+    @property
+    def loss_scale(self) -> float:
+        """The present factor of dynamic loss scaling, which is 1 unless the model computes in float16."""
+        return float(self.state[_LOSS_SCALE].numpy()) if self._scales_loss else 1.0
 
     @property
     def learning_rate(self) -> float:

@@ -26,9 +26,23 @@ Values output_grads(const Gradient& g) {
   return grads;
 }
 
+/// Whether a second run of the node gives what the first did, and does nothing else.
+bool is_repeatable(Node node) {
+  if (node.is_pure()) return true;
+  if (node.is("Dropout")) {
+    const Value training = node.input(2);
+    return !training || (training.constant() && training.elements() == Shape{0});
+  }
+  const auto has_repeatable_nodes = [](AttrView attr) {
+    return attr.type() != FRL_ATTR_GRAPH || std::ranges::all_of(attr.as<Graph>().nodes(), is_repeatable);
+  };
+  return (node.is("If") || node.is("Loop") || node.is("Scan")) &&
+         std::ranges::all_of(node.attrs(), has_repeatable_nodes);
+}
+
 /// The node's inputs, with those left out whose gradient is not wanted.
 Values wanted_inputs(const Gradient& g) {
-  if (!g.node().is_pure()) {
+  if (!is_repeatable(g.node())) {
     throw Error(FRL_ERROR_UNSUPPORTED, "a subgraph that is random or has effects cannot be run again for its gradient");
   }
   Values wanted = g.inputs();

@@ -70,14 +70,18 @@ class Pieces {
   int64_t grain_;
 };
 
+/// Whether the node leaves its tensors as they are when its rate is NaN.
+bool skips(Node node) { return node.attr<bool>("skips"); }
+
 template <class T>
 void prepare_descent(Prepare& prepare, int64_t rows) {
   const kernels::DescentStep settings{.decay = prepare.attr<double>("weight_decay"),
                                       .momentum = prepare.attr_or("momentum", 0.0),
                                       .nesterov = prepare.attr_or("nesterov", false)};
-  prepare.run([settings, pieces = Pieces(prepare, rows)](Call& call) {
+  prepare.run([settings, may_skip = skips(prepare.node()), pieces = Pieces(prepare, rows)](Call& call) {
     kernels::DescentStep step = settings;
     step.rate = call.in<double>(0)[0];
+    if (may_skip && std::isnan(step.rate)) return;
     pieces.for_each<T>(call,
                        [&](const T* g, auto row, int64_t count) { kernels::descend(step, g, row[0], row[1], count); });
   });
@@ -87,8 +91,9 @@ template <class T>
 void prepare_adam(Prepare& prepare) {
   const auto beta1 = prepare.attr<double>("beta1"), beta2 = prepare.attr<double>("beta2");
   const auto epsilon = prepare.attr<double>("epsilon"), decay = prepare.attr<double>("weight_decay");
-  prepare.run([=, pieces = Pieces(prepare, 3)](Call& call) {
+  prepare.run([=, may_skip = skips(prepare.node()), pieces = Pieces(prepare, 3)](Call& call) {
     const double rate = call.in<double>(0)[0];
+    if (may_skip && std::isnan(rate)) return;
     const int64_t t = call.in<int64_t>(1)[0];
     require(t > 0, "step is ", t, ", but counts from 1");
     const double root = std::sqrt(1 - std::pow(beta2, t));
@@ -128,12 +133,16 @@ Values adam_rule(const Decomposition& d, const Values& tensors) {
 Values decompose_update(const Decomposition& d, int64_t rows) {
   const Layout layout(d.node(), rows);
   const DType dtype = d.input(layout.first).dtype(), wide = kHalves.contains(dtype) ? DType::float32 : dtype;
+  const Value skipped = skips(d.node()) ? apply("IsNaN", {d.input(0)}) : Value();
   Values outputs(d.output_count());
   for (int64_t weight = 0; weight < layout.count; ++weight) {
     Values tensors;
     for (int64_t row = 0; row <= rows; ++row) tensors.push_back(cast(d.input(layout.input(row, weight)), wide));
     const Values results = rows == 3 ? adam_rule(d, tensors) : descent_rule(d, tensors);
-    for (int64_t row = 0; row < rows; ++row) outputs[layout.output(row, weight)] = cast(results[row], dtype);
+    for (int64_t row = 0; row < rows; ++row) {
+      const Value result = skipped ? apply("Where", {skipped, tensors[row], results[row]}) : results[row];
+      outputs[layout.output(row, weight)] = cast(result, dtype);
+    }
   }
   return outputs;
 }
@@ -147,6 +156,7 @@ OpBuilder& optimizer(Plugin& plugin, const char* name, int64_t rows) {
   return op.variadic_input("tensors", same(kFloats))
       .mutated_output("updated", rows == 3 ? 2 : 1)
       .attr("weight_decay", 0.0)
+      .attr("skips", 0, "Whether a rate that is NaN skips the step, and so changes nothing.")
       .infer([rows](Infer& infer) { infer_update(infer, rows); })
       .kernel([rows](Prepare& prepare) { prepare_update(prepare, rows); },
               {.accepts = [](Node node) { return !kHalves.contains(node.output().dtype()); }})

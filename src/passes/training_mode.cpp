@@ -1,0 +1,245 @@
+// The gradient of If, Loop or Scan runs the subgraph again, which must then drop the same elements. So inside a
+// subgraph a mask is a pure function of a counter, which the main graph draws once for each step. That counter, and the
+// running statistics, go into each subgraph as further inputs and come out as further outputs.
+#include "training_mode.hpp"
+
+#include "scope.hpp"
+
+namespace ferrule::passes {
+namespace {
+
+constexpr double kDefaultRatio = 0.5;
+
+/// The Dropout and BatchNormalization nodes in the node's subgraphs.
+std::vector<Node> inner_layers(Node node) {
+  std::vector<Node> layers;
+  for (const Graph& graph : subgraphs_of(node)) {
+    for (const Node inner : graph.nodes()) {
+      if (inner.is("Dropout") || inner.is("BatchNormalization")) layers.push_back(inner);
+      std::ranges::copy(inner_layers(inner), std::back_inserter(layers));
+    }
+  }
+  return layers;
+}
+
+/// A Dropout's input `training_mode`, unless it is a constant: then the caller cannot choose.
+Value chosen_mode(Value mode) { return mode && !mode.constant() ? mode : Value(); }
+
+void require_own_statistic(Node batch_norm, Value statistic, bool is_unique = true) {
+  require((statistic.constant() || statistic.is_parameter()) && statistic.info().user_count == 1 && is_unique,
+          label(batch_norm), " needs running statistics that are constants of its own, which \"", statistic.name(),
+          "\" is not");
+}
+
+/// The result, the next mean and the next variance.
+Values add_batch_norm(const Editor& editor, Node original, const Values& inputs) {
+  const Attrs attrs{original.attr("epsilon"), original.attr("momentum"), {"training_mode", 1}};
+  return editor.add_node({original.op(), attrs, 3, {}, original.name()}, inputs).outputs();
+}
+
+/// Numbers in [0, 1) with the shape of `like`, from the generator SplitMix64. It advances `counter` by as many.
+Value draw_units(Value& counter, Value like) {
+  const Editor editor(like);
+  const auto word = [&](uint64_t number) {
+    return editor.constant(Array::from(editor.context(), {}, std::vector<uint64_t>{number}));
+  };
+  const auto shifted = [&](Value x, uint64_t bits) {
+    return apply("BitShift", {x, word(bits)}, {{"direction", "RIGHT"}});
+  };
+  const auto folded = [&](Value x, uint64_t bits) { return apply("BitwiseXor", {x, shifted(x, bits)}); };
+
+  const Value count = apply("Size", {like});
+  const Value offsets = cast(apply("Range", {editor.integer(0), count, editor.integer(1)}), DType::uint64);
+  Value bits = (counter + offsets) * word(0x9E3779B97F4A7C15);
+  bits = folded(bits, 30) * word(0xBF58476D1CE4E5B9);
+  bits = folded(bits, 27) * word(0x94D049BB133111EB);
+  counter = counter + cast(count, DType::uint64);
+  const Value units = cast(shifted(bits, 40), DType::float32) * 0x1p-24;
+  return apply("Reshape", {units, apply("Shape", {like})}, {{"allowzero", 1}});
+}
+
+/// The result and the mask of a Dropout with these inputs.
+Values add_counted_dropout(Node original, Values inputs, Value& counter) {
+  inputs.resize(3);
+  const Value x = inputs[0];
+  const Editor editor(x);
+  const auto as_number = [&](Value input) { return cast(apply("Reshape", {input, editor.ints({})}), DType::float32); };
+  if (const Array given = inputs[1] ? inputs[1].constant() : Array()) {
+    const Floats ratios = given.to_vector<double>();
+    require(ratios.size() == 1 && 0 <= ratios[0] && ratios[0] < 1, label(original),
+            ": the ratio must be at least 0 and below 1, not ", ratios);
+  }
+  Value ratio = inputs[1] ? as_number(inputs[1]) : editor.scalar(kDefaultRatio, DType::float32);
+  if (const Value mode = chosen_mode(inputs[2])) ratio = ratio * as_number(mode);
+  const Value mask = draw_units(counter, x) >= ratio;
+  return {x * apply("CastLike", {cast(mask, DType::float32) / (1 - ratio), x}), mask};
+}
+
+/// Where further values go in a node that has subgraphs. They come first among its outputs.
+struct Slots {
+  explicit Slots(Node node) {
+    if (node.is("If")) {
+      node_input = 1, are_captures = true;
+    } else if (node.is("Loop")) {
+      node_input = body_input = 2, body_output = 1;
+    } else if (!node.is("Scan")) {
+      throw Error(FRL_ERROR_UNSUPPORTED, concat("Dropout and BatchNormalization cannot be put in training mode inside ",
+                                                label(node), "; set training_mode to 0 to train without it"));
+    }
+  }
+
+  size_t node_input = 0, body_input = 0, body_output = 0;
+  bool are_captures = false;
+};
+
+/// Copies nodes with subgraphs into their training forms. A `state` is the counter, and then the statistics.
+class SubgraphRewriter {
+ public:
+  explicit SubgraphRewriter(Strings statistics) : statistics_(std::move(statistics)) {}
+
+  /// Returns what stands for the node's outputs.
+  Values add_node(const Editor& editor, Node node, Values inputs, Values& state) const {
+    const Slots slots(node);
+    const auto count = std::ssize(state);
+    NodeDesc desc{.op = node.op(),
+                  .output_count = node.output_count() + count,
+                  .name = node.name(),
+                  .capture_count = node.info().capture_count + (slots.are_captures ? count : 0)};
+    for (const Attr& attr : node.attrs().given()) {
+      const bool is_graph = attr.view().type() == FRL_ATTR_GRAPH;
+      desc.attrs.push_back(is_graph ? Attr(attr.name(), rewrite(attr.view().as<Graph>(), slots, state)) : attr);
+    }
+    inputs.resize(std::max(inputs.size(), slots.node_input));
+    inputs.insert(inputs.begin() + static_cast<ptrdiff_t>(slots.node_input), state.begin(), state.end());
+    const Values outputs = editor.add_node(desc, inputs).outputs();
+    state.assign(outputs.begin(), outputs.begin() + count);
+    return {outputs.begin() + count, outputs.end()};
+  }
+
+ private:
+  Graph rewrite(const Graph& graph, const Slots& slots, Values state) const {
+    const GraphBuilder editor(graph.context(), {}, FRL_EDITOR_DEFER_ERRORS);
+    for (const auto& [key, value] : graph.metadata()) editor.set_metadata(key, value);
+    std::unordered_map<const frl_value*, Value> copies{{nullptr, Value()}};
+    const Values inputs = graph.inputs(), outputs = graph.outputs();
+    for (size_t i = 0; i <= inputs.size(); ++i) {
+      for (size_t k = 0; i == slots.body_input && k < state.size(); ++k) {
+        state[k] = editor.add_input(concat("training.state", k), Type(state[k].dtype()));
+      }
+      if (i == inputs.size()) break;
+      Type type = inputs[i].type();
+      std::ranges::replace_if(type.shape, std::not_fn(&Dim::known), Dim());
+      copies[inputs[i].get()] = editor.add_input(inputs[i].name(), type);
+    }
+    for (const Value value : graph.constants()) copies[value.get()] = editor.constant(value.constant(), value.name());
+
+    for (const Node node : graph.nodes()) {
+      Values operands = node.inputs();
+      for (Value& operand : operands) operand = copies.at(operand.get());
+      const Values results = add_inner_node(editor, node, operands, state);
+      for (int64_t i = 0; i < node.output_count(); ++i) copies.emplace(node.output(i).get(), results[i]);
+    }
+
+    const Strings names = graph.output_names();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      for (size_t k = 0; i == slots.body_output && k < state.size(); ++k) {
+        editor.add_output(state[k], concat("training.next", k));
+      }
+      editor.add_output(copies.at(outputs[i].get()), names[i]);
+    }
+    return editor.finish();
+  }
+
+  Values add_inner_node(const Editor& editor, Node node, Values inputs, Values& state) const {
+    if (node.is("Dropout")) return add_counted_dropout(node, inputs, state[0]);
+    if (node.is("BatchNormalization")) {
+      Value &mean = state[place_of(node.input(3))], &variance = state[place_of(node.input(4))];
+      inputs[3] = mean, inputs[4] = variance;
+      const Values outputs = add_batch_norm(editor, node, inputs);
+      mean = outputs[1], variance = outputs[2];
+      return outputs;
+    }
+    if (!inner_layers(node).empty()) return add_node(editor, node, inputs, state);
+    return editor.add_node(NodeDesc::like(node), inputs).outputs();
+  }
+
+  size_t place_of(Value statistic) const {
+    return 1 + std::ranges::find(statistics_, statistic.name()) - statistics_.begin();
+  }
+
+  Strings statistics_;
+};
+
+class TrainingMode {
+ public:
+  explicit TrainingMode(const Editor& editor) : editor_(editor) {}
+
+  void visit(Node node) {
+    if (node.is("Dropout")) {
+      visit_dropout(node);
+    } else if (node.is("BatchNormalization")) {
+      visit_batch_norm(node);
+    } else if (const std::vector<Node> layers = inner_layers(node); !layers.empty()) {
+      visit_subgraphs(node, layers);
+    }
+  }
+
+  const std::vector<Update>& updates() const { return updates_; }
+
+ private:
+  /// The node loses its attribute `seed`, with which every step would drop the same elements.
+  void visit_dropout(Node node) const {
+    const Value mode = chosen_mode(node.input(2));
+    const Values inputs{node.input(), node.input(1), mode ? mode : editor_.scalar(1, DType::boolean)};
+    editor_.replace(node, editor_.add_node({node.op(), {}, 2, {}, node.name()}, inputs).outputs());
+  }
+
+  void visit_batch_norm(Node node) {
+    for (const int64_t index : {3, 4}) {
+      require_own_statistic(node, node.input(index));
+      as_parameter(editor_, node.input(index));
+    }
+    const Values outputs = add_batch_norm(editor_, node, node.inputs());
+    updates_.insert(updates_.end(), {{node.input(3), outputs[1]}, {node.input(4), outputs[2]}});
+    editor_.replace(node, outputs);
+  }
+
+  void visit_subgraphs(Node node, const std::vector<Node>& layers) {
+    const Attrs range{{"shape", Ints()}, {"dtype", DType::float64}, {"high", 0x1p53}};
+    Values state{cast(editor_.op("RandomUniform", {}, range), DType::uint64)};
+    Strings names;
+    const Scope scope(editor_);
+    for (const Node layer : layers) {
+      if (layer.is("Dropout")) continue;
+      for (const Value statistic : {layer.input(3), layer.input(4)}) {
+        const std::string& name = names.emplace_back(statistic.name());
+        require_own_statistic(layer, statistic, !scope.find(name) && std::ranges::count(names, name) == 1);
+        state.push_back(editor_.add_parameter(name, statistic.constant()));
+      }
+    }
+    const Values parameters = state;
+    editor_.replace(node, SubgraphRewriter(names).add_node(editor_, node, node.inputs(), state));
+    for (size_t i = 1; i < state.size(); ++i) updates_.push_back({parameters[i], state[i]});
+  }
+
+  Editor editor_;
+  std::vector<Update> updates_;
+};
+
+}  // namespace
+
+Value as_parameter(const Editor& editor, Value value) {
+  if (value.is_parameter()) return value;
+  require(static_cast<bool>(value.constant()), "\"", value.name(), "\" is neither a constant nor a parameter");
+  const Value parameter = editor.add_parameter(value.name(), value.constant());
+  editor.replace(value, parameter);
+  return parameter;
+}
+
+std::vector<Update> enter_training_mode(const Editor& editor) {
+  TrainingMode mode(editor);
+  for (const Node node : editor.nodes()) mode.visit(node);
+  return mode.updates();
+}
+
+}  // namespace ferrule::passes
