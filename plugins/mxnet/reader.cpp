@@ -43,7 +43,16 @@ class SymbolReader {
       std::string name = symbol_.name_of(head, values_[head.node].size());
       while (!taken.insert(name).second) name += '_';
       editor_.add_output(value, name);
+      if (const Rule* rule = rules_[head.node]; rule != nullptr && rule->loss) {
+        editor_.set_metadata("training.loss." + name, rule->loss(symbol_.nodes[head.node].settings));
+      }
     }
+    for_each_op([&](size_t index, const SymbolNode& node) {
+      if (const std::string obstacle = obstacle_to_training(index); !obstacle.empty()) {
+        editor_.set_metadata("training.obstacle",
+                             concat("the MXNet node \"", node.name, "\" (", node.op, ") ", obstacle));
+      }
+    });
     for (const size_t index : mutated_) {
       if (initial[index][0].is_parameter()) {
         editor_.update_parameter(initial[index][0], values_[index][0]);
@@ -134,6 +143,23 @@ class SymbolReader {
       if (std::ranges::count(inputs, name) > 0) continue;
       throw Error(FRL_ERROR_NOT_FOUND, concat("it has no input \"", name, "\"; it has ", join(inputs)));
     }
+  }
+
+  /// Why training would treat the node otherwise than MXNet does, if it would.
+  std::string obstacle_to_training(size_t index) const {
+    const SymbolNode& node = symbol_.nodes[index];
+    const Rule* rule = rules_[index];
+    if (rule == nullptr) return {};
+    if (rule->is_untrainable && rule->is_untrainable(node.settings)) return "has a training form that is not supported";
+    if (rule->loss && std::ranges::count(symbol_.heads, index, &Entry::node) == 0) {
+      return "defines a loss, but is no output, which the load option outputs can make it";
+    }
+    const bool tracks_statistics = lowercase(node.op).find("batch") != std::string::npos && node.inputs.size() == 5 &&
+                                   !node.settings.flag("use_global_stats");
+    if (tracks_statistics && std::ranges::count(deferred_, node.name) > 0) {
+      return "tracks statistics only if its input's rank is known, which the load option shapes can give";
+    }
+    return {};
   }
 
   Value value_of(Entry entry) const {

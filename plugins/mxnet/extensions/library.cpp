@@ -295,7 +295,14 @@ std::vector<Ints> Library::infer_shapes(const OpCallbacks& op, const AttrArrays&
 }
 
 void* Library::create_state(const OpCallbacks& op, const AttrArrays& attrs, Tensors& inputs) {
+  constexpr int64_t kMaxAbandonedStates = 4096;
   const std::scoped_lock lock(mutex_);
+  if (abandoned_states_ >= kMaxAbandonedStates) {
+    throw Error(FRL_ERROR_UNSUPPORTED,
+                concat("a library of ABI ", version_, " cannot free the state of an op, and ", abandoned_states_,
+                       " are lost already; run with one state handle for each input shape, or rebuild the library "
+                       "with MXNet 1.9"));
+  }
   NarrowShapes shapes;
   for (size_t i = 0; i < inputs.dims.size(); ++i) shapes.add({inputs.dims[i], static_cast<size_t>(inputs.ranks[i])});
   void* state = nullptr;
@@ -314,7 +321,11 @@ void* Library::create_state(const OpCallbacks& op, const AttrArrays& attrs, Tens
 
 void Library::destroy_state(void* state) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (const auto destroy = find<void(void*)>("_opCallDestroyOpState", false)) destroy(state);
+  if (const auto destroy = find<void(void*)>("_opCallDestroyOpState", false)) {
+    destroy(state);
+  } else {
+    ++abandoned_states_;
+  }
 }
 
 void Library::restart_fixed_seed() {

@@ -103,6 +103,7 @@ class Library {
 
   std::mutex mutex_;
   int messages_read_ = 0;
+  int64_t abandoned_states_ = 0;  // Those that are no longer used, and that the library has no function to free.
   std::vector<std::mt19937> generators_;
   uint64_t fingerprint_ = 0;
   int64_t fixed_seed_ = -1;

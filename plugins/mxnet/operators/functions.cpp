@@ -11,6 +11,7 @@ using Function = Value (*)(Value);
 
 Value sign(Value x) { return apply("Sign", {x}); }
 Value truncated(Value x) { return sign(x) * floor(abs(x)); }
+Value rounded(Value x) { return truncated(x) + truncated(2 * (x - truncated(x))); }
 Value cube_root(Value x) { return sign(x) * pow(abs(x), 1.0 / 3); }
 
 Value activation(const Op& op) {
@@ -41,15 +42,23 @@ Value smooth_l1(const Op& op) {
   return where(abs(x) > 1 / square, abs(x) - 0.5 / square, 0.5 * square * (x * x));
 }
 
-Value dropout(const Op& op) {
-  if (op.text("mode", "training") != "always") return op.in();
-  const Value x = op.in();
+/// The shape of `x`, with a size of 1 along `axes`.
+Value shape_without(const Op& op, Value x, const Ints& axes) {
+  if (!x.type().ranked) return apply("ScatterElements", {extents(x), op.ints(axes), op.ints(Ints(axes.size(), 1))});
   std::vector<Sizes> shape;
-  shape.reserve(rank_of(x));
-  for (int64_t axis = 0; axis < rank_of(x); ++axis) shape.emplace_back(extent(x, axis));
-  for (const int64_t axis : op.integers("axes")) shape[normalize_axis(axis, rank_of(x))] = 1;
-  const Value ones = fill(op.scalar(1, x), join_sizes(op, shape));
-  return x * op.emit("Dropout", {ones, op.scalar(op.number("p", 0.5), DType::float32), op.scalar(1, DType::boolean)});
+  shape.reserve(x.rank());
+  for (int64_t axis = 0; axis < x.rank(); ++axis) shape.emplace_back(extent(x, axis));
+  for (const int64_t axis : axes) shape[normalize_axis(axis, x.rank())] = 1;
+  return join_sizes(op, shape);
+}
+
+/// Unless its mode is "always", it drops only once training has switched it on, and clean-up otherwise removes it.
+Value dropout(const Op& op) {
+  const Value x = op.in(), ratio = op.scalar(op.number("p", 0.5), DType::float32);
+  const Value drops = op.scalar(op.text("mode", "training") == "always", DType::boolean);
+  const Ints axes = op.integers("axes");
+  if (axes.empty()) return op.emit("Dropout", {x, ratio, drops});
+  return x * op.emit("Dropout", {fill(op.scalar(1, x), shape_without(op, x, axes)), ratio, drops});
 }
 
 Value nan_to_number(const Op& op) {
@@ -104,7 +113,8 @@ void add_rounding(Rules& rules) {
       {"floor _npi_floor", floor},
       {"ceil _npi_ceil", [](Value x) { return apply("Ceil", {x}); }},
       {"trunc fix _npi_trunc _npi_fix", truncated},
-      {"round _contrib_round_ste", [](Value x) { return truncated(x) + truncated(2 * (x - truncated(x))); }},
+      {"round", rounded},
+      {"_contrib_round_ste", [](Value x) { return straight_through(rounded(x), x); }},
       {"rint _npi_rint", [](Value x) { return where(x - floor(x) > 0.5, floor(x) + 1, floor(x)); }}};
   for (const auto& [names, function] : functions) {
     rules
@@ -143,7 +153,8 @@ void add_functions(Rules& rules) {
   add_tests(rules);
   const std::pair<const char*, Function> exact[] = {
       {"abs _npi_absolute", abs},
-      {"sign _npi_sign _contrib_sign_ste", sign},
+      {"sign _npi_sign", sign},
+      {"_contrib_sign_ste", [](Value x) { return straight_through(sign(x), x); }},
       {"negative _npi_negative", [](Value x) { return -x; }},
       {"square _npi_square", [](Value x) { return x * x; }},
       {"relu _npx_relu", [](Value x) { return apply("Relu", {x}); }},
@@ -160,7 +171,8 @@ void add_functions(Rules& rules) {
   };
   add("Activation", "act_type=relu|sigmoid|tanh|softrelu|softsign|log_sigmoid|mish", activation);
   add("LeakyReLU", "act_type=leaky|prelu|rrelu|elu|selu|gelu|gelu_erf|gelu_tanh slope lower_bound upper_bound",
-      leaky_relu);
+      leaky_relu)
+      .untrainable([](const Settings& node) { return node.text("act_type", "") == "rrelu"; });
   add("hard_sigmoid", "alpha beta", [](const Op& op) {
     return op.emit("HardSigmoid", {op.in()}, {{"alpha", op.number("alpha", 0.2)}, {"beta", op.number("beta", 0.5)}});
   });
@@ -177,12 +189,9 @@ void add_functions(Rules& rules) {
   add("_npi_nan_to_num", "copy nan posinf neginf", nan_to_number);
   add("Dropout", "p mode=training|always axes", dropout);
 
-  // At inference these pass their first input on.
-  add("_copy identity _np_copy _npi_copy _copyto _identity_with_attr_like_rhs make_loss MakeLoss "
-      "LinearRegressionOutput MAERegressionOutput SVMOutput IdentityAttachKLSparseReg _contrib_gradientmultiplier",
-      "", [](const Op& op) { return op.in(); })
-      .reads_only(1);
-  add("LogisticRegressionOutput", "grad_scale", [](const Op& op) { return sigmoid(op.in()); }).reads_only(1);
+  add("_copy identity _np_copy _npi_copy _copyto _identity_with_attr_like_rhs", "", [](const Op& op) {
+    return op.in();
+  }).reads_only(1);
 
   add("Cast cast _npi_cast", "dtype", [](const Op& op) {
     return cast(op.in(), dtype_named(op.text("dtype")));

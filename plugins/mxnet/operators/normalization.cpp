@@ -4,11 +4,20 @@
 namespace ferrule::mxnet {
 namespace {
 
+/// With `use_global_stats`, training too takes the moving statistics as they are. So it is no BatchNormalization, which
+/// training would switch to those of the batch.
+Value frozen_batch_norm(const Op& op, Value scale, int64_t axis) {
+  const Value shift = op.in(2), x = cast_like(op.in(), shift);
+  const Value factor = scale / sqrt(op.in(4) + op.number("eps", 1e-3));
+  return cast_like(x * along(factor, x, axis) + along(shift - op.in(3) * factor, x, axis), op.in());
+}
+
 Value batch_norm(const Op& op) {
   const int64_t axis = op.integer("axis", 1);
-  const Value shift = op.in(2), scale = op.flag("fix_gamma", true) ? fill_like(shift, 1) : op.in(1);
-  const Value y = op.emit("BatchNormalization", {move_axis(op.in(), axis, 1), scale, shift, op.in(3), op.in(4)},
-                          {{"epsilon", op.number("eps", 1e-3)}});
+  const Value scale = op.flag("fix_gamma", true) ? fill_like(op.in(1), 1) : op.in(1);
+  if (op.flag("use_global_stats")) return frozen_batch_norm(op, scale, axis);
+  const Value y = op.emit("BatchNormalization", {move_axis(op.in(), axis, 1), scale, op.in(2), op.in(3), op.in(4)},
+                          {{"epsilon", op.number("eps", 1e-3)}, {"momentum", op.number("momentum", 0.9)}});
   return move_axis(y, 1, axis);
 }
 
@@ -54,14 +63,6 @@ Value within_length(const Op& op) {
   return along(positions(op.in(), axis), op.in(), axis) < unsqueeze(cast(op.in(1), DType::int64), {axis});
 }
 
-/// By default over all axes but the first.
-Value softmax_output(const Op& op) {
-  const Value x = op.in();
-  if (op.flag("multi_output")) return op.emit("Softmax", {x}, {{"axis", 1}});
-  if (op.flag("preserve_shape") || (x.type().ranked && x.rank() == 2)) return op.emit("Softmax", {x});
-  return reshape(op.emit("Softmax", {reshape(x, {0, -1})}), {extents(x)});
-}
-
 }  // namespace
 
 void add_normalization(Rules& rules) {
@@ -98,10 +99,6 @@ void add_normalization(Rules& rules) {
   add("SoftmaxActivation", "mode=instance|channel", [](const Op& op) {
     return op.emit("Softmax", {op.in()}, {{"axis", op.text("mode", "") == "channel" ? 1 : -1}});
   });
-  add("SoftmaxOutput Softmax",
-      "multi_output preserve_shape grad_scale ignore_label use_ignore normalization out_grad smooth_alpha",
-      softmax_output)
-      .reads_only(1);
 }
 
 }  // namespace ferrule::mxnet

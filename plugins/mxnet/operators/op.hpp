@@ -101,6 +101,10 @@ inline Value where(Value condition, Value a, double b) { return where(condition,
 inline Value both(Value a, Value b) { return apply("And", {a, b}); }
 inline Value negation(Value x) { return apply("Not", {x}); }
 inline Value floor(Value x) { return apply("Floor", {x}); }
+/// `value`, whose gradient goes to `surrogate`.
+inline Value straight_through(Value value, Value surrogate) {
+  return apply("ferrule::StraightThrough", {value, surrogate});
+}
 /// `op` is such as "ReduceSum".
 Value reduce(const char* op, Value x, const Ints& axes, bool keep_dims);
 

@@ -77,7 +77,7 @@ const Rules& Rules::all() {
   static const Rules table = [] {
     Rules rules;
     for (const auto add :
-         {add_arithmetic, add_creation, add_detection, add_editing, add_functions, add_images, add_indexing,
+         {add_arithmetic, add_creation, add_detection, add_editing, add_functions, add_images, add_indexing, add_losses,
           add_movement, add_normalization, add_products, add_reductions, add_reshaping, add_sequences, add_windows}) {
       add(rules);
     }

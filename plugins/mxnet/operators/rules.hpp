@@ -31,6 +31,8 @@ std::function<Dims(const Use&)> ranks(Ints of_inputs);
 struct Rule {
   Rule& with(std::function<Dims(const Use&)> function) { return needs = std::move(function), *this; }
   Rule& converts() { return keeps_dtype = false, *this; }
+  Rule& declares(std::function<std::string(const Settings&)> function) { return loss = std::move(function), *this; }
+  Rule& untrainable(std::function<bool(const Settings&)> when) { return is_untrainable = std::move(when), *this; }
   Rule& reads_only(size_t count) { return used_inputs = count, *this; }
 
   /// Each attribute, as KEY=VALUE, that the translation would get wrong.
@@ -42,6 +44,10 @@ struct Rule {
   std::string attrs;
   std::function<Values(const Op&)> translate;
   std::function<Dims(const Use&)> needs;
+  /// For an op whose gradient is that of a loss: that loss, as the pass `append_loss` reads it.
+  std::function<std::string(const Settings&)> loss;
+  /// Whether MXNet does something in training that the translation cannot.
+  std::function<bool(const Settings&)> is_untrainable;
   bool keeps_dtype = true;        ///< Whether its output has the dtype of its first input.
   size_t used_inputs = SIZE_MAX;  ///< The others, such as labels, are only for training.
 };
@@ -69,6 +75,7 @@ void add_editing(Rules& rules);
 void add_functions(Rules& rules);
 void add_images(Rules& rules);
 void add_indexing(Rules& rules);
+void add_losses(Rules& rules);
 void add_movement(Rules& rules);
 void add_normalization(Rules& rules);
 void add_products(Rules& rules);

@@ -43,6 +43,7 @@ Values recurrent(const Op& op) {
   const Value lengths = op.flag("use_sequence_length") ? cast(op.in(2 + states), DType::int32) : Value();
   std::vector<Values> final_states(states);
   for (int64_t layer = 0; layer < layers; ++layer) {
+    if (layer > 0 && op.number("p", 0) > 0) x = op.emit("Dropout", {x, op.scalar(op.number("p"), DType::float32)});
     Values w, r, b;
     for (int64_t direction = 0; direction < directions; ++direction) {
       w.push_back(take_gates(next_weight, layer == 0 ? input_width : directions * hidden));

@@ -1,5 +1,6 @@
 """Each ABI of extension libraries. Libraries that are built with MXNet's SDK are compared with MXNet in tests/mxnet."""
 
+import contextlib
 import functools
 import os
 import subprocess
@@ -35,6 +36,18 @@ def test_stateful_op(abi, build, files, caplog):
     state = op.create_state()
     assert_close([op(X, state=state).numpy() for _ in range(2)], [X + 2, X + 4])
     state.reset()
+    assert_close(op(X, state=state).numpy(), X + 2)
+
+
+@pytest.mark.parametrize("abi", [7, 10, 11])
+def test_states_that_a_library_cannot_free_do_not_pile_up(abi, build, files):
+    files.context.load_plugin(build(abi))
+    op = ferrule.compile(files.load(files.symbol(("count", "a", "x", {}))))
+    state = op.create_state()
+    op(X, state=state)
+    with pytest.raises(ferrule.UnsupportedError, match="one state handle") if abi < 11 else contextlib.nullcontext():
+        for _ in range(5000):
+            op(X)
     assert_close(op(X, state=state).numpy(), X + 2)
 
 
