@@ -40,17 +40,6 @@ Value if_undone(Node node) {
 
 Value if_repeated(Node node) { return node.input().producer().is(node.op()) ? node.input() : Value(); }
 
-Value simplify_reshape(Node node) {
-  if (const Value same = unless_reshaped(node)) return same;
-  const Node inner = node.input().producer();
-  const Array shape = node.input(1).constant();
-  const bool follows_view = inner.is("Reshape") || inner.is("Flatten") || inner.is("Squeeze") || inner.is("Unsqueeze");
-  // A 0 may copy a size from the input.
-  if (!follows_view || !shape || std::ranges::count(shape.to_vector<int64_t>(), 0) > 0) return {};
-  const Value reshaped = apply("Reshape", {inner.input(), node.input(1)});
-  return same_type(reshaped, inner.input()) ? inner.input() : reshaped;
-}
-
 Ints permutation(Node transpose) {
   const int64_t rank = transpose.input().rank();
   Ints order(rank);
@@ -58,6 +47,32 @@ Ints permutation(Node transpose) {
   order = transpose.attr_or("perm", order);
   for (int64_t& axis : order) axis = normalize_axis(axis, rank);
   return order;
+}
+
+/// PyTorch swaps the last two of four axes by merging the first two, transposing, and splitting them again. This goes
+/// by the shapes that the nodes ask for, which are the ones that they give whenever the last node succeeds.
+Value as_swap(Node split) {
+  const Node swap = split.input().producer(), merge = swap.is("Transpose") ? swap.input().producer() : Node();
+  if (!merge.is("Reshape") || swap.attr_or("perm", Ints()) != Ints{0, 2, 1}) return {};
+  const Shape x = merge.input().type().shape;
+  const std::optional<Shape> merged = merge.input(1).elements();
+  const auto is_positive = [](Dim dim) { return dim.known() && dim.value() > 0; };
+  if (x.size() != 4 || !is_positive(x[1]) || !is_positive(x[3]) || !merged || merged->size() != 3) return {};
+  const bool swaps =
+      (*merged)[1] == x[2] && (*merged)[2] == x[3] && split.input(1).elements() == Shape{x[0], x[1], x[3], x[2]};
+  return swaps ? apply("Transpose", {merge.input()}, {{"perm", {0, 1, 3, 2}}}) : Value();
+}
+
+Value simplify_reshape(Node node) {
+  if (const Value same = unless_reshaped(node)) return same;
+  if (const Value swapped = as_swap(node)) return swapped;
+  const Node inner = node.input().producer();
+  const Array shape = node.input(1).constant();
+  const bool follows_view = inner.is("Reshape") || inner.is("Flatten") || inner.is("Squeeze") || inner.is("Unsqueeze");
+  // A 0 may copy a size from the input.
+  if (!follows_view || !shape || std::ranges::count(shape.to_vector<int64_t>(), 0) > 0) return {};
+  const Value reshaped = apply("Reshape", {inner.input(), node.input(1)});
+  return same_type(reshaped, inner.input()) ? inner.input() : reshaped;
 }
 
 Value simplify_transpose(Node node) {

@@ -64,3 +64,19 @@ def test_a_residual_sum_has_the_sizes_of_its_input_again():
     model = make_model(nodes, {"x": typed("float32", "a", "b", 4)}, "y", CONSTANTS)
     assert load(model).outputs[0].type == "float32[a,b,4]"
     check(model, {"x": np.zeros((0, 3, 4), np.float32)})
+
+
+@pytest.mark.parametrize("batch", [0, 2])
+def test_a_swap_by_way_of_rank_3_is_one_transpose(batch, rng):
+    nodes = [
+        SIZES[0],
+        SIZES[2],
+        node("Concat", "rest c four", "merged", axis=0),
+        node("Concat", "a three four c", "split", axis=0),
+        node("Reshape", "x merged", "m"),
+        node("Transpose", "m", "t", perm=[0, 2, 1]),
+        node("Reshape", "t split", "y"),
+    ]
+    model = make_model(nodes, {"x": typed("float32", "a", 3, "c", 4)}, "y", CONSTANTS | {"three": [3]})
+    assert [n.op for n in load(model).optimize().nodes] == ["Transpose"]
+    check(model, {"x": rng.random((batch, 3, 5, 4), np.float32)})

@@ -38,7 +38,13 @@ def gemm(g, x, weights):
     attrs = {"transB": transposed, "alpha": usually(g, 1.0, 0.5), "beta": usually(g, 1.0, -2.0)}
     y = g.add("Gemm", rows, weights.T.copy() if transposed else weights, *bias, shape=rows.resized(1, width), **attrs)
     y = pointwise.activation(g, y) if g.chance(0.5) else y
-    return g.add("Reshape", y, g.vector(g.extent(x, 0), g.extent(x, 1), width), shape=x.resized(2, width), allowzero=1)
+    return g.add(
+        "Reshape",
+        y,
+        g.vector(g.extent(x, 0), g.extent(x, 1), width),
+        shape=x.resized(2, width),
+        allowzero=g.between(0, 1),
+    )
 
 
 def feed_forward(g, x):
@@ -93,7 +99,9 @@ def repeat_heads(g, x, times):
     spread = g.add("Unsqueeze", x, [axis], shape=np.insert(x.shape, axis, 1, axis=0))
     spread = g.add("Expand", spread, [times if i == axis else 1 for i in range(5)], shape=spread.resized(axis, times))
     target = g.vector(g.extent(x, 0), x.fixed(1) * times, g.extent(x, 2), x.fixed(3))
-    return g.add("Reshape", spread, target, shape=g.shape(batch, heads * times, length, size), allowzero=1)
+    return g.add(
+        "Reshape", spread, target, shape=g.shape(batch, heads * times, length, size), allowzero=g.between(0, 1)
+    )
 
 
 def swap_last_axes(g, x):
@@ -103,7 +111,9 @@ def swap_last_axes(g, x):
     batch, length, size = g.extent(x, 0), g.extent(x, 2), x.fixed(3)
     merged = g.add("Reshape", x, g.vector(-1, length, size), shape=g.shape(x.shape[0] * x.shape[1], *x.shape[2:]))
     target = g.vector(batch, x.fixed(1), size, length)
-    return g.add("Reshape", g.transpose(merged, (0, 2, 1)), target, shape=x.shape[[0, 1, 3, 2]], allowzero=1)
+    return g.add(
+        "Reshape", g.transpose(merged, (0, 2, 1)), target, shape=x.shape[[0, 1, 3, 2]], allowzero=g.between(0, 1)
+    )
 
 
 def attention_mask(g, scores, guarded):
