@@ -1,4 +1,4 @@
-"""One rank of the jobs in test_mpi.py. Usage: mpi_job.py FOLDER collectives|train|kill|raise"""
+"""One rank of the jobs in test_mpi.py. Usage: mpi_job.py FOLDER collectives|train|overflow|kill|raise"""
 
 import os
 import signal
@@ -9,7 +9,7 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1]))
 import ferrule
-from ferrule.training import Adam, CrossEntropy, Trainer
+from ferrule.training import Adam, CrossEntropy, MeanSquaredError, Trainer
 from support import load, make_model, node, typed
 
 
@@ -26,6 +26,16 @@ def batches(count):
     return [(rng.normal(size=(8, 5)), rng.integers(0, 3, 8)) for _ in range(count)]
 
 
+def train_in_float16(rank):
+    """The gradients of rank 1 alone overflow at the first loss scale."""
+    weights = {"w": np.full((2, 2), 0.5, np.float32)}
+    model = load(make_model([node("MatMul", "x w", "y")], {"x": typed("float32", 1, 2)}, "y", weights))
+    trainer = Trainer(model, weights, MeanSquaredError(), Adam(), precision="float16", passes=["data_parallel"])
+    for _ in range(3):
+        trainer.step(np.full((1, 2), 30 if rank else 0.01, np.float32), np.zeros((1, 2), np.float32))
+    return {name: array.numpy() for name, array in trainer.checkpoint().items()}
+
+
 def main(folder, job):
     ferrule.load_plugin("mpi")
     rank, ranks = (int(number.numpy()) for number in ferrule.run_op("mpi::World", output_count=2))
@@ -34,6 +44,9 @@ def main(folder, job):
         sums = ferrule.run_op("mpi::AllReduce", own, output_count=2)
         sent = ferrule.run_op("mpi::Broadcast", own, {"root": 1}, output_count=2)
         np.savez(folder / f"{rank}.npz", *(array.numpy() for array in sums + sent), *own)
+        return
+    if job == "overflow":
+        np.savez(folder / f"{rank}.npz", **train_in_float16(rank))
         return
 
     trainer = make_trainer(seed=rank, passes=["data_parallel"])

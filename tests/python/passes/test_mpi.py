@@ -52,6 +52,15 @@ def test_two_ranks_give_the_weights_of_one_with_the_doubled_batch(tmp_path):
     assert_close(first, one_rank(10)[-1], rtol=0, atol=1e-12)
 
 
+def test_an_overflow_on_one_rank_is_skipped_by_all(tmp_path):
+    result = run_job(tmp_path, "overflow")
+    assert result.returncode == 0, result.stderr
+    first, second = (dict(np.load(tmp_path / f"{rank}.npz")) for rank in (0, 1))
+    assert_close(list(first.values()), list(second.values()), rtol=0, atol=0)
+    assert (first["optimizer.step"], first["optimizer.loss_scale"] < 65536) == (3, True)
+    assert_close(first["w"], np.full((2, 2), 0.5 - 3e-3, np.float32))  # Adam's first steps are its learning rate.
+
+
 @pytest.mark.parametrize("job", ["kill", "raise"])
 def test_a_lost_rank_ends_the_job_and_leaves_the_last_model_whole(tmp_path, job):
     assert run_job(tmp_path, job).returncode != 0
