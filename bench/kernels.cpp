@@ -9,6 +9,7 @@
 
 #include "kernels/conv.hpp"
 #include "kernels/gemm.hpp"
+#include "kernels/integer_conv.hpp"
 #include "kernels/pool.hpp"
 
 namespace {
@@ -44,13 +45,16 @@ void matmul(benchmark::State& state) {
   report_rate(state, m * n * k);
 }
 
+ConvShape layer_shape(const benchmark::State& state, bool channels_last) {
+  return {.input_channels = state.range(0),
+          .output_channels = state.range(1),
+          .groups = state.range(2),
+          .window = square(state.range(3), state.range(4), state.range(5)),
+          .channels_last = channels_last};
+}
+
 void conv(benchmark::State& state, bool channels_last) {
-  const ConvShape s{1,
-                    state.range(0),
-                    state.range(1),
-                    state.range(2),
-                    square(state.range(3), state.range(4), state.range(5)),
-                    channels_last};
+  const ConvShape s = layer_shape(state, channels_last);
   const int64_t weight_count = s.output_channels * s.group_inputs() * volume(s.window, &WindowAxis::kernel);
   const int64_t positions = volume(s.window, &WindowAxis::output);
   const auto plan = plan_conv(s);
@@ -60,10 +64,32 @@ void conv(benchmark::State& state, bool channels_last) {
   const auto packed = bytes(plan->packed_size()), scratch = bytes(plan->scratch_size(1));
   plan->pack(weights.get(), packed.get());
   const ConvArrays arrays{
-      input.get(), plan->packed_size() ? packed.get() : weights.get(), bias.get(), nullptr, output.get(), Clamp{0}};
+      input.get(),  plan->packed_size() ? packed.get() : weights.get(), bias.get(), nullptr, output.get(), Clamp{0},
+      weights.get()};
   while (state.KeepRunning()) plan->run(arrays, scratch.get(), {});
   state.SetLabel(std::string(plan->method()));
   report_rate(state, weight_count * positions);
+}
+
+/// From bytes to bytes.
+void integer_conv(benchmark::State& state, IntegerUnit unit) {
+  if (std::ranges::count(supported_integer_units(), unit) == 0) return state.SkipWithMessage("the CPU lacks the unit");
+  const ConvShape s = layer_shape(state, true);
+  const int64_t taps = volume(s.window, &WindowAxis::kernel), positions = volume(s.window, &WindowAxis::output);
+  const auto plan = plan_integer_conv(s, {.symmetric_weights = true, .unit = unit});
+  const auto input = random_floats(s.input_channels * volume(s.window, &WindowAxis::input));
+  const auto weights = random_floats(s.output_channels * s.group_inputs() * taps);
+  const auto output = random_floats(s.output_channels * positions);
+  const auto packed = bytes(plan->packed_size()), scratch = bytes(plan->scratch_size(1));
+  plan->pack({reinterpret_cast<uint8_t*>(weights.get()), ByteType::kInt8, s.group_inputs() * taps, taps}, packed.get());
+  const float scale = 1e-3f;
+  const IntegerArrays arrays{.input = reinterpret_cast<uint8_t*>(input.get()),
+                             .weights = packed.get(),
+                             .weight_scales = &scale,
+                             .result = IntegerResult::kBytes,
+                             .output = output.get()};
+  while (state.KeepRunning()) plan->run(arrays, scratch.get(), {});
+  report_rate(state, s.output_channels * s.group_inputs() * taps * positions);
 }
 
 void max_pool(benchmark::State& state) {
@@ -80,7 +106,8 @@ void max_pool(benchmark::State& state) {
 BENCHMARK(matmul)->ArgNames({"m", "k", "n", "packed"})
     ->Args({4, 4, 4, 0})->Args({1, 256, 10, 1})->Args({1, 768, 3072, 1})->Args({1, 768, 3072, 0})
     ->Args({16, 384, 1536, 1})->Args({128, 384, 1536, 1})->Args({128, 1536, 384, 1})->Args({128, 32, 128, 0})  // MiniLM
-    ->Args({1024, 1024, 1024, 1})->Args({1024, 1024, 1024, 0});
+    ->Args({197, 768, 3072, 1})->Args({197, 3072, 768, 1})->Args({1500, 384, 1536, 1})  // ViT and whisper
+    ->Args({2048, 2048, 2048, 1})->Args({1024, 1024, 1024, 1})->Args({1024, 1024, 1024, 0});
 
 void layers(benchmark::Benchmark* run) { run->ArgNames({"in", "out", "groups", "size", "kernel", "stride"})
     // mnist
@@ -97,10 +124,15 @@ void layers(benchmark::Benchmark* run) { run->ArgNames({"in", "out", "groups", "
     ->Args({64, 256, 1, 56, 1, 1})->Args({1024, 256, 1, 14, 1, 1})->Args({512, 2048, 1, 7, 1, 1})
     // MobileNet
     ->Args({16, 96, 1, 112, 1, 1})->Args({96, 96, 96, 112, 3, 2})->Args({384, 384, 384, 14, 3, 1})
-    ->Args({960, 960, 960, 7, 3, 1})->Args({240, 240, 240, 28, 5, 1});
+    ->Args({960, 960, 960, 7, 3, 1})->Args({240, 240, 240, 28, 5, 1})
+    // ConvNeXt
+    ->Args({96, 96, 96, 56, 7, 1})->Args({160, 160, 160, 14, 7, 1});
 }
 BENCHMARK_CAPTURE(conv, channels_first, false)->Apply(layers);
 BENCHMARK_CAPTURE(conv, channels_last, true)->Apply(layers);
+BENCHMARK_CAPTURE(integer_conv, pairs, IntegerUnit::kPairs)->Apply(layers);
+BENCHMARK_CAPTURE(integer_conv, quads, IntegerUnit::kQuads)->Apply(layers);
+BENCHMARK_CAPTURE(integer_conv, tiles, IntegerUnit::kTiles)->Apply(layers);
 
 BENCHMARK(max_pool)->ArgNames({"channels", "size", "kernel", "stride"})->Args({16, 160, 2, 2})->Args({64, 112, 3, 2});
 // clang-format on

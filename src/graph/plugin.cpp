@@ -52,8 +52,8 @@ void Entry::keep_common(Desc& desc, uint64_t known_flags) {
 
 OpEntry::OpEntry(const Plugin& plugin, const frl_op_desc* raw, std::vector<UserData> user_data)
     : Entry(plugin), user_data_(std::move(user_data)), desc(read_struct(raw, "its descriptor")) {
-  keep_common(desc,
-              FRL_OP_PURE | FRL_OP_VIEW | FRL_OP_RANDOM | FRL_OP_COMMUTATIVE | FRL_OP_PARTIAL_TYPES | FRL_OP_ATTACH);
+  keep_common(desc, FRL_OP_PURE | FRL_OP_VIEW | FRL_OP_RANDOM | FRL_OP_COMMUTATIVE | FRL_OP_PARTIAL_TYPES |
+                        FRL_OP_ATTACH | FRL_OP_YIELDS);
   check_examples(desc);
   desc.domain = keep(desc.domain);
   if (desc.version < 0) invalid("its version is negative");

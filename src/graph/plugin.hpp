@@ -44,6 +44,7 @@ class OpEntry : public Entry {
   OpEntry(const Plugin& plugin, const frl_op_desc* raw, std::vector<UserData> user_data);
 
   bool is_attachment() const { return (desc.flags & FRL_OP_ATTACH) != 0; }
+  bool yields() const { return (desc.flags & FRL_OP_YIELDS) != 0; }
 
  private:
   std::vector<UserData> user_data_;

@@ -57,6 +57,8 @@ Registry::Registry(Plugins loaded) : plugins(std::move(loaded)) {
       Parts& parts = found[{entry.desc.domain, entry.desc.name, entry.desc.version}];
       if (entry.is_attachment()) {
         parts.attachments.push_back(&entry);
+      } else if (parts.schema != nullptr && parts.schema->yields() != entry.yields()) {
+        if (parts.schema->yields()) parts.schema = &entry;
       } else {
         parts.overridden = claim(parts.schema, entry, "op", qualified_name(entry.desc.domain, entry.desc.name));
       }

@@ -1,7 +1,7 @@
 # SIMD loops on pointers and sizes. This library knows nothing of graphs or of the ABI.
 find_package(hwy CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(ferrule_kernels STATIC ${sources})
 target_include_directories(ferrule_kernels PUBLIC include PRIVATE .)
 target_link_libraries(ferrule_kernels PRIVATE hwy::hwy)

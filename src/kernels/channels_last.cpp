@@ -16,11 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {
 namespace {
 
-/// The taps of the window at `position` that lie inside the input.
-HWY_INLINE Span taps_inside(const WindowAxis& axis, int64_t position) {
-  return inside(axis.source(position, 0), axis.dilation, axis.kernel, axis.input);
-}
-
 /// Calls `body(channel, count)` for each vector of channels. The count of a whole one is a constant.
 template <class Body>
 HWY_INLINE void for_each_channels(int64_t channels, Body body) {
@@ -152,6 +147,7 @@ void depthwise_row(const WindowAxis& y, const WindowAxis& x, int64_t channels, i
                    : is(3, 2) ? work.square<3, 2>()
                    : is(5, 1) ? work.square<5, 1>()
                    : is(5, 2) ? work.square<5, 2>()
+                   : is(7, 1) ? work.square<7, 1>()
                               : 0;
   for (; column < x.output; ++column) work.pixel(column);
 }
@@ -176,7 +172,7 @@ void pool_row(PoolKind kind, const Window& window, int64_t channels, int64_t row
   for (int64_t column = 0; column < x.output; ++column) {
     if (kind == PoolKind::kMax) {
       fold_pixel(
-          column, hn::Neg(hn::Inf(kFloats)), [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); },
+          column, hn::Neg(hn::Inf(kFloats)), [](Vector a, Vector b) HWY_ATTR { return maximum(a, b); },
           [](Vector v) HWY_ATTR { return v; });
     } else {
       const int64_t taps = std::max<int64_t>(counted_taps(kind, y, row) * counted_taps(kind, x, column), 1);
@@ -314,9 +310,10 @@ class PixelProduct final : public Conv {
     const int64_t inputs = shape_.group_inputs(), outputs = shape_.group_outputs(), width = panel_width();
     for (int64_t group = 0; group < shape_.groups; ++group, packed += group_floats_) {
       for (int64_t first = 0; first < outputs; first += width) {
+        const int64_t stride = panel_stride(outputs - first);
         for (int64_t tap = 0; tap < taps_; ++tap) {
           pack_panel({weights + (group * outputs + first) * depth_ + tap, taps_, depth_}, inputs,
-                     std::min(width, outputs - first), packed + first * depth_ + tap * inputs * width);
+                     std::min(width, outputs - first), packed + first * depth_ + tap * inputs * stride, stride);
         }
       }
     }
@@ -372,7 +369,7 @@ class PixelProduct final : public Conv {
                       std::min(g.n, width),
                       x.kernel * channels,
                       g.a,
-                      {g.packed_b, width, nullptr, width * depth_},
+                      {g.packed_b, panel_stride(g.n), nullptr, width * depth_},
                       g.c,
                       g.c_stride,
                       g.epilogue,

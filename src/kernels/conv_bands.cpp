@@ -108,6 +108,7 @@ void pack_band(const Bands& b, const Band& band, const float* staged, Span depth
     case 2: return copy_pieces<2>(staged, offsets, depth.size(), from, to, pieces, panel);
     case 3: return copy_pieces<3>(staged, offsets, depth.size(), from, to, pieces, panel);
     case 4: return copy_pieces<4>(staged, offsets, depth.size(), from, to, pieces, panel);
+    case 5: return copy_pieces<5>(staged, offsets, depth.size(), from, to, pieces, panel);
     default: return copy_pieces<0>(staged, offsets, depth.size(), from, to, pieces, panel);
   }
 }

@@ -22,6 +22,11 @@ inline Span inside(int64_t first, int64_t step, int64_t count, int64_t size) {
   return {reach(0), reach(size)};
 }
 
+/// The taps of the window at `position` that lie inside the input.
+inline Span taps_inside(const WindowAxis& axis, int64_t position) {
+  return inside(axis.source(position, 0), axis.dilation, axis.kernel, axis.input);
+}
+
 /// The taps of the window at `position` that an average divides by.
 inline int64_t counted_taps(PoolKind kind, const WindowAxis& axis, int64_t position) {
   const bool padded = kind == PoolKind::kAverageWithPadding;

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "normal_tail.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "elementwise.cpp"
 #include <hwy/foreach_target.h>
@@ -66,6 +68,36 @@ HWY_FLATTEN void unary(const float* x, float* out, int64_t count, float a, float
   });
 }
 
+/// Gelu with a polynomial for each piece of its usual range, which takes a third of the time. It needs a target on
+/// which two vectors hold one coefficient of every piece.
+[[maybe_unused]] HWY_FLATTEN void piecewise_gelu(const float* x, float* out, int64_t count, float /*a*/, float /*b*/) {
+  using Tail = PiecewiseNormalTail;
+  Floats low[Tail::kTerms], high[Tail::kTerms];
+  const Tail& tail = Tail::get();
+#pragma GCC unroll 8
+  for (int term = 0; term < Tail::kTerms; ++term) {
+    low[term] = hn::LoadU(kFloats, tail.coefficients[term]);
+    high[term] = hn::LoadU(kFloats, tail.coefficients[term] + kLanes);
+  }
+  for_each_vector(count, [&, x, out](int64_t i, auto access) HWY_ATTR {
+    const Floats value = access.load(kFloats, x + i), a = at_most(hn::Abs(value), splat(Tail::kEnd));
+    const Floats shifter = splat(0x1.8p23f);  // Adding it leaves the nearest integer in the low bits.
+    const Floats shifted = hn::MulAdd(a, splat(1 / Tail::kStep), shifter);
+    const Floats offset = hn::NegMulAdd(hn::Sub(shifted, shifter), splat(Tail::kStep), a);
+    const auto piece =
+        hn::IndicesFromVec(kFloats, hn::And(hn::BitCast(kInts, shifted), hn::Set(kInts, 2 * kLanes - 1)));
+    Floats sum = hn::TwoTablesLookupLanes(low[Tail::kTerms - 1], high[Tail::kTerms - 1], piece);
+#pragma GCC unroll 8
+    for (int term = Tail::kTerms - 2; term >= 0; --term) {
+      sum = hn::MulAdd(sum, offset, hn::TwoTablesLookupLanes(low[term], high[term], piece));
+    }
+    Floats result = hn::NegMulAdd(a, sum, at_least(value, splat(0)));
+    const auto is_far = hn::Lt(value, splat(-Tail::kEnd));
+    if (HWY_UNLIKELY(!hn::AllFalse(kFloats, is_far))) result = hn::IfThenElse(is_far, math::gelu(value), result);
+    access.store(result, kFloats, out + i);
+  });
+}
+
 template <Binary kOp, Operands kOperands>
 HWY_FLATTEN void binary(const float* x, const float* y, float* out, int64_t count) {
   if (count == 0) return;
@@ -94,6 +126,9 @@ BinaryLoop pick(Binary op, Operands operands, std::integer_sequence<int, kOps...
 }  // namespace
 
 UnaryLoop find_unary_loop(Unary op) {
+  if constexpr (2 * kLanes == PiecewiseNormalTail::kPieces) {
+    if (op == Unary::kGelu) return piecewise_gelu;
+  }
   return pick(op, std::make_integer_sequence<int, static_cast<int>(Unary::kLast) + 1>{});
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/gemm.hpp"
 
+#include <unistd.h>
+
 #include "gemm_panel.hpp"
 
 namespace ferrule::kernels {
@@ -7,22 +9,34 @@ namespace {
 
 constexpr int64_t kPanelFloats = 6 * 1024;    // Stays in the first-level cache.
 constexpr int64_t kCachedFloats = 64 * 1024;  // May well be in the second-level cache.
+constexpr int64_t kPassDepth = 768;
+
+// A quarter of that cache, but no less than suits one of 512 KiB.
+const int64_t kSlabFloats = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 4 / int64_t{sizeof(float)}, 56 * 1024);
 
 void multiply_packed(const Gemm& g, Span rows, Span columns) {
   const int64_t width = panel_width();
-  if (g.k * columns.size() <= kPanelFloats && columns.size() >= 2 * width) {
+  if (g.k * columns.size() <= kPanelFloats && columns.size() > width && g.k > 0) {
     // All panels stay in the cache, so each tile of rows meets them in turn, and the output is written in order.
     const int64_t panels = columns.size() / width;
-    const Panel first{g.packed_b + columns.begin * g.k, width, nullptr, width * g.k};
-    multiply_pass(g, rows, {0, g.k}, {columns.begin, columns.begin + width}, first, panels);
-    columns.begin += panels * width;
+    const Span rest{columns.begin + panels * width, columns.end};
+    const int64_t step = rest.size() > 0 ? 8 * kTileRows : rows.size();
+    for (int64_t row = rows.begin; row < rows.end; row += step) {
+      const Span some{row, std::min(row + step, rows.end)};
+      const Panel first{g.packed_b + columns.begin * g.k, width, nullptr, width * g.k};
+      multiply_pass(g, some, {0, g.k}, {columns.begin, columns.begin + width}, first, panels);
+      if (rest.size() > 0)
+        multiply_pass(g, some, {0, g.k}, rest, {g.packed_b + rest.begin * g.k, panel_stride(rest.size())});
+    }
+    return;
   }
   // Each further pass reads the output again, which costs more than a panel that spills into the next cache.
-  for_each_pass(g, rows, 2 * kPanelFloats / width, [&](Span slab, Span depth) {
+  for_each_pass(g, rows, kPassDepth, [&](Span slab, Span depth) {
     for (int64_t j = columns.begin; j < columns.end; j += width) {
-      const float* data = g.packed_b + j * g.k + depth.begin * width;
-      const float* next = j + width < columns.end ? data + width * g.k : nullptr;
-      multiply_pass(g, slab, depth, {j, std::min(j + width, columns.end)}, {data, width, next});
+      const auto stride_at = [&](int64_t column) { return column + width <= g.n ? width : panel_stride(g.n - column); };
+      const auto panel_at = [&](int64_t column) { return g.packed_b + column * g.k + depth.begin * stride_at(column); };
+      const float* next = j + width < columns.end ? panel_at(j + width) : nullptr;
+      multiply_pass(g, slab, depth, {j, std::min(j + width, columns.end)}, {panel_at(j), stride_at(j), next});
     }
   });
 }
@@ -67,7 +81,7 @@ void multiply_in_place(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
   share_out(g, parallel, [&](Span rows, Span columns) {
     if (few) return multiply_few_rows(g, b, columns);
     multiply_packing(g, rows, columns, [&](Span depth, Span panel, float* to) {
-      pack_panel(b.from(depth.begin, panel.begin), depth.size(), panel.size(), to);
+      pack_panel(b.from(depth.begin, panel.begin), depth.size(), panel.size(), to, panel_width());
     });
   });
 }
@@ -75,13 +89,16 @@ void multiply_in_place(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
 template <class T>
 void pack_panels(int64_t k, int64_t n, MatrixOf<T> b, float* packed) {
   const int64_t width = panel_width();
-  for (int64_t j = 0; j < n; j += width) pack_panel(b.from(0, j), k, std::min(width, n - j), packed + j * k);
+  for (int64_t j = 0; j < n; j += width)
+    pack_panel(b.from(0, j), k, std::min(width, n - j), packed + j * k, panel_stride(n - j));
 }
 
 }  // namespace
 
+int64_t slab_size() { return kSlabFloats; }
+
 size_t packed_b_size(int64_t k, int64_t n) {
-  return round_up(k * round_up(n, panel_width()), kMaxLanes) * sizeof(float);
+  return round_up(k * round_up(n, vector_lanes()), kMaxLanes) * sizeof(float);
 }
 
 void pack_b(int64_t k, int64_t n, Matrix b, float* packed) { pack_panels(k, n, b, packed); }
@@ -94,6 +111,7 @@ void gemm(const Gemm& g, const Parallel& parallel) {
   share_out(g, parallel, [&](Span rows, Span columns) { multiply_packed(g, rows, columns); });
 }
 
+void gemm(const Gemm& g, Matrix b, const Parallel& parallel) { multiply_in_place(g, b, parallel); }
 void gemm(const Gemm& g, HalfMatrix b, const Parallel& parallel) { multiply_in_place(g, b, parallel); }
 
 }  // namespace ferrule::kernels

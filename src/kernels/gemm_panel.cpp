@@ -1,5 +1,8 @@
 #include "gemm_panel.hpp"
 
+#include <array>
+#include <utility>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "gemm_panel.cpp"
 #include <hwy/foreach_target.h>
@@ -49,10 +52,8 @@ HWY_INLINE void finish(const PanelProduct& p, int64_t row, int64_t column, Vecto
   }
   if (e.residual) {
     const float* residual = e.residual + row * e.residual_stride + column;
-    FERRULE_EACH_SUM {
-      sums[i][j] = hn::Add(sums[i][j], hn::LoadU(kFloats, residual + i * e.residual_stride + j * kLanes));
-      if (j == 0) prefetch(residual, i * e.residual_stride + 2 * kWidth);
-    }
+    FERRULE_EACH_SUM sums[i][j] =
+        hn::Add(sums[i][j], hn::LoadU(kFloats, residual + i * e.residual_stride + j * kLanes));
   }
   if (e.clamp.min != Clamp{}.min || e.clamp.max != Clamp{}.max) {
     FERRULE_EACH_SUM sums[i][j] = clamped(sums[i][j], e.clamp);
@@ -60,8 +61,24 @@ HWY_INLINE void finish(const PanelProduct& p, int64_t row, int64_t column, Vecto
   const int64_t stride = p.c_stride;
   float* c = p.c + row * stride + column;
   FERRULE_EACH_SUM hn::StoreU(sums[i][j], kFloats, c + i * stride + j * kLanes);
-  // The rows are too many streams for the hardware to follow.
-  FERRULE_UNROLL for (int i = 0; i < kRows; ++i) prefetch(c, i * stride + 2 * kWidth);
+}
+
+/// Fetches a tile of the output or the residual while its sums are computed. The rows are too many streams for the
+/// hardware to follow.
+template <int kRows, int kVectors>
+HWY_INLINE void prefetch_tile(const float* first, int64_t stride) {
+  FERRULE_EACH_SUM {
+    if (j * kLanes % kMaxLanes == 0) prefetch(first, i * stride + j * kLanes);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void prefetch_results(const PanelProduct& p, int64_t row, int64_t column) {
+  prefetch_tile<kRows, kVectors>(p.c + row * p.c_stride + column, p.c_stride);
+  const Epilogue& e = p.epilogue;
+  if (e.residual != nullptr && e.residual != p.c) {
+    prefetch_tile<kRows, kVectors>(e.residual + row * e.residual_stride + column, e.residual_stride);
+  }
 }
 
 /// One register tile. Each step of depth also prefetches at `ahead`, which then advances by `ahead_step`.
@@ -73,6 +90,8 @@ HWY_INLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t panel,
   Vector sums[kChains][kRows][kVectors];
   FERRULE_UNROLL for (auto& chain : sums) { FERRULE_EACH_SUM chain[i][j] = hn::Zero(kFloats); }
 
+  prefetch_results<kRows, kVectors>(p, row, panel * kWidth);
+
   const int64_t a_row = p.a.row_stride, a_step = p.a.column_stride, b_step = p.b.stride, depth = p.depth;
   const float* a = p.a.data + row * a_row;
   const float* b = p.b.data + panel * p.b.step;
@@ -82,20 +101,20 @@ HWY_INLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t panel,
     FERRULE_EACH_SUM sums[chain][i][j] = hn::MulAdd(hn::Set(kFloats, left[i * a_row]), v[j], sums[chain][i][j]);
   };
   // With constant strides and unrolling, the loop is little but loads and multiply-adds.
-  const bool dense = kChains == 1 && a_step == 1 && b_step == kWidth;
+  const bool dense = kChains == 1 && a_step == 1 && b_step == kVectors * kLanes;
   if (p.runs > 1) {
     for (int64_t run = 0; run < p.runs; ++run, a += p.run_stride) {
 #pragma GCC unroll 3
-      for (int64_t k = 0; k < depth; ++k, b += kWidth) step(0, a + k, b);
+      for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes) step(0, a + k, b);
     }
   } else if (dense && ahead_step == 0) {
 #pragma GCC unroll 4
-    for (int64_t k = 0; k < depth; ++k) step(0, a + k, b + k * kWidth);
+    for (int64_t k = 0; k < depth; ++k) step(0, a + k, b + k * kVectors * kLanes);
   } else if (dense) {
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; ++k) {
-      prefetch(ahead, k * ahead_step);
-      step(0, a + k, b + k * kWidth);
+      prefetch_to_second_level(reinterpret_cast<uintptr_t>(ahead) + k * ahead_step * sizeof(float));
+      step(0, a + k, b + k * kVectors * kLanes);
     }
   } else {
     int64_t k = 0;
@@ -129,22 +148,25 @@ void multiply_rows(const PanelProduct& p, int64_t row, const float* ahead, int64
 constexpr int64_t kShallowDepth = 192;
 
 bool is_shallow(const PanelProduct& p) {
-  return p.depth <= kShallowDepth && p.columns == kWidth && p.a.column_stride == 1 && p.b.stride == kWidth &&
-         p.epilogue.alpha == 1 && p.epilogue.row_bias == nullptr;
+  // Six sums alone wait on the latency of each addition, unless the next tile starts soon.
+  return p.depth <= (p.columns > kLanes ? kShallowDepth : kShallowDepth / 6) && p.columns % kLanes == 0 &&
+         p.columns > 0 && p.a.column_stride == 1 && p.b.stride == p.columns && p.epilogue.alpha == 1 &&
+         p.epilogue.row_bias == nullptr;
 }
 
 /// The first `rows`, in whole tiles. A shallow tile is over so soon that whatever surrounds its loop counts, so the
 /// sums start from the bias, and all else is decided once.
 // NOLINTBEGIN(modernize-loop-convert): the loops are FERRULE_EACH_SUM's.
+template <int kVectors>
 HWY_NOINLINE void multiply_shallow(const PanelProduct& p, int64_t rows) {
-  constexpr int kRows = kTileRows, kVectors = 2;
+  constexpr int kRows = kTileRows;
   const Epilogue& e = p.epilogue;
   const bool has_min = e.clamp.min != Clamp{}.min, has_max = e.clamp.max != Clamp{}.max;
-  const int64_t a_row = p.a.row_stride, c_row = p.c_stride, depth = p.depth, end = p.panels * kWidth;
-  const int64_t wanted = p.b.next ? depth * kWidth / p.b.next_share : 0, share = ceil_div(wanted * kRows, rows);
+  const int64_t a_row = p.a.row_stride, c_row = p.c_stride, depth = p.depth, end = p.panels * p.columns;
+  const int64_t wanted = p.b.next ? depth * p.columns / p.b.next_share : 0, share = ceil_div(wanted * kRows, rows);
   for (int64_t row = 0, fetched = 0; row < rows; row += kRows) {
     for (const int64_t last = std::min(fetched + share, wanted); fetched < last; fetched += kMaxLanes)
-      prefetch(p.b.next, fetched);
+      prefetch_to_second_level(reinterpret_cast<uintptr_t>(p.b.next) + fetched * sizeof(float));
     const float* panel = p.b.data;
     for (int64_t column = 0; column < end; column += kWidth, panel += p.b.step) {
       Vector sums[kRows][kVectors];
@@ -158,8 +180,9 @@ HWY_NOINLINE void multiply_shallow(const PanelProduct& p, int64_t rows) {
         // Two bases and one stride address all six rows.
         const float *upper = a, *lower = a + 3 * a_row;
 #pragma GCC unroll 2
-        for (const float* const last = a + depth; upper != last; ++upper, ++lower, b += kWidth) {
-          const Vector v[] = {hn::LoadU(kFloats, b), hn::LoadU(kFloats, b + kLanes)};
+        for (const float* const last = a + depth; upper != last; ++upper, ++lower, b += kVectors * kLanes) {
+          Vector v[kVectors];
+          FERRULE_UNROLL for (int j = 0; j < kVectors; ++j) v[j] = hn::LoadU(kFloats, b + j * kLanes);
           FERRULE_EACH_SUM sums[i][j] =
               hn::MulAdd(hn::Set(kFloats, (i < 3 ? upper : lower)[i % 3 * a_row]), v[j], sums[i][j]);
         }
@@ -213,14 +236,20 @@ HWY_NOINLINE void multiply_thin(const PanelProduct& p) {
   }
 }
 
-template <int kVectors>
-constexpr decltype(&multiply_rows<1, 1>) kTiles[kTileRows] = {multiply_rows<1, kVectors>, multiply_rows<2, kVectors>,
-                                                              multiply_rows<3, kVectors>, multiply_rows<4, kVectors>,
-                                                              multiply_rows<5, kVectors>, multiply_rows<6, kVectors>};
+/// The loops for each size of tile, by its vectors and then by its rows.
+template <int... kIndex>
+constexpr auto list_tiles(std::integer_sequence<int, kIndex...> /*all*/) {
+  return std::array{multiply_rows<kIndex % kTileRows + 1, kIndex / kTileRows + 1>...};
+}
+
+constexpr auto kTiles = list_tiles(std::make_integer_sequence<int, kPanelVectors * kTileRows>());
+constexpr std::array kShallowTiles{multiply_shallow<1>, multiply_shallow<2>,
+                                   multiply_shallow<std::min(3, kPanelVectors)>, multiply_shallow<kPanelVectors>};
 
 }  // namespace
 
 int64_t panel_width() { return kWidth; }
+int64_t vector_lanes() { return kLanes; }
 
 void multiply_panel(const PanelProduct& p) {
   if (p.columns <= kThinColumns && p.rows >= 2 * kTileRows && p.a.column_stride == 1 && p.depth >= 32 * p.columns &&
@@ -230,13 +259,14 @@ void multiply_panel(const PanelProduct& p) {
   // The last rows are left for two middling tiles, where a sliver would remain.
   const int64_t sliver = p.rows % kTileRows, whole = p.rows - sliver - (sliver > 0 && sliver < 4 ? kTileRows : 0);
   const int64_t done = whole > 0 && is_shallow(p) ? whole : 0;
-  if (done > 0) multiply_shallow(p, done);
+  const int64_t vectors = std::max<int64_t>(ceil_div(p.columns, kLanes), 1);
+  if (done > 0) kShallowTiles[vectors - 1](p, done);
 
-  const auto* tiles = p.columns > kLanes ? kTiles<2> : kTiles<1>;
+  const auto* tiles = &kTiles[(vectors - 1) * kTileRows];
   // The tiles share the fetching of the next panel, which evens out the demand on memory.
-  const int64_t wanted = kWidth / p.b.next_share;
+  const int64_t wanted = vectors * kLanes / p.b.next_share;
   const int64_t ahead_step =
-      p.b.next ? std::max<int64_t>(ceil_div(wanted, ceil_div(p.rows, kTileRows)), 4 / p.b.next_share) : 0;
+      p.b.next ? std::clamp<int64_t>(ceil_div(wanted, ceil_div(p.rows, kTileRows)), 4 / p.b.next_share, kMaxLanes) : 0;
   const float* ahead = p.b.next ? p.b.next : p.b.data;
   for (int64_t row = done, fetched = done > 0 ? wanted : 0; row < p.rows; fetched += ahead_step) {
     // Two middling tiles are faster than a full one and a sliver.
@@ -248,38 +278,40 @@ void multiply_panel(const PanelProduct& p) {
   }
 }
 
-void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel) {
+void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
   if (b.column_stride == 1 && columns == kWidth) {
     for (int64_t k = 0; k < depth; ++k) {
       const float* row = b.data + k * b.row_stride;
-      prefetch(row, 3 * kWidth - 1);
-      hn::Store(hn::LoadU(kFloats, row), kFloats, panel + k * kWidth);
-      hn::Store(hn::LoadU(kFloats, row + kLanes), kFloats, panel + k * kWidth + kLanes);
+      FERRULE_UNROLL for (int64_t j = 0; j < kWidth; j += kLanes) {
+        if (j % kMaxLanes == 0) prefetch(row, 2 * kWidth + j + kMaxLanes - 1);
+        hn::Store(hn::LoadU(kFloats, row + j), kFloats, panel + k * stride + j);
+      }
     }
     return;
   }
-  if (columns < kWidth) std::fill_n(panel, depth * kWidth, 0.0f);
   for (int64_t j = 0; j < columns; j += kLanes) {
     const int64_t count = std::min(kLanes, columns - j);
     const Matrix part = b.from(0, j);
     if (b.column_stride == 1) {
       for (int64_t k = 0; k < depth; ++k) {
-        hn::Store(load_up_to(kFloats, part.from(k, 0).data, count), kFloats, panel + k * kWidth + j);
+        hn::Store(load_up_to(kFloats, part.from(k, 0).data, count), kFloats, panel + k * stride + j);
       }
     } else if (b.row_stride == 1) {
-      transpose_lines(part.data, b.column_stride, count, depth, panel + j, kWidth);
+      transpose_lines(part.data, b.column_stride, count, depth, panel + j, stride);
     } else {
       for (int64_t k = 0; k < depth; ++k) {
-        for (int64_t i = 0; i < count; ++i) panel[k * kWidth + j + i] = *part.from(k, i).data;
+        for (int64_t i = 0; i < kLanes; ++i) panel[k * stride + j + i] = i < count ? *part.from(k, i).data : 0;
       }
     }
   }
 }
 
-void pack_half_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel) {
+void pack_half_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
   if (b.column_stride == 1) {
-    if (columns < kWidth) std::fill_n(panel, depth * kWidth, 0.0f);
-    for (int64_t k = 0; k < depth; ++k) widen(b.from(k, 0).data, panel + k * kWidth, columns);
+    for (int64_t k = 0; k < depth; ++k) {
+      if (columns % kLanes != 0) hn::Store(splat(0), kFloats, panel + k * stride + columns / kLanes * kLanes);
+      widen(b.from(k, 0).data, panel + k * stride, columns);
+    }
     return;
   }
   constexpr int64_t kPiece = 32;
@@ -291,7 +323,7 @@ void pack_half_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel)
       if (b.row_stride == 1) widen(from, lines + j * kPiece, count);
       for (int64_t k = 0; k < count && b.row_stride != 1; ++k) lines[j * kPiece + k] = from[k * b.row_stride];
     }
-    HWY_NAMESPACE::pack_panel({lines, 1, kPiece}, count, columns, panel + first * kWidth);
+    HWY_NAMESPACE::pack_panel({lines, 1, kPiece}, count, columns, panel + first * stride, stride);
   }
 }
 
@@ -302,20 +334,22 @@ HWY_AFTER_NAMESPACE();
 namespace ferrule::kernels {
 
 HWY_EXPORT(panel_width);
+HWY_EXPORT(vector_lanes);
 HWY_EXPORT(multiply_panel);
 HWY_EXPORT(pack_panel);
 HWY_EXPORT(pack_half_panel);
 
 int64_t panel_width() { return HWY_DYNAMIC_DISPATCH(panel_width)(); }
+int64_t vector_lanes() { return HWY_DYNAMIC_DISPATCH(vector_lanes)(); }
 
 void multiply_panel(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(multiply_panel)(product); }
 
-void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel) {
-  HWY_DYNAMIC_DISPATCH(pack_panel)(b, depth, columns, panel);
+void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(pack_panel)(b, depth, columns, panel, stride);
 }
 
-void pack_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel) {
-  HWY_DYNAMIC_DISPATCH(pack_half_panel)(b, depth, columns, panel);
+void pack_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(pack_half_panel)(b, depth, columns, panel, stride);
 }
 
 }  // namespace ferrule::kernels

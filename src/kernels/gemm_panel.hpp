@@ -1,5 +1,5 @@
-// The layer beneath every matrix product. The right operand is cut into panels, two vectors wide, whose rows the
-// register tile loads; the left operand is only ever broadcast, so it is read where it lies.
+// The layer beneath every matrix product. The right operand is cut into panels, a few vectors wide, whose rows
+// the register tile loads; the left operand is only ever broadcast, so it is read where it lies.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace ferrule::kernels {
 
-/// Rows of the register tile: twelve accumulators, two panel vectors and a broadcast fit sixteen registers.
+/// Rows of the register tile. Its width depends on the target.
 inline constexpr int64_t kTileRows = 6;
 /// Up to this many rows, a product is bound by reading its right operand, and a copy of that would gain nothing.
 inline constexpr int64_t kFewRows = 8;
@@ -20,6 +20,11 @@ inline constexpr int64_t kTaskWork = int64_t{1} << 16;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+/// Fetches the cache line at an address, which may be outside any array, without crowding the first-level cache.
+inline void prefetch_to_second_level(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
 
 /// The size of the most even pieces, none above `limit`, that `total` can be cut into. At least 1.
 constexpr int64_t even_piece(int64_t total, int64_t limit) {
@@ -59,11 +64,18 @@ struct PanelProduct {
 /// Columns in a panel on the current target.
 int64_t panel_width();
 
+/// Floats in a vector of the current target.
+int64_t vector_lanes();
+
 void multiply_panel(const PanelProduct& product);
 
-/// Copies `b[depth, columns]` to rows of `panel_width()` floats, all of which it initialises.
-void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel);
-void pack_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel);
+/// The floats in a row of a packed panel with so many columns left. The last panel is no wider than it must be, or a
+/// narrow one would use only some sets of the cache.
+inline int64_t panel_stride(int64_t columns) { return std::min(round_up(columns, vector_lanes()), panel_width()); }
+
+/// Copies `b[depth, columns]` to rows that are `stride` apart, and initialises each to the end of its last vector.
+void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel, int64_t stride);
+void pack_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel, int64_t stride);
 
 /// A half-open interval of indices.
 struct Span {
@@ -95,14 +107,17 @@ inline Epilogue pass_epilogue(const Gemm& product, int64_t row, int64_t column, 
   return pass;
 }
 
+/// The floats of a left operand that stay in the second-level cache beside the panels and the output.
+int64_t slab_size();
+
 /// Calls `pass(rows, depth)` for slabs of the left operand that fit the second-level cache. Each depth starts at a
 /// multiple of `kUnit`.
 template <int64_t kUnit = 1, class Pass>
 void for_each_pass(const Gemm& product, Span rows, int64_t max_depth, Pass pass) {
-  constexpr int64_t kSlabFloats = 56 * 1024;
+  const int64_t slab_floats = slab_size();
   const int64_t depth_step = round_up(even_piece(product.k, max_depth), kUnit);
   const int64_t slab_rows =
-      rows.size() * depth_step <= kSlabFloats ? rows.size() : even_piece(rows.size(), kSlabFloats / depth_step);
+      rows.size() * depth_step <= slab_floats ? rows.size() : even_piece(rows.size(), slab_floats / depth_step);
   const int64_t row_step = round_up(slab_rows, kTileRows);
   for (int64_t row = rows.begin; row < rows.end; row += row_step) {
     for (int64_t k = 0; k == 0 || k < product.k; k += depth_step) {
@@ -123,22 +138,29 @@ inline void multiply_pass(const Gemm& product, Span rows, Span depth, Span colum
 void multiply_few_rows(const Gemm& product, Matrix b, Span columns);
 void multiply_few_rows(const Gemm& product, HalfMatrix b, Span columns);
 
-/// Calls `multiply(rows, columns)` for blocks that cover a product, one to a thread.
+/// Calls `multiply(rows, columns)` for blocks that cover a product: one to a thread, unless that would be so long that
+/// the run could not be stopped in time.
 template <class Multiply>
 void share_out(const Gemm& product, const Parallel& parallel, Multiply multiply) {
+  constexpr int64_t kLongestBlock = int64_t{1} << 30, kBlockRows = 512;
   const int64_t m = product.m, n = product.n;
   if (m == 0 || n == 0) return;
   // A thin product is bound by reading `b`, and costs about as much as one of a few rows.
   const int64_t work = std::max<int64_t>(m, 4) * n * product.k;
-  if (parallel.threads == 1 || work < 2 * kTaskWork) return multiply(Span{0, m}, Span{0, n});
+  if (work < (parallel.threads == 1 ? kLongestBlock : 2 * kTaskWork)) return multiply(Span{0, m}, Span{0, n});
 
   // Threads that share out the columns each read only their part of `b`, but they need enough panels to be even.
-  const int64_t width = panel_width(), parts = std::min<int64_t>(parallel.threads, work / kTaskWork);
-  const bool by_columns = n >= 8 * width * parts || n >= m || m <= kFewRows;
-  parallel(parts, 1, [&](int64_t begin, int64_t end, int32_t) {
-    for (int64_t part = begin; part < end; ++part) {
-      multiply(by_columns ? Span{0, m} : share(m, kTileRows, part, parts),
-               by_columns ? share(n, width, part, parts) : Span{0, n});
+  const int64_t width = panel_width(), threads = std::min<int64_t>(parallel.threads, work / kTaskWork);
+  const bool by_columns = n >= 8 * width * threads || (n >= m && n >= width * threads) || m <= kFewRows;
+  const int64_t pieces = ceil_div(work / threads, kLongestBlock),
+                row_pieces = std::min(pieces, ceil_div(m, kBlockRows));
+  const int64_t down = row_pieces * (by_columns ? 1 : threads),
+                across = ceil_div(pieces, row_pieces) * (by_columns ? threads : 1);
+  parallel(down * across, 1, [&](int64_t begin, int64_t end, int32_t) {
+    for (int64_t i = begin; i < end; ++i) {
+      const Span rows = share(m, kTileRows, by_columns ? i % down : i / across, down);
+      const Span columns = share(n, width, by_columns ? i / down : i % across, across);
+      if (rows.size() > 0 && columns.size() > 0) multiply(rows, columns);
     }
   });
 }

@@ -15,7 +15,7 @@
 
 // Arrays of vectors stay in registers only when every loop over them is unrolled.
 #ifndef FERRULE_UNROLL
-#define FERRULE_UNROLL _Pragma("GCC unroll 16")
+#define FERRULE_UNROLL _Pragma("GCC unroll 32")
 #define FERRULE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 #endif
 
@@ -25,7 +25,9 @@ namespace ferrule::kernels::HWY_NAMESPACE {
 using FloatTag = hn::ScalableTag<float>;
 using Vector = Floats;
 static_assert(kLanes <= kMaxLanes);
-inline constexpr int64_t kWidth = 2 * kLanes;  ///< Of a panel.
+/// Six rows of this many sums, one row of a panel and a broadcast nearly fill the registers.
+inline constexpr int kPanelVectors = kRegisters >= 32 ? 4 : 2;
+inline constexpr int64_t kWidth = kPanelVectors * kLanes;  ///< Of a panel.
 
 /// Prefetches `floats` past `base`, which may be outside any array.
 HWY_INLINE void prefetch(const float* base, int64_t floats) {
@@ -39,14 +41,14 @@ HWY_INLINE V clamped(V value, Clamp bounds) {
   return at_most(at_least(value, hn::Set(d, bounds.min)), hn::Set(d, bounds.max));
 }
 
-/// Loads a vector, or only `count` floats when that is fewer.
+/// Loads a vector, or only `count` elements when that is fewer.
 template <class D>
-HWY_INLINE hn::Vec<D> load_up_to(D d, const float* from, int64_t count) {
+HWY_INLINE hn::Vec<D> load_up_to(D d, const hn::TFromD<D>* from, int64_t count) {
   return HWY_LIKELY(count >= int64_t{hn::MaxLanes(d)}) ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
 }
 
 template <class D>
-HWY_INLINE void store_up_to(D d, hn::Vec<D> value, float* to, int64_t count) {
+HWY_INLINE void store_up_to(D d, hn::Vec<D> value, hn::TFromD<D>* to, int64_t count) {
   if (HWY_LIKELY(count >= int64_t{hn::MaxLanes(d)})) return hn::StoreU(value, d, to);
   hn::StoreN(value, d, to, count);
 }
@@ -107,12 +109,9 @@ HWY_INLINE hn::Vec<D> load_blocks(D d, const float* const* lines, int64_t offset
   }
 }
 
-/// Reads `length` floats from each of `count` lines, `line_stride` apart, and writes them as `length` vectors,
-/// `to_stride` apart, with one line in each lane. Lanes past `count` repeat the last line.
-HWY_INLINE void transpose_lines(const float* from, int64_t line_stride, int64_t count, int64_t length, float* to,
-                                int64_t to_stride) {
-  const float* lines[kLanes];
-  FERRULE_UNROLL for (int64_t i = 0; i < kLanes; ++i) lines[i] = from + std::min(i, count - 1) * line_stride;
+/// Reads `length` floats from each line, and writes them as `length` vectors, `to_stride` apart, with one line in each
+/// lane.
+HWY_INLINE void transpose_lines(const float* const (&lines)[kLanes], int64_t length, float* to, int64_t to_stride) {
   if (length < 4) {
     for (int64_t x = 0; x < length; ++x) {
       for (int64_t i = 0; i < kLanes; ++i) to[x * to_stride + i] = lines[i][x];
@@ -126,6 +125,14 @@ HWY_INLINE void transpose_lines(const float* from, int64_t line_stride, int64_t 
     transpose_blocks(v);
     FERRULE_UNROLL for (int i = 0; i < 4; ++i) hn::StoreU(v[i], kFloats, to + (x + i) * to_stride);
   }
+}
+
+/// The same for `count` lines that are `line_stride` apart. Lanes past those repeat the last line.
+HWY_INLINE void transpose_lines(const float* from, int64_t line_stride, int64_t count, int64_t length, float* to,
+                                int64_t to_stride) {
+  const float* lines[kLanes];
+  FERRULE_UNROLL for (int64_t i = 0; i < kLanes; ++i) lines[i] = from + std::min(i, count - 1) * line_stride;
+  transpose_lines(lines, length, to, to_stride);
 }
 
 }  // namespace ferrule::kernels::HWY_NAMESPACE

@@ -21,6 +21,7 @@ using Ints = hn::Vec<hn::ScalableTag<int32_t>>;
 constexpr hn::ScalableTag<float> kFloats;
 constexpr hn::ScalableTag<int32_t> kInts;
 constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+constexpr int kRegisters = HWY_REGISTERS;  ///< How many vectors the target can hold.
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 

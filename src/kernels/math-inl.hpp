@@ -37,10 +37,14 @@ HWY_INLINE Floats power_of_two(Ints n) {
   return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::Add(n, hn::Set(kInts, 127))));
 }
 
+/// Whether one instruction multiplies by any power of two, and overflows and underflows as it should.
+inline constexpr bool kScalesNatively = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+
 /// An exponential as (1 + fraction) 2^exponent.
 struct Exponential {
   Floats fraction;
   Ints exponent;
+  Floats real_exponent;  ///< The same number.
 
   /// exp(x + correction), for |x| < 170 and a correction that is tiny beside 1.
   static HWY_INLINE Exponential of(Floats x, Floats correction = splat(-0.0f)) {
@@ -50,13 +54,14 @@ struct Exponential {
     const Floats r = hn::Add(hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x)), correction);
     // (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2.
     const Floats p = polynomial(r, 0.49999997f, 0.16666546f, 0.041667435f, 0.008366259f, 0.0013870646f);
-    return {hn::MulAdd(hn::Mul(r, r), p, r), hn::Sub(hn::BitCast(kInts, shifted), hn::BitCast(kInts, shifter))};
+    return {hn::MulAdd(hn::Mul(r, r), p, r), hn::Sub(hn::BitCast(kInts, shifted), hn::BitCast(kInts, shifter)), n};
   }
 
   /// The exponential times `factor`. Scaling in two steps lets it overflow and underflow as it should.
   HWY_INLINE Floats times(Floats factor) const {
-    const Ints half = hn::ShiftRight<1>(exponent);
     const Floats unscaled = hn::MulAdd(fraction, factor, factor);
+    if constexpr (kScalesNatively) return hn::MulByFloorPow2(unscaled, real_exponent);
+    const Ints half = hn::ShiftRight<1>(exponent);
     return hn::Mul(hn::Mul(unscaled, power_of_two(half)), power_of_two(hn::Sub(exponent, half)));
   }
 };
@@ -65,14 +70,14 @@ HWY_INLINE Floats exp(Floats x) { return Exponential::of(clamp(x, splat(-110), s
 
 /// A cheaper exp(x) for x <= 0, which gives 0 in place of denormals.
 HWY_INLINE Floats exp_of_negative(Floats x) {
-  const auto [fraction, exponent] = Exponential::of(x);
+  const auto [fraction, exponent, real_exponent] = Exponential::of(x);
   const Floats scale = power_of_two(exponent);
   return hn::IfThenZeroElse(hn::Lt(x, splat(-87.33f)), hn::MulAdd(fraction, scale, scale));
 }
 
 /// exp(x) - 1 for x <= 0.
 HWY_INLINE Floats expm1_of_negative(Floats x) {
-  const auto [fraction, exponent] = Exponential::of(at_least(x, splat(-20)));
+  const auto [fraction, exponent, real_exponent] = Exponential::of(at_least(x, splat(-20)));
   const Floats scale = power_of_two(exponent);
   return hn::MulAdd(fraction, scale, hn::Sub(scale, splat(1)));
 }
@@ -107,6 +112,14 @@ HWY_INLINE Floats sigmoid(Floats x) {
 
 /// factor * sigmoid(x), which stays accurate where the sigmoid alone would be denormal.
 HWY_INLINE Floats times_sigmoid(Floats factor, Floats x) {
+  if constexpr (kScalesNatively) {
+    Exponential e = Exponential::of(at_least(hn::Neg(hn::Abs(x)), splat(-160)));
+    const Floats numerator = if_negative(x, e.times(factor), factor);
+    e.real_exponent = hn::Max(e.real_exponent, splat(-60));  // Less adds nothing to 1, and a denormal is slow.
+    // A step of Newton's method makes the estimate of the reciprocal exact enough, in half the time of a division.
+    const Floats sum = hn::Add(e.times(splat(1)), splat(1)), estimate = hn::ApproximateReciprocal(sum);
+    return hn::Mul(numerator, hn::MulAdd(hn::NegMulAdd(sum, estimate, splat(1)), estimate, estimate));
+  }
   constexpr float kLift = 0x1p32f;
   const Floats lifted = Exponential::of(at_least(hn::Neg(hn::Abs(x)), splat(-140))).times(splat(kLift));
   const Floats kept = hn::IfThenZeroElse(hn::Lt(x, splat(-140)), lifted);
@@ -127,8 +140,9 @@ HWY_INLINE Floats softplus(Floats x) {
   return hn::Add(at_least(x, splat(0)), log_of_parts(f, hn::IfThenElseZero(halve, splat(1))));
 }
 
-/// Beyond this, the normal distribution's tail is zero in float even when multiplied by its argument.
-inline constexpr float kTailEnd = 14.5f;
+/// Soon after this, the normal distribution's tail times its argument becomes denormal. Gelu then gives zero, as its
+/// formula with erf does from -6 on, since each denormal would cost the next matrix product a hundred cycles.
+inline constexpr float kTailEnd = 13;
 
 /// `factor` times the probability that a standard normal variable exceeds `a`, for 0 <= a <= kTailEnd.
 HWY_INLINE Floats normal_tail(Floats a, Floats factor) {
@@ -160,13 +174,13 @@ HWY_INLINE Floats erf(Floats x) {
 /// max(x, 0) - |x| tail(|x|).
 HWY_INLINE Floats gelu(Floats x) {
   const Floats a = at_most(hn::Abs(x), splat(kTailEnd));
-  return hn::Sub(at_least(x, splat(0)), normal_tail(a, a));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-kTailEnd)), hn::Sub(at_least(x, splat(0)), normal_tail(a, a)));
 }
 
 /// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
 HWY_INLINE Floats gelu_tanh(Floats x) {
   constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Floats bounded = at_least(x, splat(-kTailEnd));
+  const Floats bounded = at_least(x, splat(-14.5f));  // The result is zero by then.
   const Floats p = polynomial(hn::Mul(bounded, bounded), kSlope, kSlope * 0.044715);
   return times_sigmoid(bounded, hn::Mul(bounded, p));
 }

@@ -60,11 +60,11 @@ struct MaxNumber : Extreme<true> {
 };
 
 template <class Op>
-float reduce_row(const Op op, const float* x, int64_t n) {
-  if (n > 128 * kLanes) {
-    const int64_t half = n / (8 * kLanes) * 4 * kLanes;
-    return hn::GetLane(op.join(splat(reduce_row(op, x, half)), splat(reduce_row(op, x + half, n - half))));
-  }
+float reduce_halves(Op op, const float* x, int64_t n);
+
+template <class Op>
+HWY_INLINE float reduce_row(const Op op, const float* x, int64_t n) {
+  if (n > 128 * kLanes) return reduce_halves(op, x, n);
   const Floats identity = splat(Op::kIdentity);
   Floats a = identity, b = identity, c = identity, d = identity;
   for (; n >= 4 * kLanes; n -= 4 * kLanes, x += 4 * kLanes) {
@@ -76,6 +76,13 @@ float reduce_row(const Op op, const float* x, int64_t n) {
   for_each_vector(n, [&](int64_t i, auto access)
                          HWY_ATTR { a = op.join(a, access.pad(op.term(access.load(kFloats, x + i)), identity)); });
   return op.total(op.join(op.join(a, b), op.join(c, d)));
+}
+
+/// Keeps the rounding of a long row small.
+template <class Op>
+HWY_NOINLINE float reduce_halves(const Op op, const float* x, int64_t n) {
+  const int64_t half = n / (8 * kLanes) * 4 * kLanes;
+  return hn::GetLane(op.join(splat(reduce_row(op, x, half)), splat(reduce_row(op, x + half, n - half))));
 }
 
 /// Cuts the row into a fixed number of pieces, so that threads can share it without changing the result.
@@ -257,24 +264,38 @@ void softmax(const float* x, float* out, const AxisView& view, const Parallel& p
   }
 }
 
+/// Each step is taken for several rows before the next, since a short row would wait on every one of its totals.
+constexpr int64_t kNormRows = 8;
+
+template <Norm kNorm>
+void normalise_rows(const NormArgs& args, int64_t first, int64_t rows) {
+  const int64_t n = args.n;
+  const float* x = args.x + first * n;
+  float means[kNormRows] = {}, factors[kNormRows];
+  // Two passes, as the mean of the squares less the square of the mean would cancel.
+  for (int64_t i = 0; kNorm == Norm::kLayer && i < rows; ++i) means[i] = reduce_row(Sum{}, x + i * n, n) / n;
+  for (int64_t i = 0; i < rows; ++i) factors[i] = reduce_row(SumOfSquaredDeviations{{}, means[i]}, x + i * n, n) / n;
+  for (int64_t i = 0; i < rows; ++i) factors[i] = 1 / std::sqrt(factors[i] + args.epsilon);
+  for (int64_t i = 0; i < rows; ++i, x += n) {
+    const Floats mean = splat(means[i]), factor = splat(factors[i]);
+    float* out = args.out + (first + i) * n;
+    for_each_vector(n, [=, scale = args.scale, bias = args.bias](int64_t j, auto access) HWY_ATTR {
+      Floats y = hn::Mul(hn::Sub(access.load(kFloats, x + j), mean), factor);
+      if (scale != nullptr) y = hn::Mul(y, access.load(kFloats, scale + j));
+      if (bias != nullptr) y = hn::Add(y, access.load(kFloats, bias + j));
+      access.store(y, kFloats, out + j);
+    });
+  }
+  if (args.mean != nullptr) std::copy_n(means, rows, args.mean + first);
+  if (args.inv_std_dev != nullptr) std::copy_n(factors, rows, args.inv_std_dev + first);
+}
+
 template <Norm kNorm>
 void normalise(const NormArgs& args, const Parallel& parallel) {
-  for_each_row(args.rows, args.n, parallel, [&args](int64_t row) HWY_ATTR {
-    const float* x = args.x + row * args.n;
-    float* out = args.out + row * args.n;
-    const auto n = static_cast<float>(args.n);
-    // Two passes, as the mean of the squares less the square of the mean would cancel.
-    const float mean = kNorm == Norm::kLayer ? reduce_row(Sum{}, x, args.n) / n : 0;
-    const float variance = reduce_row(SumOfSquaredDeviations{{}, mean}, x, args.n) / n;
-    const float inv_std_dev = 1 / std::sqrt(variance + args.epsilon);
-    for_each_vector(args.n, [=, scale = args.scale, bias = args.bias](int64_t i, auto access) HWY_ATTR {
-      Floats y = hn::Mul(hn::Sub(access.load(kFloats, x + i), splat(mean)), splat(inv_std_dev));
-      if (scale != nullptr) y = hn::Mul(y, access.load(kFloats, scale + i));
-      if (bias != nullptr) y = hn::Add(y, access.load(kFloats, bias + i));
-      access.store(y, kFloats, out + i);
-    });
-    if (args.mean != nullptr) args.mean[row] = mean;
-    if (args.inv_std_dev != nullptr) args.inv_std_dev[row] = inv_std_dev;
+  constexpr int64_t kCachedFloats = 4 << 10;
+  const int64_t step = std::clamp<int64_t>(kCachedFloats / std::max<int64_t>(args.n, 1), 1, kNormRows);
+  parallel(args.rows, grain_for(args.n), [&](int64_t begin, int64_t end, int32_t) {
+    for (int64_t row = begin; row < end; row += step) normalise_rows<kNorm>(args, row, std::min(step, end - row));
   });
 }
 

@@ -127,7 +127,7 @@ CopyTileLoop choose_loop(const CopyTile& plane) {
   if (is_contiguous(plane.columns, plane.element_size)) return copy_rows;
   if (plane.columns.to_step == plane.element_size) {
     if (plane.columns.from_step == 0 && plane.columns.size >= 16) return fill_rows;
-    if (plane.element_size == 4 && is_transpose(plane)) {
+    if ((plane.element_size == 1 || plane.element_size == 4) && is_transpose(plane)) {
       if (const CopyTileLoop loop = detail::transpose_loop(plane)) return loop;
     }
   }

@@ -16,10 +16,16 @@ using detail::CopyTile;
 
 constexpr int64_t kWordSize = sizeof(uint32_t);
 
-const uint32_t* words(const std::byte* bytes) { return reinterpret_cast<const uint32_t*>(bytes); }
-uint32_t* words(std::byte* bytes) { return reinterpret_cast<uint32_t*>(bytes); }
+template <class T>
+const T* elements(const std::byte* bytes) {
+  return reinterpret_cast<const T*>(bytes);
+}
+template <class T>
+T* elements(std::byte* bytes) {
+  return reinterpret_cast<T*>(bytes);
+}
 
-// In all three loops a ragged edge is covered by a last step that overlaps the one before it.
+// In all these loops a ragged edge is covered by a last step that overlaps the one before it.
 
 void transpose_blocks(const std::byte* from, std::byte* to, const CopyTile& tile) {
   const hn::FixedTag<uint32_t, 4> d;
@@ -31,32 +37,60 @@ void transpose_blocks(const std::byte* from, std::byte* to, const CopyTile& tile
       const int64_t column = std::min(j, columns.size - 4);
       const std::byte* source = from + row * kWordSize + column * columns.from_step;
       std::byte* target = to + row * rows.to_step + column * kWordSize;
-      const auto v0 = hn::LoadU(d, words(source));
-      const auto v1 = hn::LoadU(d, words(source + columns.from_step));
-      const auto v2 = hn::LoadU(d, words(source + 2 * columns.from_step));
-      const auto v3 = hn::LoadU(d, words(source + 3 * columns.from_step));
+      const auto v0 = hn::LoadU(d, elements<uint32_t>(source));
+      const auto v1 = hn::LoadU(d, elements<uint32_t>(source + columns.from_step));
+      const auto v2 = hn::LoadU(d, elements<uint32_t>(source + 2 * columns.from_step));
+      const auto v3 = hn::LoadU(d, elements<uint32_t>(source + 3 * columns.from_step));
       const auto low02 = hn::InterleaveLower(d, v0, v2), high02 = hn::InterleaveUpper(d, v0, v2);
       const auto low13 = hn::InterleaveLower(d, v1, v3), high13 = hn::InterleaveUpper(d, v1, v3);
-      hn::StoreU(hn::InterleaveLower(d, low02, low13), d, words(target));
-      hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, words(target + rows.to_step));
-      hn::StoreU(hn::InterleaveLower(d, high02, high13), d, words(target + 2 * rows.to_step));
-      hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, words(target + 3 * rows.to_step));
+      hn::StoreU(hn::InterleaveLower(d, low02, low13), d, elements<uint32_t>(target));
+      hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, elements<uint32_t>(target + rows.to_step));
+      hn::StoreU(hn::InterleaveLower(d, high02, high13), d, elements<uint32_t>(target + 2 * rows.to_step));
+      hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, elements<uint32_t>(target + 3 * rows.to_step));
+    }
+  }
+}
+
+/// The same for bytes, in squares of 16. Four rounds of interleaving transpose one.
+void transpose_bytes(const std::byte* from, std::byte* to, const CopyTile& tile) {
+  constexpr int64_t kSide = 16;
+  const hn::FixedTag<uint8_t, kSide> d;
+  const auto [rows, columns, size] = tile;
+  if (rows.size < kSide || columns.size < kSide) return detail::element_loop(size)(from, to, tile);
+  for (int64_t i = 0; i < rows.size; i += kSide) {
+    const int64_t row = std::min(i, rows.size - kSide);
+    for (int64_t j = 0; j < columns.size; j += kSide) {
+      const int64_t column = std::min(j, columns.size - kSide);
+      hn::Vec<decltype(d)> rounds[5][kSide];
+#pragma GCC unroll 16
+      for (int k = 0; k < kSide; ++k)
+        rounds[0][k] = hn::LoadU(d, elements<uint8_t>(from + row + (column + k) * columns.from_step));
+#pragma GCC unroll 32
+      for (int n = 0; n < 4 * kSide / 2; ++n) {
+        const int round = n / (kSide / 2), k = n % (kSide / 2);
+        rounds[round + 1][2 * k] = hn::InterleaveLower(d, rounds[round][k], rounds[round][k + kSide / 2]);
+        rounds[round + 1][2 * k + 1] = hn::InterleaveUpper(d, rounds[round][k], rounds[round][k + kSide / 2]);
+      }
+#pragma GCC unroll 16
+      for (int k = 0; k < kSide; ++k)
+        hn::StoreU(rounds[4][k], d, elements<uint8_t>(to + (row + k) * rows.to_step + column));
     }
   }
 }
 
 /// Two or three columns, which the destination holds without gaps.
+template <class T>
 void interleave(const std::byte* from, std::byte* to, const CopyTile& tile) {
-  const hn::ScalableTag<uint32_t> d;
+  const hn::CappedTag<T, 16> d;  // Whole vectors of bytes would be longer than many a row.
   const int64_t lanes = hn::Lanes(d);
   const auto [rows, columns, size] = tile;
   if (rows.size < lanes) return detail::element_loop(size)(from, to, tile);
   for (int64_t i = 0; i < rows.size; i += lanes) {
     const int64_t row = std::min(i, rows.size - lanes);
     const auto column = [&](int64_t j) HWY_ATTR {
-      return hn::LoadU(d, words(from + row * kWordSize + j * tile.columns.from_step));
+      return hn::LoadU(d, elements<T>(from + row * sizeof(T) + j * tile.columns.from_step));
     };
-    uint32_t* target = words(to + row * rows.to_step);
+    T* target = elements<T>(to + row * rows.to_step);
     if (columns.size == 2) {
       hn::StoreInterleaved2(column(0), column(1), d, target);
     } else {
@@ -66,24 +100,25 @@ void interleave(const std::byte* from, std::byte* to, const CopyTile& tile) {
 }
 
 /// Two or three rows, which the source holds without gaps.
+template <class T>
 void deinterleave(const std::byte* from, std::byte* to, const CopyTile& tile) {
-  const hn::ScalableTag<uint32_t> d;
+  const hn::CappedTag<T, 16> d;  // Whole vectors of bytes would be longer than many a row.
   const int64_t lanes = hn::Lanes(d);
   const auto [rows, columns, size] = tile;
   if (columns.size < lanes) return detail::element_loop(size)(from, to, tile);
   for (int64_t j = 0; j < columns.size; j += lanes) {
     const int64_t column = std::min(j, columns.size - lanes);
-    const uint32_t* source = words(from + column * columns.from_step);
-    std::byte* target = to + column * kWordSize;
+    const T* source = elements<T>(from + column * columns.from_step);
+    std::byte* target = to + column * sizeof(T);
     hn::Vec<decltype(d)> v0, v1, v2;
     if (rows.size == 2) {
       hn::LoadInterleaved2(d, source, v0, v1);
     } else {
       hn::LoadInterleaved3(d, source, v0, v1, v2);
-      hn::StoreU(v2, d, words(target + 2 * rows.to_step));
+      hn::StoreU(v2, d, elements<T>(target + 2 * rows.to_step));
     }
-    hn::StoreU(v0, d, words(target));
-    hn::StoreU(v1, d, words(target + rows.to_step));
+    hn::StoreU(v0, d, elements<T>(target));
+    hn::StoreU(v1, d, elements<T>(target + rows.to_step));
   }
 }
 
@@ -91,9 +126,11 @@ void deinterleave(const std::byte* from, std::byte* to, const CopyTile& tile) {
 
 detail::CopyTileLoop find_transpose_loop(const CopyTile& plane) {
   const auto& [rows, columns, size] = plane;
-  if (rows.size >= 4 && columns.size >= 4) return transpose_blocks;
-  if (columns.size < 4 && rows.to_step == columns.size * size) return interleave;
-  if (rows.size < 4 && columns.from_step == rows.size * size) return deinterleave;
+  if (rows.size >= 4 && columns.size >= 4) return size == 1 ? transpose_bytes : transpose_blocks;
+  if (columns.size < 4 && rows.to_step == columns.size * size)
+    return size == 1 ? interleave<uint8_t> : interleave<uint32_t>;
+  if (rows.size < 4 && columns.from_step == rows.size * size)
+    return size == 1 ? deinterleave<uint8_t> : deinterleave<uint32_t>;
   return nullptr;
 }
 

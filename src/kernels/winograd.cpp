@@ -50,9 +50,7 @@ HWY_INLINE void transform_input(const float* from, int64_t from_step, float* to,
   transform_input(v, to, to_step);
 }
 
-HWY_INLINE void transform_output(const float* from, int64_t step, Vector (&out)[4]) {
-  Vector v[6];
-  FERRULE_UNROLL for (int i = 0; i < 6; ++i) v[i] = hn::Load(kFloats, from + i * step);
+HWY_INLINE void transform_output(const Vector (&v)[6], Vector (&out)[4]) {
   const Vector even1 = hn::Add(v[1], v[2]), odd1 = hn::Sub(v[1], v[2]);
   const Vector even2 = hn::Add(v[3], v[4]), odd2 = hn::Sub(v[3], v[4]);
   out[0] = hn::Add(hn::Add(v[0], even1), even2);
@@ -100,16 +98,16 @@ void transform_pixel_columns(const WinogradPlan& p, const float* input, int64_t 
 
 /// Transforms a run of tiles from one row of tiles, for `channels` channels (a vector's worth at most).
 void transform_run(const WinogradPlan& p, const float* input, int64_t channels, int64_t tile, int64_t count,
-                   float* strip, float* to) {
+                   int64_t first_in_block, float* strip, float* to) {
   const int64_t top = tile / p.tiles_across * 4 - p.y.pad_begin, left = tile % p.tiles_across * 4 - p.x.pad_begin;
   const int64_t length = 4 * count + 2, pitch = length * kLanes;
   // Neighbouring tiles overlap, and share the transform of those columns.
   (p.input_pixel > 0 ? transform_pixel_columns : transform_plane_columns)(p, input, channels, top, left, length, strip);
-  const int64_t point_stride = p.input_point_stride, tile_stride = p.input_tile_stride;
-  for (int64_t row = 0; row < 6; ++row) {
-    for (int64_t i = 0; i < count; ++i) {
-      transform_input(strip + row * pitch + 4 * i * kLanes, kLanes, to + 6 * row * point_stride + i * tile_stride,
-                      point_stride);
+  const int64_t point_stride = p.input_point_stride;
+  for (int64_t i = 0; i < count; ++i) {
+    float* points = to + p.input_offset(first_in_block + i, 0);
+    for (int64_t row = 0; row < 6; ++row) {
+      transform_input(strip + row * pitch + 4 * i * kLanes, kLanes, points + 6 * row * point_stride, point_stride);
     }
   }
 }
@@ -126,92 +124,194 @@ HWY_INLINE void for_each_block(V value, Store store) {
   }
 }
 
-/// Transforms the products of some tiles back, for `channels` channels (a vector's worth at most) at which `a` points.
-void finish_tiles(const WinogradPlan& p, const float* products, Span tiles, int64_t channels, const ConvArrays& a) {
-  const Vector bias = a.bias ? load_up_to(kFloats, a.bias, channels) : hn::Zero(kFloats);
-  const int64_t width = p.x.output, size = p.output_channel, pixel_step = p.output_pixel,
-                point_stride = p.product_point_stride;
-  const Clamp clamp = a.clamp;
-  const float* residual = a.residual;
-  float* output = a.output;
-  int64_t top = tiles.begin / p.tiles_across * 4, left = tiles.begin % p.tiles_across * 4;
-  for (int64_t tile = 0; tile < tiles.size(); ++tile) {
-    HWY_ALIGN float half_done[4][6 * kLanes];
-    Vector v[4];
-    for (int x = 0; x < 6; ++x) {
-      transform_output(products + tile * kWidth + x * point_stride, 6 * point_stride, v);
-      FERRULE_UNROLL for (int y = 0; y < 4; ++y) hn::Store(v[y], kFloats, half_done[y] + x * kLanes);
-    }
-    const int64_t rows = std::min<int64_t>(4, p.y.output - top), columns = width - left;
-    for (int64_t y = 0; y < rows; ++y) {
-      transform_output(half_done[y], kLanes, v);
-      FERRULE_UNROLL for (Vector& pixel : v) pixel = hn::Add(pixel, bias);
-      const int64_t start = (top + y) * width + left;
-      if (pixel_step > 0) {
-        FERRULE_UNROLL for (int i = 0; i < 4; ++i) {
-          if (i >= columns) break;
-          const int64_t offset = (start + i) * pixel_step;
-          if (residual) v[i] = hn::Add(v[i], load_up_to(kFloats, residual + offset, channels));
-          store_up_to(kFloats, clamped(v[i], clamp), output + offset, channels);
-        }
-        continue;
-      }
-      transpose_blocks(v);
+/// Transforms the products of one tile back, for a vector of channels, and calls `emit(row, its four pixels)`.
+template <class Emit>
+HWY_INLINE void transform_tile(const float* products, Vector bias, Emit emit) {
+  Vector columns[6][4];
+  FERRULE_UNROLL for (int x = 0; x < 6; ++x) {
+    Vector points[6];
+    FERRULE_UNROLL for (int y = 0; y < 6; ++y) points[y] = hn::Load(kFloats, products + (6 * y + x) * kWidth);
+    transform_output(points, columns[x]);
+  }
+  FERRULE_UNROLL for (int y = 0; y < 4; ++y) {
+    // Every output has the second point once, so the bias can join that.
+    const Vector points[] = {columns[0][y], hn::Add(columns[1][y], bias), columns[2][y], columns[3][y], columns[4][y],
+                             columns[5][y]};
+    Vector pixels[4];
+    transform_output(points, pixels);
+    emit(y, pixels);
+  }
+}
+
+/// Where one tile's outputs go, for some channels at which the arrays point.
+struct TileOutput {
+  const float *bias, *residual;
+  float* output;
+  Clamp clamp;
+  int64_t rows, columns, channels;
+
+  template <class D>
+  HWY_INLINE void store(D d, hn::Vec<D> values, int64_t offset, int64_t count) const {
+    if (residual) values = hn::Add(values, load_up_to(d, residual + offset, count));
+    store_up_to(d, clamped(values, clamp), output + offset, count);
+  }
+
+  HWY_INLINE Vector bias_at(int64_t channel, int64_t count) const {
+    return bias ? load_up_to(kFloats, bias + channel, count) : hn::Zero(kFloats);
+  }
+};
+
+/// For channels that are last. `kWhole` promises a whole tile of whole vectors.
+template <bool kWhole>
+HWY_NOINLINE void finish_pixels(const WinogradPlan& p, const float* products, const TileOutput out) {
+  const int64_t pixel_step = p.output_pixel, row_step = p.x.output * pixel_step;
+  for (int64_t channel = 0; channel < out.channels; channel += kLanes) {
+    const int64_t count = kWhole ? kLanes : out.channels - channel;
+    transform_tile(products + channel, out.bias_at(channel, count),
+                   [&](int y, const Vector(&pixels)[4]) FERRULE_INLINE_LAMBDA {
+                     FERRULE_UNROLL for (int x = 0; x < 4; ++x) {
+                       if (kWhole || (y < out.rows && x < out.columns))
+                         out.store(kFloats, pixels[x], y * row_step + x * pixel_step + channel, count);
+                     }
+                   });
+  }
+}
+
+HWY_NOINLINE void finish_planes(const WinogradPlan& p, const float* products, const TileOutput out) {
+  for (int64_t channel = 0; channel < out.channels; channel += kLanes) {
+    Vector rows[4][4];
+    transform_tile(products + channel, out.bias_at(channel, out.channels - channel),
+                   [&](int y, const Vector(&pixels)[4]) FERRULE_INLINE_LAMBDA {
+                     FERRULE_UNROLL for (int x = 0; x < 4; ++x) rows[y][x] = pixels[x];
+                     transpose_blocks(rows[y]);
+                   });
+    for (int64_t y = 0; y < out.rows; ++y) {
       FERRULE_UNROLL for (int i = 0; i < 4; ++i) {
-        for_each_block(v[i], [&](int block, auto pixels) HWY_ATTR __attribute__((always_inline)) {
-          if (4 * block + i >= channels) return;
-          const hn::DFromV<decltype(pixels)> d;
-          const int64_t offset = (4 * block + i) * size + start;
-          if (residual) pixels = hn::Add(pixels, load_up_to(d, residual + offset, columns));
-          store_up_to(d, clamped(pixels, clamp), output + offset, columns);
+        for_each_block(rows[y][i], [&](int block, auto pixels) FERRULE_INLINE_LAMBDA {
+          const int64_t own = channel + 4 * block + i;
+          if (own < out.channels)
+            out.store(hn::DFromV<decltype(pixels)>(), pixels, own * p.output_channel + y * p.x.output, out.columns);
         });
       }
     }
+  }
+}
+
+/// Transforms one panel of products back, for the tiles that are not `skipped`.
+void finish_tiles(const WinogradPlan& p, const ConvArrays& a, const float* products, Span tiles, TileSet skipped,
+                  Span channels) {
+  int64_t top = tiles.begin / p.tiles_across * 4, left = tiles.begin % p.tiles_across * 4;
+  for (int64_t tile = 0; tile < tiles.size(); ++tile, products += p.product_tile_stride) {
+    const int64_t offset =
+        (top * p.x.output + left) * std::max<int64_t>(p.output_pixel, 1) + channels.begin * p.output_channel;
+    const TileOutput out{.bias = a.bias ? a.bias + channels.begin : nullptr,
+                         .residual = a.residual ? a.residual + offset : nullptr,
+                         .output = a.output + offset,
+                         .clamp = a.clamp,
+                         .rows = std::min<int64_t>(4, p.y.output - top),
+                         .columns = std::min<int64_t>(4, p.x.output - left),
+                         .channels = channels.size()};
+    const bool whole = out.rows == 4 && out.columns == 4 && out.channels % kLanes == 0;
+    if ((skipped >> tile & 1) == 0)
+      (p.output_pixel == 0 ? finish_planes : whole ? finish_pixels<true> : finish_pixels<false>)(p, products, out);
     left += 4;
-    if (left >= width) left = 0, top += 4;
+    if (left >= p.x.output) left = 0, top += 4;
+  }
+}
+
+// The rows of the weights' transform, each as a scale of w0 + b w1 + c w2. The last takes w2 alone.
+constexpr float kScales[] = {0.25f, -1.0f / 6, -1.0f / 6, 1.0f / 24, 1.0f / 24, 1};
+constexpr float kMiddle[] = {0, 1, -1, 2, -2, 0}, kLast[] = {0, 1, 1, 4, 4, 0};
+
+/// Row `y` of the points of one filter, short of their scales. Its nine taps are `step` apart.
+HWY_INLINE void transform_taps(const float* taps, int64_t step, int y, bool mixed, Vector (&points)[6]) {
+  Vector w[3];
+  FERRULE_UNROLL for (int x = 0; x < 3; ++x) {
+    const float* from = taps + x * step;
+    w[x] = hn::Load(kFloats, !mixed && y == 5 ? from + 6 * step : from);
+    if (!mixed) continue;
+    w[x] = hn::MulAdd(splat(kLast[y]), hn::Load(kFloats, from + 6 * step),
+                      hn::MulAdd(splat(kMiddle[y]), hn::Load(kFloats, from + 3 * step), w[x]));
+  }
+  const Vector ones = hn::Add(w[0], w[2]), twos = hn::MulAdd(splat(4), w[2], w[0]);
+  points[0] = w[0], points[5] = w[2];
+  points[1] = hn::Add(ones, w[1]), points[2] = hn::Sub(ones, w[1]);
+  points[3] = hn::MulAdd(splat(2), w[1], twos), points[4] = hn::NegMulAdd(splat(2), w[1], twos);
+}
+
+/// Adds some input channels to row `y` of the points of one group of tiles, for one vector of output channels.
+/// Each channel also prefetches at `ahead`, which then advances by `ahead_step`.
+template <bool kMixed>
+HWY_NOINLINE void multiply_group(const WinogradPlan& p, const float* taps, const float* input, Span inputs, int y,
+                                 float* products, uintptr_t ahead, int64_t ahead_step) {
+  constexpr int kSums = 6 * kGroupTiles;
+  const auto product = [=, stride = p.product_tile_stride](int n) {
+    return products + (6 * y + n / kGroupTiles) * kWidth + n % kGroupTiles * stride;
+  };
+  Vector sums[kSums];
+  FERRULE_UNROLL for (int n = 0; n < kSums; ++n) sums[n] = inputs.begin > 0 ? hn::Load(kFloats, product(n)) : splat(0);
+  for (int64_t first = inputs.begin; first < inputs.end; first += kLanes) {
+    const float* values = input + (first * 6 + y * kLanes) * kSums;
+    for (const float* const end = values + std::min(kLanes, inputs.end - first); values != end;
+         ++values, taps += 9 * kLanes) {
+      prefetch_to_second_level(ahead);
+      prefetch_to_second_level(ahead + ahead_step / 2);
+      ahead += ahead_step;
+      Vector points[6];
+      transform_taps(taps, kLanes, y, kMixed, points);
+      FERRULE_UNROLL for (int n = 0; n < kSums; ++n) {
+        sums[n] = hn::MulAdd(splat(values[n * kLanes]), points[n / kGroupTiles], sums[n]);
+      }
+    }
+  }
+  if (inputs.end == p.inputs) {
+    FERRULE_UNROLL for (int n = 0; n < kSums; ++n) sums[n] =
+        hn::Mul(sums[n], splat(kScales[y] * kScales[n / kGroupTiles]));
+  }
+  FERRULE_UNROLL for (int n = 0; n < kSums; ++n) hn::Store(sums[n], kFloats, product(n));
+}
+
+/// The products of all points for one vector of output channels, whose weights are packed as taps.
+[[maybe_unused]] void multiply_in_registers(const WinogradPlan& p, const float* taps, int64_t tiles, const float* input,
+                                            float* products) {
+  constexpr int64_t kChunk = 48;  // Input channels whose taps stay in the first-level cache.
+  // All passes over a chunk share the fetching of the next.
+  const int64_t ahead_step = ceil_div(9 * kLanes * sizeof(float), 6 * ceil_div(tiles, kGroupTiles));
+  for (int64_t first = 0; first < p.inputs; first += kChunk) {
+    const Span inputs{first, std::min(first + kChunk, p.inputs)};
+    auto ahead = reinterpret_cast<uintptr_t>(taps + inputs.end * 9 * kLanes);
+    for (int64_t tile = 0; tile < tiles; tile += kGroupTiles) {
+      for (int y = 0; y < 6; ++y, ahead += kChunk * ahead_step) {
+        (y > 0 && y < 5 ? multiply_group<true>
+                        : multiply_group<false>)(p, taps + first * 9 * kLanes, input + p.input_offset(tile, 0), inputs,
+                                                 y, products + tile * p.product_tile_stride, ahead, ahead_step);
+      }
+    }
   }
 }
 
 /// The products of all points for one panel, from weights that are packed as taps, and go on until `end`.
-void multiply_from_taps(const WinogradPlan& p, const float* taps, const float* end, int64_t tiles, int64_t columns,
-                        const float* input, float* products) {
-  // The rows of the weights' transform, each as a scale of w0 + b w1 + c w2. The last takes w2 alone.
-  constexpr float kScales[] = {0.25f, -1.0f / 6, -1.0f / 6, 1.0f / 24, 1.0f / 24, 1};
-  constexpr float kMiddle[] = {0, 1, -1, 2, -2, 0}, kLast[] = {0, 1, 1, 4, 4, 0};
+[[maybe_unused]] void multiply_from_taps(const WinogradPlan& p, const float* taps, const float* end, int64_t tiles,
+                                         int64_t columns, const float* input, float* products) {
   constexpr int64_t kChunk = 1024 / kWidth, kPointStride = (kChunk + 1) * kWidth;
   HWY_ALIGN float points[6 * kPointStride];
-  const Vector two = hn::Set(kFloats, 2), four = hn::Set(kFloats, 4);
   for (int64_t first = 0; first < p.inputs; first += kChunk) {
     const int64_t count = std::min(kChunk, p.inputs - first);
     // The 36 products share the fetching of the next chunk, a quarter of a panel each.
     const float* next = taps + count * 9 * kWidth;
     const bool more = next + count * 9 * kWidth <= end;
     for (int y = 0; y < 6; ++y) {
-      const Vector middle = hn::Set(kFloats, kMiddle[y]), last = hn::Set(kFloats, kLast[y]);
       const bool mixed = y > 0 && y < 5;
       for (int64_t i = 0; i < count; ++i) {
         FERRULE_UNROLL for (int lane = 0; lane < kWidth; lane += kLanes) {
-          Vector w[3];
-          FERRULE_UNROLL for (int x = 0; x < 3; ++x) {
-            const float* from = taps + (i * 9 + x) * kWidth + lane;
-            w[x] = hn::Load(kFloats, y == 5 ? from + 6 * kWidth : from);
-            if (!mixed) continue;
-            w[x] = hn::MulAdd(last, hn::Load(kFloats, from + 6 * kWidth),
-                              hn::MulAdd(middle, hn::Load(kFloats, from + 3 * kWidth), w[x]));
-          }
-          const Vector ones = hn::Add(w[0], w[2]), twos = hn::MulAdd(four, w[2], w[0]);
-          const Vector row[] = {w[0],
-                                hn::Add(ones, w[1]),
-                                hn::Sub(ones, w[1]),
-                                hn::MulAdd(two, w[1], twos),
-                                hn::NegMulAdd(two, w[1], twos),
-                                w[2]};
+          Vector row[6];
+          transform_taps(taps + i * 9 * kWidth + lane, kWidth, y, mixed, row);
           FERRULE_UNROLL for (int x = 0; x < 6; ++x)
               hn::Store(row[x], kFloats, points + x * kPointStride + i * kWidth + lane);
         }
       }
       for (int x = 0; x < 6; ++x) {
-        float* sums = products + (6 * y + x) * p.product_point_stride;
+        float* sums = products + (6 * y + x) * kWidth;
         kernels::multiply_panel(
             {.rows = tiles,
              .columns = columns,
@@ -219,9 +319,10 @@ void multiply_from_taps(const WinogradPlan& p, const float* taps, const float* e
              .a = {input + (6 * y + x) * p.input_point_stride + first, p.input_tile_stride},
              .b = {points + x * kPointStride, kWidth, more ? next + (6 * y + x) * count * kWidth / 4 : nullptr, 0, 4},
              .c = sums,
-             .c_stride = kWidth,
-             .epilogue = {
-                 .alpha = kScales[y] * kScales[x], .residual = first > 0 ? sums : nullptr, .residual_stride = kWidth}});
+             .c_stride = p.product_tile_stride,
+             .epilogue = {.alpha = kScales[y] * kScales[x],
+                          .residual = first > 0 ? sums : nullptr,
+                          .residual_stride = p.product_tile_stride}});
       }
     }
     taps = next;
@@ -231,22 +332,29 @@ void multiply_from_taps(const WinogradPlan& p, const float* taps, const float* e
 }  // namespace
 
 void winograd_pack(const WinogradPlan& p, const float* weights, float* packed) {
-  if (p.from_taps) return pack_b(p.inputs * 9, p.outputs, {weights, 1, p.inputs * 9}, packed);
+  if (p.from_taps) {
+    const int64_t depth = p.inputs * 9, width = p.in_registers ? kLanes : kWidth;
+    for (int64_t first = 0; first < p.outputs; first += width) {
+      kernels::pack_panel({weights + first * depth, 1, depth}, depth, std::min(width, p.outputs - first),
+                          packed + first * depth, width);
+    }
+    return;
+  }
   // Sixteen input channels at a time, so that each point gets a run of whole cache lines.
   constexpr int64_t kBatch = 16;
   HWY_ALIGN float taps[kBatch * 9 * kWidth], half_done[6 * 3 * kLanes];
-  const int64_t point_stride = p.inputs * kWidth;
-  for (int64_t first = 0; first < p.outputs; first += kWidth, packed += kPoints * point_stride) {
+  for (int64_t first = 0; first < p.outputs; first += kWidth) {
+    const int64_t stride = kernels::panel_stride(p.outputs - first), point_stride = p.inputs * stride;
     for (int64_t input = 0; input < p.inputs; input += kBatch) {
       const int64_t count = std::min(kBatch, p.inputs - input);
       kernels::pack_panel({weights + (first * p.inputs + input) * 9, 1, p.inputs * 9}, count * 9,
-                          std::min(kWidth, p.outputs - first), taps);
+                          std::min(kWidth, p.outputs - first), taps, kWidth);
       for (int64_t i = 0; i < count; ++i) {
-        for (int64_t lane = 0; lane < kWidth; lane += kLanes) {
+        for (int64_t lane = 0; lane < stride; lane += kLanes) {
           for (int64_t x = 0; x < 3; ++x) {
             transform_weights(taps + (i * 9 + x) * kWidth + lane, 3 * kWidth, half_done + x * kLanes, 3 * kLanes);
           }
-          float* to = packed + (input + i) * kWidth + lane;
+          float* to = packed + first * kPoints * p.inputs + (input + i) * stride + lane;
           for (int64_t y = 0; y < 6; ++y) {
             transform_weights(half_done + 3 * y * kLanes, kLanes, to + 6 * y * point_stride, point_stride);
           }
@@ -261,38 +369,42 @@ void winograd_input(const WinogradPlan& p, const float* input, Span tiles, float
     for (int64_t tile = tiles.begin, count = 0; tile < tiles.end; tile += count) {
       count = std::min(tiles.end - tile, p.tiles_across - tile % p.tiles_across);
       transform_run(p, input + channel * p.input_channel, std::min(kLanes, p.inputs - channel), tile, count,
-                    p.workspace(scratch), scratch + (tile - tiles.begin) * p.input_tile_stride + channel);
+                    tile - tiles.begin, p.workspace(scratch), scratch + p.input_offset(0, channel));
+    }
+    // The rest of the last group is multiplied too, which stray denormals would slow down.
+    for (int64_t tile = tiles.size(); p.in_registers && tile % kGroupTiles != 0; ++tile) {
+      float* points = scratch + p.input_offset(tile, channel);
+      for (int64_t i = 0; i < kPoints; ++i) hn::Store(hn::Zero(kFloats), kFloats, points + i * p.input_point_stride);
     }
   }
 }
 
-void winograd_output(const WinogradPlan& p, const ConvArrays& a, Span tiles, Span channels, float* scratch) {
+void winograd_output(const WinogradPlan& p, const ConvArrays& a, Span tiles, TileSet skipped, Span channels,
+                     float* scratch) {
   float* products = p.workspace(scratch);
-  const int64_t panel_size = p.inputs * kWidth, size = p.output_channel;
   for (int64_t first = channels.begin; first < channels.end; first += kWidth) {
     const int64_t count = std::min(kWidth, channels.end - first);
-    if (p.from_taps)
-      multiply_from_taps(p, a.weights + first * 9 * p.inputs, a.weights + p.packed_floats, tiles.size(),
-                         round_up(count, kLanes), scratch, products);
+    const int64_t stride = round_up(count, kLanes), panel_size = p.inputs * stride;
+    if constexpr (kRegisters >= 32) {
+      for (int64_t lane = 0; p.from_taps && lane < count; lane += kLanes) {
+        multiply_in_registers(p, a.weights + (first + lane) * 9 * p.inputs, tiles.size(), scratch, products + lane);
+      }
+    } else if (p.from_taps) {
+      multiply_from_taps(p, a.weights + first * 9 * p.inputs, a.weights + p.packed_floats, tiles.size(), stride,
+                         scratch, products);
+    }
     for (int64_t point = 0; point < kPoints && !p.from_taps; ++point) {
       const float* panel = a.weights + first * kPoints * p.inputs + point * panel_size;
       const bool last = point + 1 == kPoints && first + count == channels.end;
       kernels::multiply_panel({.rows = tiles.size(),
-                               .columns = round_up(count, kLanes),
+                               .columns = stride,
                                .depth = p.inputs,
                                .a = {scratch + point * p.input_point_stride, p.input_tile_stride},
-                               .b = {panel, kWidth, last ? nullptr : panel + panel_size},
-                               .c = products + point * p.product_point_stride,
-                               .c_stride = kWidth});
+                               .b = {panel, stride, last ? nullptr : panel + panel_size},
+                               .c = products + point * kWidth,
+                               .c_stride = p.product_tile_stride});
     }
-    for (int64_t lane = 0; lane < count; lane += kLanes) {
-      const int64_t channel = first + lane;
-      finish_tiles(p, products + lane, tiles, std::min(kLanes, count - lane),
-                   {.bias = a.bias ? a.bias + channel : nullptr,
-                    .residual = a.residual ? a.residual + channel * size : nullptr,
-                    .output = a.output + channel * size,
-                    .clamp = a.clamp});
-    }
+    finish_tiles(p, a, products, tiles, skipped, {first, first + count});
   }
 }
 
@@ -329,12 +441,18 @@ class Winograd final : public Conv {
     const int64_t grain = grain_for(p.block * kPoints * p.inputs * p.outputs / parts);
     parallel(units * parts, grain, [&](int64_t begin, int64_t end, int32_t worker) {
       float* own = static_cast<float*>(scratch) + worker * p.scratch_floats;
+      TileSet uneven = 0;
       for (int64_t i = begin; i < end; ++i) {
         const ConvArrays a = of_image(arrays, i / parts / blocks);
         const int64_t first = i / parts % blocks * p.block;
         const Span tiles{first, std::min(p.tiles, first + p.block)};
-        if (i == begin || i % parts == 0) HWY_DYNAMIC_DISPATCH(winograd_input)(p, a.input, tiles, own);
-        HWY_DYNAMIC_DISPATCH(winograd_output)(p, a, tiles, share(p.outputs, p.width, i % parts, parts), own);
+        if (i == begin || i % parts == 0) {
+          uneven = find_uneven_tiles(p, a.input, tiles, p.workspace(own));
+          HWY_DYNAMIC_DISPATCH(winograd_input)(p, a.input, tiles, own);
+        }
+        const Span channels = share(p.outputs, p.width, i % parts, parts);
+        HWY_DYNAMIC_DISPATCH(winograd_output)(p, a, tiles, uneven, channels, own);
+        if (uneven != 0) convolve_tiles_directly(p, a, first, uneven, channels);
       }
     });
   }
@@ -347,6 +465,7 @@ class Winograd final : public Conv {
     const int64_t offset = p.outputs * (first * p.y.output * p.x.output + group * p.output_channel);
     a.input += p.inputs * (first * p.y.input * p.x.input + group * p.input_channel);
     a.weights += group * p.packed_floats;
+    a.plain_weights += group * p.outputs * p.inputs * 9;
     if (a.bias) a.bias += group * p.outputs;
     if (a.residual) a.residual += offset;
     a.output += offset;
@@ -360,7 +479,10 @@ class Winograd final : public Conv {
 }  // namespace
 
 bool winograd_pays(const ConvShape& shape) {
-  const auto dense3 = [](const WindowAxis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
+  const auto dense3 = [](const WindowAxis& axis) {
+    const bool always_meets_image = axis.pad_begin < 3 && axis.source(axis.output - 1, 0) < axis.input;
+    return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1 && always_meets_image;
+  };
   if (shape.window.size() != 2 || !std::ranges::all_of(shape.window, dense3)) return false;
 
   // Costs are in vector multiply-adds. A vector of weights that comes from memory costs about as much as kFetch of
@@ -368,7 +490,7 @@ bool winograd_pays(const ConvShape& shape) {
   // kTransform.
   constexpr double kFetch = 14, kFromTaps = 4, kTransform = 450, kPatch = 4;
   const WinogradPlan p(shape);
-  const int64_t lanes = p.width / 2;
+  const int64_t lanes = p.lanes;
   const double in_vectors = ceil_div(p.inputs, lanes), out_vectors = ceil_div(p.outputs, lanes);
   const double per_weight = p.from_taps ? p.tiles + kFromTaps : std::max<double>(p.tiles, kFetch);
   const double products = kPoints * p.inputs * out_vectors * per_weight;

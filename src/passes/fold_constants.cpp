@@ -122,11 +122,16 @@ bool is_right_operand(Value value) {
 }
 
 /// Compressed weights stay so in a graph that may be saved. The CPU's products read large weights through a
-/// transposition or a widening, which spares a copy of them.
-bool is_better_kept(const Pass& pass, Node node) {
+/// transposition or a widening, which spares a copy of them. Where activations are quantised too, ops may take the
+/// bytes.
+bool is_better_kept(const Pass& pass, Node node, bool has_quantized_activations) {
   const Array weights = node.input() ? node.input().constant() : Array();
   const bool widens = weights && weights.size() >= 1 << 12 && weights.rank() > 1 && widens_halves(node);
   if (pass.device().empty()) return widens || node.is("DequantizeLinear");
+  if (pass.device() == "cpu" && has_quantized_activations && node.is("DequantizeLinear") && is_bytes(node.input())) {
+    return std::ranges::all_of(node.output().users(),
+                               [](Node user) { return user.find_interface(FRL_QUANTIZED_V1) != nullptr; });
+  }
   const bool transposes = weights && weights.size() > 1 << 20 && transposes_weights(node);
   return pass.device() == "cpu" && (widens || transposes) && is_right_operand(node.output());
 }
@@ -135,9 +140,11 @@ void fold_constants(Pass& pass) {
   const Context context = pass.context();
   GrowthLimit limit(pass.option<int64_t>("max_growth"));
   bool folded_any = false;
-  for (const Node node : pass.nodes()) {
+  const std::vector<Node> nodes = pass.nodes();
+  const bool has_quantized_activations = std::ranges::any_of(nodes, dequantizes_activations);
+  for (const Node node : nodes) {
     if (folded_any) pass.infer(node);
-    if (!node.is_pure() || is_better_kept(pass, node)) continue;
+    if (!node.is_pure() || is_better_kept(pass, node, has_quantized_activations)) continue;
     auto arrays = inferred_outputs(context, node);
     if (!arrays) arrays = computed_outputs(context, node, limit);
     if (!arrays) continue;

@@ -39,7 +39,7 @@ void check_attention(Dice& dice, Attention p) {
   std::fill_n(mask.begin(), dice.between(0, 2) * p.keys / 2, -kInfinity);  // Whole blocks, or the whole first row.
   p.q = stacked(q.data(), p.heads, p.queries, p.depth);
   p.nan_to_zero = true;
-  if (dice.coin()) p.mask = {mask.data(), 0, 0, p.keys};
+  if (dice.coin()) p.mask = {mask.data(), 0, 0, dice.between(0, 2) > 0 ? p.keys : 0};
   if (dice.coin()) p.softcap = 2;
   if (dice.coin()) p.sinks = sinks.data();
   if (dice.coin()) p.position = p.keys - p.queries, p.window = dice.coin() ? dice.between(1, p.keys) : p.window;
@@ -76,8 +76,9 @@ TEST(Attention, MatchesTheDefinitionOnRaggedSizes) {
 TEST(Attention, MatchesTheDefinitionAcrossBlocksAndThreads) {
   Dice dice;
   for (int i = 0; i < 6; ++i) {
+    check_attention(dice, {1, 1, 1, 40, 110, 70, 75});
     check_attention(dice, {1, 6, 3, 1, 1300, 32, 24});
-    check_attention(dice, {1, 2, 2, 150, 300, 8, 9});
+    check_attention(dice, {1, 2, 2, 270 + i, 200, 8, 9});
   }
 }
 

@@ -72,7 +72,7 @@ void check(Dice& dice, const ConvShape& s, std::string_view method = {}, Directi
       std::vector<float> output = before;
       const float* added = dice.coin() ? before.data() : output.data();
       conv->run({input.data(), conv->packed_size() ? packed.get() : weights.data(), biased ? bias.data() : nullptr,
-                 residual ? added : nullptr, output.data(), clamp},
+                 residual ? added : nullptr, output.data(), clamp, weights.data()},
                 poisoned(conv->scratch_size(parallel.threads)).get(), parallel);
       EXPECT_TRUE(agrees(output, expected, winograd ? 1e-4 : 1e-5)) << "threads: " << parallel.threads;
     }
@@ -138,7 +138,7 @@ TEST(Conv, MatchesPlainLoopsWithChannelsLast) {
   check(dice, {2, 24, 70, 2, {centred(20, 1), centred(21, 1)}, true}, product);
   check(dice, {2, 0, 3, 1, {centred(2, 1), centred(2, 1)}, true}, product);
   for (int i = 0; i < 60; ++i) {
-    const int64_t kernel = dice.coin() ? 3 : 5, stride = dice.between(1, 2), channels = dice.between(1, 35);
+    const int64_t kernel = 2 * dice.between(1, 3) + 1, stride = dice.between(1, 2), channels = dice.between(1, 35);
     const auto axis = [&] {
       return WindowAxis{dice.between(1, 30), dice.between(1, 20), kernel, stride, 1, dice.between(0, 3)};
     };
@@ -164,6 +164,54 @@ TEST(Conv, WinogradMatchesPlainLoops) {
   check(dice, {1, 300, 48, 1, {centred(12, 3), centred(12, 3)}}, "winograd");
   check(dice, {1, 170, 100, 1, {centred(12, 3), centred(11, 3)}}, "winograd from taps");
   check(dice, {1, 150, 141, 1, {centred(8, 3), centred(8, 3)}, true}, "winograd from taps");
+}
+
+/// Checks Winograd's method on values near 1, some of which are `outlier`: one pixel, or all beyond a diagonal.
+void check_outlier(Dice& dice, const ConvShape& s, float outlier, bool half) {
+  SCOPED_TRACE(testing::Message() << outlier << (half ? " in half of the image" : " in one pixel"));
+  const int64_t side = s.window[0].input, size = side * side, lone = dice.between(0, size - 1);
+  std::vector<float> input = dice.floats(s.input_channels * size, 0.5f, 1.5f);
+  for (int64_t i = 0; i < std::ssize(input); ++i) {
+    if (half ? i % size / side + i % side > side : i == lone) input[i] = outlier;
+  }
+  // With these weights, a window's outputs have about the size of its values.
+  const float bound = std::sqrt(3.0f / (9 * s.input_channels));
+  const auto weights = dice.floats(s.output_channels * s.input_channels * 9, -bound, bound);
+  std::vector<double> expected = plain_sums(s, Direction::kForward, input, weights), sizes(expected.size());
+  for (const Touch& t : touches(s.window)) {
+    const double magnitude = t.in_image ? std::abs(input[t.place]) : 0;  // The first channel has every outlier.
+    for (int64_t i = t.position; i < std::ssize(sizes); i += size) sizes[i] = std::max(sizes[i], magnitude);
+  }
+  if (s.channels_last) {
+    input = with_channels_last(input, s.input_channels, size);
+    expected = with_channels_last(expected, s.output_channels, size);
+    sizes = with_channels_last(sizes, s.output_channels, size);
+  }
+  on_every_target([&] {
+    const auto conv = plan_conv(s);
+    ASSERT_TRUE(conv->method().starts_with("winograd"));
+    const auto packed = poisoned(conv->packed_size());
+    conv->pack(weights.data(), packed.get());
+    std::vector<float> output(expected.size());  // Also a residual of zeros, which must be added only once.
+    conv->run({input.data(), packed.get(), nullptr, output.data(), output.data(), {}, weights.data()},
+              poisoned(conv->scratch_size(3)).get(), three_threads());
+    for (size_t i = 0; i < output.size(); ++i) {
+      const bool same = output[i] == expected[i] || (std::isnan(output[i]) && std::isnan(expected[i]));
+      const bool close = std::isfinite(expected[i]) && std::abs(output[i] - expected[i]) <= 1e-3 * sizes[i];
+      ASSERT_TRUE(same || close) << "element " << i << " is " << output[i] << ", not " << expected[i];
+    }
+  });
+}
+
+TEST(Conv, WinogradKeepsOutliersWithinTheirWindows) {
+  Dice dice;
+  int trial = 0;
+  for (const float outlier : {kNan, kInfinity, 1e20f, 65535.0f, -9999.0f, 1500.0f, 300.0f, 100.0f, 55.0f}) {
+    for (const bool half : {false, true}) {
+      check_outlier(dice, {1, 32, 32, 1, {centred(18, 3), centred(18, 3)}, ++trial % 4 < 2}, outlier, half);
+    }
+  }
+  check_outlier(dice, {1, 128, 140, 1, {centred(11, 3), centred(11, 3)}, true}, -9999, true);
 }
 
 TEST(Conv, WinogradWeightsServeEveryImageSize) {

@@ -70,7 +70,7 @@ constexpr UnaryCase kUnaryCases[] = {
     {"Sigmoid", Unary::kSigmoid, 3, sigmoid},
     {"Tanh", Unary::kTanh, 3, [](double x) { return std::tanh(x); }},
     {"Erf", Unary::kErf, 3, [](double x) { return std::erf(x); }},
-    {"Gelu", Unary::kGelu, 8, [](double x) { return gated(x, std::erfc(-x / std::numbers::sqrt2) / 2); }},
+    {"Gelu", Unary::kGelu, 8, [](double x) { return x < -13 ? 0 : x * std::erfc(-x / std::numbers::sqrt2) / 2; }},
     {"GeluTanh", Unary::kGeluTanh, 4, [](double x) { return gated(x, sigmoid(cubic(x))); }},
     {"HardSigmoid", Unary::kHardSigmoid, 0, [](double x) { return std::clamp(kA * x + kB, 0.0, 1.0); }},
     {"HardSwish", Unary::kHardSwish, 3, [](double x) { return x * std::clamp(x / 6 + 0.5, 0.0, 1.0); }},

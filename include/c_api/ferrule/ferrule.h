@@ -19,6 +19,7 @@
 #include <ferrule/pass.h>
 #include <ferrule/plugin.h>
 #include <ferrule/profile.h>
+#include <ferrule/quantized.h>
 #include <ferrule/run.h>
 #include <ferrule/table.h>
 #include <ferrule/type.h>

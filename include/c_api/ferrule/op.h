@@ -100,6 +100,14 @@ enum {
   FRL_OP_ATTACH = 32
 };
 
+#if FRL_TARGET_ABI >= 2
+enum {
+  /** Since ABI 2. Another plugin's op of this name and version wins, whichever is loaded first, and needs no override.
+   *  It is for an op that users may already have supplied themselves. */
+  FRL_OP_YIELDS = 64
+};
+#endif
+
 /** An operator. Only `name`, and a schema's ports, are required. The host copies it all. */
 struct frl_op_desc {
   uint64_t struct_size;

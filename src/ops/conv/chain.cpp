@@ -1,4 +1,6 @@
-// A subgraph of convolutions, each of the last one's result, as one kernel.
+// A subgraph of convolutions and activations, each of the last one's result, as one kernel.
+#include <atomic>
+
 #include "conv/window.hpp"
 #include "kernels/conv_chain.hpp"
 #include "support/epilogue.hpp"
@@ -8,6 +10,8 @@ namespace ferrule::ops {
 namespace {
 
 using kernels::ConvChain;
+
+bool is_conv_stage(Node node) { return node.is("ferrule.internal::FusedConv"); }
 
 /// The body's convolutions, with the sizes that this node's inputs give them. None if the body is no such chain.
 std::vector<kernels::ConvShape> chain_shapes(Node node) {
@@ -21,10 +25,13 @@ std::vector<kernels::ConvShape> chain_shapes(Node node) {
   Value last;
   for (const Node conv : body.nodes()) {
     const bool follows = last ? conv.input(0) == last : conv.input(0).is_input();
-    if (!conv.is("ferrule.internal::FusedConv") || !conv.attr<bool>("channels_last") || !follows ||
-        !conv.input(1).constant() || (conv.input(2) && !conv.input(2).constant()) ||
-        (conv.input(3) && !conv.input(3).is_input()) || product(conv.input(0).shape()) == 0 ||
-        product(conv.output().shape()) == 0) {
+    if (last && follows && conv.input_count() == 1 && conv.output().dtype() == DType::float32 && Tile::of(conv)) {
+      last = conv.output();
+      continue;
+    }
+    if (!is_conv_stage(conv) || !conv.attr<bool>("channels_last") || !follows || !conv.input(1).constant() ||
+        (conv.input(2) && !conv.input(2).constant()) || (conv.input(3) && !conv.input(3).is_input()) ||
+        product(conv.input(0).shape()) == 0 || product(conv.output().shape()) == 0) {
       return {};
     }
     shapes.push_back(conv_sizes(conv, channels_first(to_ints(conv.input(0).shape())), to_ints(conv.input(1).shape())));
@@ -37,11 +44,30 @@ std::vector<kernels::ConvShape> chain_shapes(Node node) {
 /// Small images stay in the cache anyway, and threads do better to share out their channels than their rows.
 bool gains_by_bands(Node node) {
   const auto shapes = chain_shapes(node);
-  const auto is_large = [](const kernels::ConvShape& shape) {
-    return shape.window[0].input >= 24 && WindowSizes(shape.window).input * shape.input_channels >= 96 * 1024;
+  const auto has_large_output = [](const kernels::ConvShape& shape) {
+    return shape.window[0].output >= 24 && WindowSizes(shape.window).output * shape.output_channels >= 96 * 1024;
   };
-  return shapes.size() > 1 && std::any_of(shapes.begin() + 1, shapes.end(), is_large) && ConvChain(shapes).can_run();
+  if (shapes.empty()) return false;
+  // The last convolution's output lies between two nodes only if an activation follows.
+  const bool ends_in_conv = is_conv_stage(node.attr<Graph>("body").nodes().back());
+  return std::any_of(shapes.begin(), shapes.end() - (ends_in_conv ? 1 : 0), has_large_output) &&
+         ConvChain(shapes).can_run();
 }
+
+/// The activations after each stage, and the first error that one of them has given in a call.
+struct ActivationRun {
+  static void apply(void* state, size_t stage, float* row, int64_t count) {
+    auto& run = *static_cast<ActivationRun*>(state);
+    const void* const inputs[] = {row};
+    for (const Tile& tile : run.tiles[stage]) {
+      frl_error *error = guard([&] { tile(inputs, row, count); }), *none = nullptr;
+      if (error != nullptr && !run.error.compare_exchange_strong(none, error)) api().error_release(error);
+    }
+  }
+
+  const std::vector<std::vector<Tile>>& tiles;
+  std::atomic<frl_error*> error = nullptr;
+};
 
 auto prepare_chain(Prepare& prepare) {
   const auto body = prepare.attr<Graph>("body");
@@ -55,7 +81,12 @@ auto prepare_chain(Prepare& prepare) {
     return std::ranges::find(inputs, value) - inputs.begin();
   };
   double products = 0;
+  std::vector<std::vector<Tile>> tiles(shapes.size());
   for (int64_t i = 0; const Node node : body.nodes()) {
+    if (!is_conv_stage(node)) {
+      tiles[i - 1].push_back(Tile::of(node));
+      continue;
+    }
     const Array weights = node.input(1).constant();
     const kernels::Conv& conv = chain.stage(i);
     stages[i] = {.weights = prepare.pack<float>({}, i, conv.packed_size() / sizeof(float),
@@ -67,12 +98,16 @@ auto prepare_chain(Prepare& prepare) {
     ++i;
   }
   prepare.multiply_adds(products);
-  return [=, chain = std::move(chain), image = position(body.nodes()[0].input())](Call& call) {
+  // The tiles need the nodes of the body.
+  return [=, body = body, tiles = std::move(tiles), chain = std::move(chain),
+          image = position(body.nodes()[0].input())](Call& call) {
     auto arrays = stages;
     for (size_t i = 0; i < residuals.size(); ++i) arrays[i].residual = call.in<float>(residuals[i]).data();
     arrays[0].input = call.in<float>(image).data();
     arrays[residuals.size() - 1].output = call.out<float>().data();
-    chain.run({arrays.data(), residuals.size()}, call.scratch(), parallel(call));
+    ActivationRun activations{tiles};
+    chain.run({arrays.data(), residuals.size()}, {&activations, ActivationRun::apply}, call.scratch(), parallel(call));
+    check(activations.error);
   };
 }
 
@@ -85,7 +120,7 @@ void add_chain_example(Editor& graph, uint64_t seed) {
                    {input, Sample::random(dims, -0.3, 0.3).add_to(body, seed), {}, residual}, attrs);
   };
   const Value filtered =
-      conv(conv(x, {100, 2, 1, 1}, {}, {}), {100, 1, 3, 3}, {}, {{"group", 100}, {"pads", {1, 1, 1, 1}}});
+      conv(tanh(conv(x, {100, 2, 1, 1}, {}, {})), {100, 1, 3, 3}, {}, {{"group", 100}, {"pads", {1, 1, 1, 1}}});
   body.add_output(conv(filtered, {2, 100, 1, 1}, x, {}), "y");
   graph.add_node({.op = "ferrule.internal::ConvChain", .attrs = {{"body", body.finish()}}, .capture_count = 1},
                  {Sample::random({1, 33, 31, 2}).add_to(graph, seed)});
@@ -95,7 +130,7 @@ void add_chain_example(Editor& graph, uint64_t seed) {
 
 FERRULE_PLUGIN_PART(plugin) {
   subgraph_op(plugin, "ConvChain")
-      .doc("Runs a subgraph that is a chain of convolutions on a few rows at a time.")
+      .doc("Runs a subgraph that is a chain of convolutions and activations on a few rows at a time.")
       .kernel(prepare_chain, {.accepts = gains_by_bands})
       .example(add_chain_example);
 }

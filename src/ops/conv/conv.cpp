@@ -4,6 +4,7 @@
 
 #include "conv/correlation.hpp"
 #include "conv/window.hpp"
+#include "quantized/integer_ops.hpp"
 #include "support/epilogue.hpp"
 #include "support/planning.hpp"
 
@@ -81,7 +82,8 @@ void prepare_float32(Prepare& prepare, const ConvShape& shape, ConvKind kind, bo
                                .bias = has_bias ? call.in<float>(2).data() : nullptr,
                                .residual = call.in<float>(3).data(),
                                .output = call.out<float>().data(),
-                               .clamp = clamp};
+                               .clamp = clamp,
+                               .plain_weights = call.in<float>(1).data()};
     if (pack_each_call) {
       auto* memory = reinterpret_cast<float*>(call.scratch() + own_bytes);
       conv->pack(std::exchange(arrays.weights, memory), memory);
@@ -231,6 +233,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .infer(infer_forward<ConvKind::kPlain>)
       .kernel<float, double>(prepare_forward<ConvKind::kPlain>)
       .decompose(via_float32)
+      .quantized(quantized_conv)
       .gradient(forward_gradient)
       .example({S::random({2, 3, 5, 6}), S::random({4, 3, 3, 3}), S::random({4})}, {{"pads", {1, 0, 1, 2}}})
       .example({S::random({1, 4, 9}), S::random({6, 2, 3})},

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "conv/window.hpp"
+#include "quantized/integer_ops.hpp"
 #include "support/planning.hpp"
 #include "support/room.hpp"
 
@@ -88,7 +89,7 @@ void prepare_max_with_indices(Prepare& prepare) {
   });
 }
 
-/// Bytes go through float32, which holds them exactly and has the vectorised pool.
+/// Bytes go through float32, which holds them exactly. For images, lowering then finds the kernel on bytes.
 Values decompose_max(Decomposition& d) {
   const DType dtype = d.input().dtype();
   if (kFloats.contains(dtype)) return via_float32(d);
@@ -225,6 +226,7 @@ FERRULE_PLUGIN_PART(plugin) {
       })
       .kernel<double>(prepare_max_with_indices<double>)
       .decompose(decompose_max)
+      .quantized(quantized_max_pool)
       .gradient(max_gradient)
       .example({images}, overlapping, 1)
       .example({S::random({1, 2, 8})}, {{"kernel_shape", {2}}, {"strides", {2}}, {"dilations", {2}}, {"ceil_mode", 1}},
@@ -271,6 +273,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .kernel<float>([](Prepare& prepare) { prepare_float32(prepare, average_kind(prepare)); })
       .kernel<double>(prepare_sums<double, false>)
       .decompose(via_float32)
+      .quantized(quantized_average_pool)
       .gradient(sums_gradient)
       .example({images}, overlapping)
       .example({S::random({1, 2, 6})},

@@ -282,6 +282,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .kernel(prepare_nearest, {.dtypes = kNumbersAndBool, .priority = 1, .accepts = only_picks})
       .kernel<float, double>([]<class T>(Prepare& prepare) { prepare_forward<T>(prepare); })
       .decompose(decompose_resize)
+      .quantized([](QuantizedForm& form) { return only_picks(form.node()) ? on_bytes(form) : Values(); })
       .gradient([](Gradient& g) {
         const Values inputs{g.output_grad(), g.input(1), g.input(2), g.input(3), apply("Shape", {g.input()})};
         return apply("ferrule::ResizeGrad", inputs, attrs_without(g.node(), {"extrapolation_value"}));

@@ -215,6 +215,7 @@ FERRULE_PLUGIN_PART(plugin) {
   gather_op(plugin.op("Gather"), kSlices)
       .doc("Takes the slices at `indices` along an axis, which the indices' shape then replaces.")
       .attr("axis", 0)
+      .quantized(on_bytes)
       .gradient([](Gradient& g) {
         return g.op("ferrule::IndexAdd", {zeros_like(g.input()), g.input(1), g.output_grad()}, {g.attr("axis")});
       })

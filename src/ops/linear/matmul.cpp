@@ -2,6 +2,7 @@
 
 #include "kernels/gemm.hpp"
 #include "linear/product.hpp"
+#include "quantized/integer_ops.hpp"
 #include "support/epilogue.hpp"
 #include "support/planning.hpp"
 
@@ -317,6 +318,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .kernel<int64_t, uint64_t>(prepare_matmul_plain<uint64_t>)
       .kernel<float, double>([]<class T>(Call& call) { multiply_csr<T, false>(call); }, sparse)
       .decompose(via_float32)
+      .quantized(quantized_product)
       .gradient(matmul_gradient)
       .example({S::random({2, 3, 4}), S::random({4, 5})})
       .example({S::random({2, 1, 3, 4}), S::random({3, 4, 2})})
@@ -341,6 +343,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .doc("alpha A B + beta C, where either matrix may be transposed first.")
       .kernel<float>(prepare_gemm)
       .decompose(decompose_gemm)
+      .quantized(quantized_product)
       .gradient(gemm_gradient)
       .example({S::random({3, 4}), S::random({5, 4}), S::random({5})}, {{"transB", 1}})
       .example({S::random({4, 3}), S::random({4, 5}), S::random({3, 1})},

@@ -1,5 +1,6 @@
 // Arithmetic on two or more arrays. Integers wrap around, except in a division.
 #include "math/elementwise.hpp"
+#include "quantized/integer_ops.hpp"
 
 namespace ferrule::ops::math {
 namespace {
@@ -151,6 +152,7 @@ void add_binary_ops(Plugin& plugin) {
       .doc("Adds two arrays.")
       .commutative()
       .infer(infer_broadcast([](Elements x) { return x[0] + x[1]; }))
+      .quantized(quantized_add)
       .gradient(sum_gradient);
 
   elementwise(plugin, "Sub", kABC,
@@ -165,6 +167,7 @@ void add_binary_ops(Plugin& plugin) {
       .doc("Multiplies two arrays, element by element.")
       .commutative()
       .infer(infer_broadcast([](Elements x) { return x[0] * x[1]; }))
+      .quantized(quantized_mul)
       .gradient([](Gradient& g) { return partials(g, [&](int64_t i) { return g.output_grad() * g.input(1 - i); }); });
 
   elementwise(plugin, "Div", kABC, binary(kDouble + kSigned + kUnsigned, kDivide) | Binary::kDiv, {1, 4})

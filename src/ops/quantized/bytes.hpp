@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/quantized.hpp"
-#include "support/op.hpp"
+#include "support/planning.hpp"
 
 namespace ferrule::ops {
 
@@ -21,5 +21,32 @@ inline int32_t zero_point_at(View zero_points, kernels::ByteType type, int64_t i
 
 /// Whether a scale or zero point of this shape may be one for the whole array.
 inline bool may_be_single(const Shape& shape) { return shape.empty() || (shape.size() == 1 && !conflict(shape[0], 1)); }
+
+/// A matmul operand's parameter is one number, a vector along the axis that is kept, or shaped like the operand with 1
+/// for the axis that is summed over, which is `summed` from the end.
+inline void require_matmul_parameter(const Infer& infer, int64_t input, Shape operand, int64_t summed) {
+  if (!infer.has_input(input) || may_be_single(infer.shape(input))) return;
+  require(operand.size() > 1, "input ", input, " must be one number, not ", infer.shape(input));
+  operand.end()[-summed] = 1;
+  if (infer.rank(input) == 1) operand = {operand.end()[summed - 3]};
+  require_shape(concat("input ", input).c_str(), infer.shape(input), operand);
+}
+
+inline void require_single(const Infer& infer, std::initializer_list<int64_t> inputs) {
+  for (const int64_t input : inputs) {
+    if (!infer.has_input(input)) continue;
+    require(may_be_single(infer.shape(input)), "input ", input, " must be one number, not ", infer.shape(input));
+  }
+}
+
+/// Declares the attributes NAME_scale and NAME_zero_point, for each of the names.
+inline OpBuilder& with_quantization_attrs(OpBuilder& op, std::initializer_list<const char*> names) {
+  for (const char* name : names) op.attr(concat(name, "_scale"), 1.0f).attr(concat(name, "_zero_point"), 0);
+  return op;
+}
+
+inline kernels::Quantization quantization_attr(Node node, const char* name) {
+  return {node.attr<float>(concat(name, "_scale")), node.attr<int32_t>(concat(name, "_zero_point"))};
+}
 
 }  // namespace ferrule::ops

@@ -1,5 +1,7 @@
 // The common case, float32 to and from bytes with one scale or one for each slice, has vectorised kernels. Blocks and
 // all other dtypes are decompositions around Cast.
+#include <cmath>
+
 #include "quantized/bytes.hpp"
 #include "support/planning.hpp"
 
@@ -9,6 +11,9 @@ namespace {
 constexpr DTypes kQuantized = kBytes | DType::int16 | DType::uint16 | kPacked | kSignedFloat8;
 constexpr DTypes kReals = DType::float32 | kHalves;
 constexpr DTypes kScales = kReals | DType::float8_e8m0fnu;
+
+/// The fewest elements that are worth another thread.
+constexpr int64_t kSpanGrain = 1 << 16;
 
 /// Checks the scale and zero point, which are inputs 1 and 2, against input 0.
 void require_granularity(const Infer& infer) {
@@ -101,7 +106,7 @@ void prepare_spans(Prepare& prepare, kernels::ByteType type, Loop loop) {
   const int64_t size = product(dims), scales = prepare.size(1);
   const int64_t first = scales == 1 ? 0 : normalize_axis(prepare.attr<int64_t>("axis"), std::ssize(dims)) + 1;
   prepare.run([=, span = product(std::span(dims).subspan(first))](Call& call) {
-    call.parallel_for(size, 1 << 16, [&](int64_t begin, int64_t end) {
+    call.parallel_for(size, kSpanGrain, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin / span; begin < end; ++index) {
         const int64_t count = std::min(end, (index + 1) * span) - begin, channel = index % scales;
         loop(call.in<From>().data() + begin, call.out<To>().data() + begin, count, call.in<float>(1)[channel],
@@ -112,13 +117,69 @@ void prepare_spans(Prepare& prepare, kernels::ByteType type, Loop loop) {
   });
 }
 
-Values decompose_dynamic(Decomposition& d) {
-  const Value x = d.input(), zero = d.scalar(0, x);
-  const Value low = apply("Min", {apply("ReduceMin", {x}, {{"keepdims", 0}}), zero});
-  const Value range = apply("Max", {apply("ReduceMax", {x}, {{"keepdims", 0}}), zero}) - low;
-  const Value scale = apply("Where", {equal(range, zero), d.scalar(1, x), range}) / 255.0;
-  const Value zero_point = apply("QuantizeLinear", {-low, scale});
-  return {apply("QuantizeLinear", {x, scale, zero_point}), scale, zero_point};
+bool has_quantize_kernel(Node node) {
+  return has_byte_kernel(node, node.input(), node.output()) && division_dtype(node) == DType::float32;
+}
+
+bool has_dequantize_kernel(Node node) { return has_byte_kernel(node, node.output(), node.input()); }
+
+/// With one scale and zero point, either op is elementwise. A tile gets them repeated, and reads only the first.
+template <class From, class To, class Loop>
+Tile per_tensor_tile(Node node, kernels::ByteType type, Loop loop) {
+  const auto is_single = [&](Value value) {
+    if (!value) return true;
+    return value.type().ranked &&
+           (value.rank() == 0 || (value.shape() == Shape{1} && node.input().type().shape.size() > 0));
+  };
+  if (!is_single(node.input(1)) || !is_single(node.input(2))) return {};
+  return [=, has_zero_point = node.input(2) != Value()](const void* const* inputs, void* output, int64_t count) {
+    if (count == 0) return;
+    const uint8_t byte = has_zero_point ? *static_cast<const uint8_t*>(inputs[2]) : 0;
+    loop(static_cast<const From*>(inputs[0]), static_cast<To*>(output), count, *static_cast<const float*>(inputs[1]),
+         type == kernels::ByteType::kInt8 ? static_cast<int8_t>(byte) : byte);
+  };
+}
+
+Tile quantize_tile(Node node) {
+  const kernels::ByteType type = byte_type(node.output().dtype());
+  return has_quantize_kernel(node) ? per_tensor_tile<float, uint8_t>(node, type, kernels::quantize_loops(type).quantize)
+                                   : Tile();
+}
+
+Tile dequantize_tile(Node node) {
+  const kernels::ByteType type = byte_type(node.input().dtype());
+  return has_dequantize_kernel(node)
+             ? per_tensor_tile<uint8_t, float>(node, type, kernels::quantize_loops(type).dequantize)
+             : Tile();
+}
+
+auto prepare_dynamic(Prepare& prepare) {
+  prepare.scratch<kernels::ValueRange>(prepare.threads());
+  return [quantize = kernels::quantize_loops(kernels::ByteType::kUint8).quantize](Call& call) {
+    const auto x = call.in<float>();
+    // Unlike std::min and std::max, this keeps a NaN from either side.
+    const auto widen = [](kernels::ValueRange& range, kernels::ValueRange more) {
+      range = std::isnan(more.low)
+                  ? more
+                  : kernels::ValueRange{std::min(range.low, more.low), std::max(range.high, more.high)};
+    };
+    const std::span ranges(call.scratch<kernels::ValueRange>(), call.threads());
+    std::ranges::fill(ranges, kernels::ValueRange());
+    call.parallel_for(std::ssize(x), kSpanGrain, [&](int64_t begin, int64_t end, int32_t worker) {
+      widen(ranges[worker], kernels::range_with_zero(x.data() + begin, end - begin));
+    });
+    kernels::ValueRange range;
+    for (const kernels::ValueRange part : ranges) widen(range, part);
+
+    const float scale = range.high == range.low ? 1 : (range.high - range.low) / 255, magnitude = -range.low;
+    uint8_t zero_point = 0;
+    quantize(&magnitude, &zero_point, 1, scale, 0);
+    call.out<float>(1)[0] = scale;
+    call.out<uint8_t>(2)[0] = zero_point;
+    call.parallel_for(std::ssize(x), kSpanGrain, [&](int64_t begin, int64_t end) {
+      quantize(x.data() + begin, call.out<uint8_t>().data() + begin, end - begin, scale, zero_point);
+    });
+  };
 }
 
 /// The inputs are the arrays, and then the least and greatest real value of each. There are no zero points: the greater
@@ -174,10 +235,8 @@ FERRULE_PLUGIN_PART(plugin) {
             const kernels::ByteType type = byte_type(prepare.output_dtype());
             prepare_spans<float, uint8_t>(prepare, type, kernels::quantize_loops(type).quantize);
           },
-          {.accepts =
-               [](Node node) {
-                 return has_byte_kernel(node, node.input(), node.output()) && division_dtype(node) == DType::float32;
-               }})
+          {.accepts = has_quantize_kernel})
+      .tile(quantize_tile)
       .decompose(decompose_quantize)
       .example({S::random({2, 5}), scale, S::scalar(128, DType::uint8)})
       .example({S::random({2, 3, 4}), scales, S::random({3}, DType::int8)})
@@ -199,7 +258,8 @@ FERRULE_PLUGIN_PART(plugin) {
             const kernels::ByteType type = byte_type(prepare.dtype());
             prepare_spans<uint8_t, float>(prepare, type, kernels::quantize_loops(type).dequantize);
           },
-          {.accepts = [](Node node) { return has_byte_kernel(node, node.output(), node.input()); }})
+          {.accepts = has_dequantize_kernel})
+      .tile(dequantize_tile)
       .decompose(decompose_dequantize)
       .example({S::random({2, 5}, 0, 255, DType::uint8), scale, S::scalar(128, DType::uint8)})
       .example({S::random({2, 3, 4}, DType::int8), scales, S::random({3}, DType::int8)})
@@ -212,7 +272,11 @@ FERRULE_PLUGIN_PART(plugin) {
       .output("y_scale", DType::float32)
       .output("y_zero_point", DType::uint8)
       .pure()
-      .decompose(decompose_dynamic)
+      .infer([](Infer& infer) {
+        infer.set_shape(0, infer.shape());
+        for (const int64_t output : {1, 2}) infer.set_shape(output, {});
+      })
+      .kernel(prepare_dynamic)
       .example({S::random({3, 4})});
 
   plugin.op("ferrule", "QuantizedConcat")

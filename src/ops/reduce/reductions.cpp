@@ -3,6 +3,7 @@
 
 #include "math/elementwise.hpp"
 #include "norm/statistics.hpp"
+#include "quantized/integer_ops.hpp"
 #include "reduce/axis.hpp"
 
 namespace ferrule::ops::reduce {
@@ -395,6 +396,7 @@ void add_primitives(Plugin& plugin) {
       .doc("Averages over the given axes. Integer means are truncated towards zero.")
       .kernel<float, double>(kPrepareMean)
       .decompose(widened(decompose_integer_mean))
+      .quantized(quantized_mean)
       .gradient(mean_gradient);
 
   reduction(plugin, "ReduceProd", kSummable, {0.5, 1.5})

@@ -1,4 +1,5 @@
 // Ops that add borders to an array, or take them off.
+#include "quantized/integer_ops.hpp"
 #include "shape/movement.hpp"
 
 namespace ferrule::ops {
@@ -254,6 +255,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .infer(infer_pad)
       .kernel([](Prepare& prepare) { return Padding(prepare); }, kBytewise)
       .decompose(by_position)
+      .quantized(quantized_pad)
       .gradient(pad_gradient)
       .example({Sample::random({2, 3}), Sample::ints({1, -1, 0, 2})})
       .example({Sample::random({2, 3}), Sample::ints({1, 2}), Sample::scalar(1.5), Sample::ints({-1})})

@@ -1,4 +1,5 @@
 // Ops that reorder or repeat elements.
+#include "quantized/integer_ops.hpp"
 #include "shape/movement.hpp"
 
 namespace ferrule::ops {
@@ -211,6 +212,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .infer(infer_transpose)
       .kernel([](Prepare& prepare) { return copy_window(prepare, transposed_window(prepare.node())); }, kBytewise)
       .decompose(by_position)
+      .quantized(quantized_transpose)
       .gradient(transpose_gradient)
       .example({Sample::random({3, 4})})
       .example({Sample::random({2, 3, 4})}, {{"perm", {1, 2, 0}}});
@@ -224,6 +226,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .infer(infer_expand)
       .kernel([](Prepare& p) { return copy_window(p, expanded_window(p.dims(), p.output_dims())); }, kBytewise)
       .decompose(by_position)
+      .quantized(on_bytes)
       .gradient([](Gradient& g) { return g.unbroadcast(g.output_grad(), g.input()); })
       .example({Sample::random({3, 1}), Sample::ints({2, 1, 4})});
 
@@ -236,6 +239,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .infer(infer_tile)
       .kernel([](Prepare& p) { return copy_window(p, tiled_window(p.dims(), p.output_dims())); }, kBytewise)
       .decompose(by_position)
+      .quantized(on_bytes)
       .gradient(gradient_by_position)
       .example({Sample::random({2, 3}), Sample::ints({3, 2})});
 
@@ -248,6 +252,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .pure()
       .infer(infer_depth_to_space)
       .decompose(depth_to_space)
+      .quantized(on_bytes)
       .example({Sample::random({1, 8, 2, 3})}, {{"blocksize", 2}})
       .example({Sample::random({2, 8, 1, 2})}, {{"blocksize", 2}, {"mode", "CRD"}});
 
@@ -259,6 +264,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .pure()
       .infer(infer_space_to_depth)
       .decompose(space_to_depth)
+      .quantized(on_bytes)
       .example({Sample::random({1, 2, 4, 6})}, {{"blocksize", 2}});
 
   plugin.op("ReverseSequence")

@@ -1,6 +1,7 @@
 // Cutting arrays apart, and putting them together.
 #include <numeric>
 
+#include "quantized/integer_ops.hpp"
 #include "shape/movement.hpp"
 
 namespace ferrule::ops {
@@ -301,6 +302,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .infer(infer_slice)
       .kernel(prepare_slice, kBytewise)
       .decompose(by_position)
+      .quantized(on_bytes)
       .gradient([](Gradient& g) {
         return g.op("ferrule::Unslice",
                     {g.output_grad(), shape_of(g.input()), g.input(1), g.input(2), g.input(3), g.input(4)});
@@ -328,6 +330,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .infer(infer_concat)
       .kernel(prepare_concat, {.dtypes = kWholeBytes, .growing_inputs = 1})
       .decompose(by_position)
+      .quantized(quantized_concat)
       .gradient(concat_gradient)
       .example({Sample::random({2, 3}), Sample::random({1, 3})}, {{"axis", 0}})
       .example({Sample::random({2, 3}), Sample::random({2, 0}), Sample::random({2, 1})}, {{"axis", -1}});
@@ -343,6 +346,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .infer(infer_split)
       .kernel(prepare_split, kBytewise)
       .decompose(by_position)
+      .quantized(on_bytes)
       .gradient(split_gradient)
       .example({Sample::random({5, 2})}, {{"num_outputs", 3}}, 3)
       .example({Sample::random({2, 5}), Sample::ints({1, 4})}, {{"axis", 1}}, 2);

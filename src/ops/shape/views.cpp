@@ -165,6 +165,7 @@ OpBuilder& view_as(OpBuilder& op, std::optional<Shape> (*rule)(const Infer&)) {
         if (known(*shape)) pass_elements(infer);
       })
       .kernel(reshape_strings, {.dtypes = DType::string})
+      .quantized(on_bytes)
       .gradient(reshape_back);
 }
 

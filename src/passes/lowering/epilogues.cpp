@@ -1,61 +1,15 @@
 // Moves the cheap float32 ops that follow a convolution or a matrix product into its weights or its kernel's epilogue.
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <ranges>
 
-#include "lowering/support.hpp"
+#include "lowering/chain.hpp"
 
 namespace ferrule::passes {
 namespace {
 
-/// A node, and the nodes after it that have been absorbed so far.
-class Chain {
- public:
-  explicit Chain(Node head) : nodes_{head} {}
-
-  Value value() const { return nodes_.back().output(); }
-
-  /// The only user of the chain's value, if it is a node of `op`.
-  Node next(std::string_view op) const {
-    const std::vector<Node> users = value().users();
-    return users.size() == 1 && !value().is_output() && is_replaceable(users[0], op) ? users[0] : Node();
-  }
-
-  /// The other input of the next node, if that is the binary op `op`.
-  Value operand_of(std::string_view op) const {
-    const Node node = next(op);
-    if (!node || node.input(0) == node.input(1)) return {};
-    return node.input(node.input(0) == value() ? 1 : 0);
-  }
-
-  void absorb() { nodes_.push_back(value().users()[0]); }
-  bool has_grown() const { return nodes_.size() > 1; }
-
-  /// Puts one node of `op`, with the name of the first, in the place of them all.
-  void replace(const Pass& pass, std::string op, const Values& inputs, Attrs attrs) const {
-    const NodeDesc desc{.op = std::move(op), .attrs = std::move(attrs), .name = nodes_[0].name()};
-    pass.replace(value(), pass.add_node(desc, inputs).output());
-    for (const Node node : std::views::reverse(nodes_)) pass.remove(node);
-    pass.count_match();
-  }
-
- private:
-  std::vector<Node> nodes_;
-};
-
 bool is_float32(Node node, std::string_view op) {
   return is_replaceable(node, op) && is_dense_float32(node.input(0)) && is_dense_float32(node.input(1)) &&
          is_dense_float32(node.output());
-}
-
-/// Whether `operand` broadcasts to `y` without enlarging it, and varies along `axis` alone.
-bool runs_along(Value operand, Value y, int64_t axis) {
-  if (!operand || !is_dense_float32(operand) || operand.rank() > y.rank()) return false;
-  Shape shape = operand.shape();
-  shape.insert(shape.begin(), y.rank() - shape.size(), 1);
-  if (shape[axis] == y.shape()[axis]) shape[axis] = 1;
-  return shape == Shape(shape.size(), 1);
 }
 
 std::optional<Affine> next_affine(const Chain& chain, int64_t channels) {
@@ -105,24 +59,6 @@ void fold_into(const Pass& pass, Node conv) {
   chain.replace(pass, "Conv", {conv.input(0), w, b}, conv.attrs().given());
 }
 
-/// Absorbs a Relu, or a Clip with constant bounds. Returns the attributes of the chain's head, with those bounds.
-Attrs absorb_clamp(Chain& chain, Node head) {
-  Attrs attrs = head.attrs().given();
-  if (chain.next("Relu")) {
-    attrs.emplace_back("min", 0.0);
-    chain.absorb();
-  } else if (const Node clip = chain.next("Clip")) {
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
-    const auto low = clip.input(1) ? numbers_of(clip.input(1), 1) : Floats{-kInfinity};
-    const auto high = clip.input(2) ? numbers_of(clip.input(2), 1) : Floats{kInfinity};
-    if (!low || !high || !(low->front() <= high->front())) return attrs;
-    attrs.emplace_back("min", low->front());
-    attrs.emplace_back("max", high->front());
-    chain.absorb();
-  }
-  return attrs;
-}
-
 void fuse_conv(const Pass& pass, Node conv) {
   Chain chain(conv);
   Value residual = chain.operand_of("Add");
@@ -131,7 +67,7 @@ void fuse_conv(const Pass& pass, Node conv) {
   } else {
     residual = {};
   }
-  const Attrs attrs = absorb_clamp(chain, conv);
+  const Attrs attrs = attrs_with(conv, absorb_clamp(chain));
   if (!chain.has_grown()) return;
   chain.replace(pass, "ferrule.internal::FusedConv", {conv.input(0), conv.input(1), conv.input(2), residual}, attrs);
 }
@@ -143,22 +79,18 @@ void fuse_matmul(const Pass& pass, Node matmul) {
   Value bias = chain.operand_of("Add");
   if (runs_along(bias, y, y.rank() - 1) && bias.rank() > 0 && bias.shape().back() == y.shape().back()) {
     chain.absorb();
-    if (bias.rank() > 1) {
-      const Array array = bias.constant();
-      bias = array ? pass.constant(Array::from(pass.context(), {array.size()}, array.to_vector<float>()))
-                   : pass.op("Reshape", {bias, pass.ints({-1})});
-    }
+    bias = as_vector(bias);
   } else {
     bias = {};
   }
-  const Attrs attrs = absorb_clamp(chain, matmul);
+  const Attrs attrs = attrs_with(matmul, absorb_clamp(chain));
   if (chain.has_grown())
     chain.replace(pass, "ferrule.internal::FusedMatMul", {matmul.input(0), matmul.input(1), bias}, attrs);
 }
 
 void fuse_gemm(const Pass& pass, Node gemm) {
   Chain chain(gemm);
-  const Attrs attrs = absorb_clamp(chain, gemm);
+  const Attrs attrs = attrs_with(gemm, absorb_clamp(chain));
   if (chain.has_grown()) chain.replace(pass, "ferrule.internal::FusedGemm", gemm.inputs(), attrs);
 }
 

@@ -26,6 +26,19 @@ std::optional<Affine> affine_of(Node norm, int64_t channels) {
   return Affine{*scale, *shift};
 }
 
+void remove_unused_nodes(const Pass& pass) {
+  for (std::vector<Node> waiting = pass.nodes(); !waiting.empty();) {
+    const Node node = waiting.back();
+    waiting.pop_back();
+    if (node.is_removed() || !node.is_pure()) continue;
+    if (std::ranges::any_of(node.outputs(), [](Value output) { return output && output.is_used(); })) continue;
+    for (const Value input : node.inputs()) {
+      if (input && input.producer()) waiting.push_back(input.producer());
+    }
+    pass.remove(node);
+  }
+}
+
 void fuse_tree(const Pass& pass, const std::vector<Node>& nodes, const char* op) {
   const GraphBuilder body(pass.context());
   Values captures;

@@ -24,6 +24,18 @@ inline bool is_dense_float32(Value value) {
   return type.dtype == DType::float32 && type.kind == Kind::dense && type.ranked;
 }
 
+/// Whether it is a dense array of uint8 or int8 whose rank is known.
+inline bool is_bytes(Value value) {
+  if (!value || (value.dtype() != DType::uint8 && value.dtype() != DType::int8)) return false;
+  const Type type = value.type();
+  return type.kind == Kind::dense && type.ranked;
+}
+
+/// Whether the node turns bytes into floats on every call, as those of a model in the QDQ form do.
+inline bool dequantizes_activations(Node node) {
+  return node.is("DequantizeLinear") && is_bytes(node.input()) && !node.input().constant();
+}
+
 inline Value transpose(Value x, const Ints& order) { return apply("Transpose", {x}, {{"perm", order}}); }
 
 /// The order of a Transpose node's axes.
@@ -74,6 +86,10 @@ struct Affine {
 
 /// What a BatchNormalization does, if that depends only on constants.
 std::optional<Affine> affine_of(Node norm, int64_t channels);
+
+/// Removes the pure nodes that nothing needs any more. Later passes count the users of a value, and come before the
+/// next clean-up.
+void remove_unused_nodes(const Pass& pass);
 
 /// Replaces float32 nodes, each listed before those that it uses, by one node of `op` that has them as its "body". Only
 /// the first may be used outside. `Editor::outline` would do, but it checks the whole graph, which a tree has no need

@@ -55,6 +55,10 @@ void fuse_gelu(Pass& pass) {
        [](Match& m) { return m.op("Gelu", {m["x"]}, {{"approximate", "tanh"}}); });
 }
 
+void fuse_silu(Pass& pass) {
+  if (targets_cpu(pass)) fuse(pass, "Mul(x, Sigmoid(x))", [](Match& m) { return m.op("Swish", {m["x"]}); });
+}
+
 /// An operand of attention, as a scaled transposition of an earlier value.
 struct Operand {
   explicit Operand(Value used) : value(used) {
@@ -170,6 +174,15 @@ FERRULE_PLUGIN_PART(plugin) {
       .example([](Editor& graph, uint64_t /*seed*/) {
         const Value x = graph.add_input("x", {DType::float32, {3, 8}});
         graph.add_output(x * (apply("Erf", {x / std::numbers::sqrt2}) + 1) * 0.5, "y");
+      });
+
+  plugin.pass("fuse_silu")
+      .doc("Replaces a float32 x * Sigmoid(x) by one Swish.")
+      .stage(FRL_STAGE_LOWERING, 2)
+      .run(fuse_silu)
+      .example([](Editor& graph, uint64_t /*seed*/) {
+        const Value x = graph.add_input("x", {DType::float32, {3, 8}});
+        graph.add_output(x * sigmoid(x), "y");
       });
 
   plugin.pass("fuse_attention")

@@ -20,6 +20,9 @@ struct BlockMatrix {
   const float* real_zero_points = nullptr;
 
   int64_t blocks() const { return (k + block - 1) / block; }
+  float zero_point(int64_t index) const {
+    return zero_points ? zero_points[index] : real_zero_points ? real_zero_points[index] : 1 << (bits - 1);
+  }
 };
 
 /// `c[m, n] = a[m, k] * b + bias[n]`, all row-major. The matrix is read as it is, and never expanded whole.

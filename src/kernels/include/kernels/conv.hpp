@@ -33,6 +33,7 @@ struct ConvArrays {
   const float* residual = nullptr;  ///< Optional, shaped like the output. May be the output itself.
   float* output = nullptr;
   Clamp clamp;
+  const float* plain_weights = nullptr;  ///< What `pack` read. Only Winograd's method needs it.
 };
 
 /// Where the rows of one image lie: each `pitch` floats after the last, starting over after `count` of them.
@@ -68,7 +69,8 @@ class Conv {
 
 /// Picks the cheapest method for weights `[output_channels, input_channels / groups, kernel...]`.
 /// Winograd's method packs the weights to up to four times their size, and its error is up to 1e-4 of the largest
-/// output. Forbid it for weights that would have to be packed on every call.
+/// output. Values outside a window never add much to that: tiles where they would are computed plainly. Forbid it for
+/// weights that would have to be packed on every call.
 std::unique_ptr<Conv> plan_conv(const ConvShape& shape, bool allow_winograd = true);
 
 /// The transposed convolution, for weights `[input_channels, output_channels / groups, kernel...]`. Each axis keeps

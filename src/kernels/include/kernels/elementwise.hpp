@@ -24,7 +24,7 @@ enum class Unary {
   kSigmoid,
   kTanh,
   kErf,
-  kGelu,
+  kGelu,         ///< Below -13, where it would soon be denormal and slow down what follows, it is zero.
   kGeluTanh,     ///< The relative error grows in the tail below -1, with the rounding of the cubic.
   kHardSigmoid,  ///< min(max(a x + b, 0), 1)
   kHardSwish,    ///< x min(max(x / 6 + 1 / 2, 0), 1)

@@ -40,7 +40,7 @@ struct Gemm {
   int64_t m = 0, n = 0, k = 0;
   Matrix a;
   Matrix b;
-  const float* packed_b = nullptr;  ///< From `pack_b`. When set, `b` is not read.
+  const float* packed_b = nullptr;  ///< From `pack_b`, for the same `k` and `n`. When set, `b` is not read.
   float* c = nullptr;
   int64_t c_stride = 0;  ///< Between rows.
   Epilogue epilogue;
@@ -59,7 +59,8 @@ bool packing_pays(int64_t m, int64_t k, int64_t n);
 /// Needs no scratch, so that a parallel task can call it with the default `parallel`. Uses up to 90 KiB of stack.
 void gemm(const Gemm& product, const Parallel& parallel = {});
 
-/// The same with `b` as the right operand, which is widened piece by piece as it is used.
+/// The same with `b` as the right operand. Halves are widened piece by piece as they are used.
+void gemm(const Gemm& product, Matrix b, const Parallel& parallel = {});
 void gemm(const Gemm& product, HalfMatrix b, const Parallel& parallel = {});
 
 }  // namespace ferrule::kernels

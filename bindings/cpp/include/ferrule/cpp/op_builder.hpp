@@ -3,6 +3,7 @@
 
 #include <ferrule/cpp/builder.hpp>
 #include <ferrule/cpp/elementwise.hpp>
+#include <ferrule/cpp/quantized.hpp>
 #include <ferrule/cpp/sample.hpp>
 
 namespace ferrule {
@@ -148,6 +149,24 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     cuda_.expression = (cuda_text_ = std::move(expression)).c_str();
     return *this;
   }
+
+#if FRL_TARGET_ABI >= 2
+  /// Lets a pure op work on quantised inputs. `form(QuantizedForm&)` returns a Value or Values, as `on_bytes` does.
+  template <class Function>
+  [[gnu::visibility("hidden")]] OpBuilder& quantized(Function form) {
+    const auto expand = [](void* function, const frl_quantized_form* raw) {
+      return guard([&] {
+        QuantizedForm request(raw);
+        deliver(Values{(*static_cast<const Function*>(function))(request)}, raw->outputs, request.output_count());
+      });
+    };
+    static constexpr frl_quantized_v1 kTable{sizeof kTable, expand};
+    quantized_ = std::make_shared<Function>(std::move(form));
+    std::erase_if(interfaces_, [](const frl_interface& old) { return old.name == std::string_view(FRL_QUANTIZED_V1); });
+    interfaces_.push_back({sizeof(frl_interface), FRL_QUANTIZED_V1, &kTable, quantized_.get()});
+    return *this;
+  }
+#endif
 
   /// `rule(Gradient&)` returns a Value or Values.
   template <class Function>
@@ -342,6 +361,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   std::function<Values(Gradient&)> gradient_;
   std::function<Values(Decomposition&)> decompose_;
   std::function<Tile(Node)> bind_;
+  std::shared_ptr<void> quantized_;
   std::string cuda_text_;
   frl_cuda_expression_v1 cuda_{sizeof cuda_};
   std::function<void*(Node, const void*)> create_state_;

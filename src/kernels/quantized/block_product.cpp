@@ -6,13 +6,14 @@
 #include <cmath>
 #include <cstring>
 
-#include "gemm_panel.hpp"
+#include "quantized/block_product_bytes.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "block_product.cpp"
+#define HWY_TARGET_INCLUDE "quantized/block_product.cpp"
 #include <hwy/foreach_target.h>
 
 #include "gemm_vector-inl.hpp"
+#include "quantized/block_rounding-inl.hpp"
 
 #ifndef FERRULE_BLOCK_PRODUCT_SHARED
 #define FERRULE_BLOCK_PRODUCT_SHARED
@@ -23,8 +24,8 @@ struct BlockPlan : BlockProduct {
   int64_t blocks = b.blocks();
   int64_t block_words = b.block * b.bits / 32, words = blocks * block_words;  ///< Of 32 bits, in a column.
   bool rounds = may_round && b.bits == 4;
-  /// Many rows repay turning codes into panels of floats, unless they can be multiplied as bytes.
-  bool by_panels = m > kFewRows && !rounds;
+  /// Many rows repay unpacking the codes, into panels of bytes or of floats.
+  bool by_panels = m > kFewRows;
 
   // A rearranged row of `a` has these floats for each vector of words: its elements, or else their bytes and a vector
   // of scales, and then a vector with the sum of each word's elements times minus the middle code.
@@ -33,9 +34,6 @@ struct BlockPlan : BlockProduct {
   float middle = static_cast<float>(1 << (b.bits - 1));
 
   const uint8_t* codes(int64_t column, int64_t word) const { return b.codes + 4 * (column * words + word); }
-  float zero_point(int64_t index) const {
-    return b.zero_points ? b.zero_points[index] : b.real_zero_points ? b.real_zero_points[index] : middle;
-  }
 };
 
 }  // namespace
@@ -83,17 +81,6 @@ HWY_INLINE Vector sum_nibbles(Words words, const float* arranged) {
   };
   const auto fours = hn::Add(pairs(words, arranged), pairs(hn::ShiftRight<4>(words), arranged + kLanes));
   return hn::ConvertTo(kFloats, hn::WidenMulPairwiseAdd(kInts, fours, hn::Set(kShorts, 1)));
-}
-
-/// The step of a block's bytes. Anything that is not finite makes it NaN.
-float rounding_step(const float* a, int64_t count) {
-  Vector peaks = splat(0), poison = splat(0);
-  for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
-    const Vector v = access.load(kFloats, a + i);
-    peaks = hn::Max(peaks, hn::Abs(v));
-    poison = hn::MulAdd(v, splat(0), poison);
-  });
-  return hn::ReduceMax(kFloats, peaks) / 127 + hn::ReduceSum(kFloats, poison);
 }
 
 void arrange_bytes(const BlockPlan& p, const float* a, float* row) {
@@ -204,19 +191,14 @@ auto dot_for(const BlockMatrix& b) {
 
 /// The columns are read as four streams, which memory delivers faster than one.
 void multiply_arranged(const BlockPlan& p, const float* arranged, Span rows, Span columns) {
-  constexpr int64_t kCachedFloats = 5 * 1024;
   const auto dot = p.rounds        ? dot_for<InBytes>(p.b)
                    : p.b.bits == 2 ? dot_for<InFloats<2>>(p.b)
                    : p.b.bits == 4 ? dot_for<InFloats<4>>(p.b)
                                    : dot_for<InFloats<8>>(p.b);
-  const int64_t step = std::max(kFewRows, kCachedFloats / std::max<int64_t>(p.row_floats, 1));
   const int64_t gap = ceil_div(columns.size(), 4);
-  for (int64_t first = rows.begin; first < rows.end; first += step) {
-    for (int64_t column = columns.begin; column < columns.begin + gap; ++column) {
-      for (int64_t i = first; i < std::min(first + step, rows.end); ++i) {
-        dot(p, arranged + i * p.row_floats, {column, columns.end}, gap, p.c + i * p.b.n);
-      }
-    }
+  for (int64_t column = columns.begin; column < columns.begin + gap; ++column) {
+    for (int64_t i = rows.begin; i < rows.end; ++i)
+      dot(p, arranged + i * p.row_floats, {column, columns.end}, gap, p.c + i * p.b.n);
   }
 }
 
@@ -232,7 +214,7 @@ void expand_panel(const BlockPlan& p, Span depth, Span columns, float* panel) {
     for (int64_t j = 0; j < kWidth; ++j) {
       const int64_t column = std::min(columns.begin + j, columns.end - 1), index = column * p.blocks + block;
       std::memcpy(words + j, p.codes(column, word), 4);
-      if (new_block) scales[j] = p.b.scales[index], zero_points[j] = p.zero_point(index);
+      if (new_block) scales[j] = p.b.scales[index], zero_points[j] = p.b.zero_point(index);
     }
     for (int64_t j = 0; j < kWidth; j += kLanes) {
       const Vector scale = hn::Load(kFloats, scales + j), zero_point = hn::Load(kFloats, zero_points + j);
@@ -261,7 +243,7 @@ HWY_EXPORT(expand_panel);
 
 size_t BlockProduct::scratch_size() const {
   const BlockPlan p{*this};
-  return p.by_panels ? 0 : m * p.row_floats * sizeof(float);
+  return m * (!p.by_panels ? p.row_floats : p.rounds ? rounded_row_floats(b) : 0) * sizeof(float);
 }
 
 void BlockProduct::run(void* scratch, const Parallel& parallel) const {
@@ -269,6 +251,14 @@ void BlockProduct::run(void* scratch, const Parallel& parallel) const {
   const Gemm product{
       .m = m, .n = b.n, .k = b.k, .a = {a, b.k}, .c = c, .c_stride = b.n, .epilogue = {.column_bias = bias}};
   auto* arranged = static_cast<float*>(scratch);
+  if (p.by_panels && p.rounds) {
+    const int64_t row_floats = rounded_row_floats(b);
+    parallel(m, grain_for(16 * b.k), [&](int64_t begin, int64_t end, int32_t) {
+      for (int64_t i = begin; i < end; ++i) round_row(b, a + i * b.k, arranged + i * row_floats);
+    });
+    return share_out(product, parallel,
+                     [&](Span rows, Span columns) { multiply_rounded(*this, arranged, rows, columns); });
+  }
   parallel(p.by_panels ? 0 : m, grain_for(16 * b.k), [&](int64_t begin, int64_t end, int32_t) {
     for (int64_t i = begin; i < end; ++i)
       HWY_DYNAMIC_DISPATCH(arrange_row)(p, a + i * b.k, arranged + i * p.row_floats);

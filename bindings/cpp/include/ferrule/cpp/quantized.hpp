@@ -1,0 +1,65 @@
+/// The op's side of FRL_QUANTIZED_V1. Define FRL_TARGET_ABI as 2 or more to see it.
+#pragma once
+
+#include <ferrule/cpp/rules.hpp>
+
+#if FRL_TARGET_ABI >= 2
+namespace ferrule {
+
+/// Bytes, and what they stand for; false for a value that is not quantised. See `frl_quantized_value`.
+struct Quantized {
+  Value bytes, scale, zero_point;
+  int64_t axis = 0;
+
+  explicit operator bool() const { return scale != Value(); }
+
+  /// Whether it is quantised with one scale and zero point for the whole array.
+  bool per_tensor() const { return scale && scale.rank() == 0; }
+  /// These two are for such an array.
+  float scale_number() const { return scale.constant().to_vector<float>().at(0); }
+  int32_t zero_point_number() const { return zero_point.constant().to_vector<int32_t>().at(0); }
+
+  /// Other bytes that stand for numbers in the same way.
+  Quantized with(Value other) const { return {other, scale, zero_point, axis}; }
+
+  /// Adds the node that gives the float32 value.
+  Value dequantize() const { return apply("DequantizeLinear", {bytes, scale, zero_point}, {{"axis", axis}}); }
+  /// Adds the node that quantises a float32 value in this way.
+  Value quantize(Value real) const { return apply("QuantizeLinear", {real, scale, zero_point}, {{"axis", axis}}); }
+};
+
+/// The argument of an op's quantised form, which returns the value or values for the node's outputs, or none to
+/// decline.
+class QuantizedForm : public Rule {
+ public:
+  explicit QuantizedForm(const frl_quantized_form* raw) : Rule(raw->editor, raw->node), raw_(raw) {}
+
+  Quantized quantized_input(int64_t index = 0) const {
+    const frl_quantized_value* input = 0 <= index && index < input_count() ? raw_->inputs[index] : nullptr;
+    if (input == nullptr) return {};
+    return {Value(input->bytes), Value(input->scale), Value(input->zero_point), input->axis};
+  }
+
+  /// How the first output is going to be quantised, with no bytes yet; false if it is needed as floats.
+  Quantized quantized_output() const { return {{}, Value(raw_->output_scale), Value(raw_->output_zero_point)}; }
+
+ private:
+  const frl_quantized_form* raw_;
+};
+
+/// The quantised form of an op whose outputs are all made of elements of its first input. It runs the op on the bytes,
+/// so the op must take uint8 and int8.
+inline Values on_bytes(const QuantizedForm& form) {
+  const Quantized x = form.quantized_input();
+  if (!x.per_tensor()) return {};
+  Values inputs = form.inputs();
+  inputs[0] = x.bytes;
+  Values outputs = form.add_node(NodeDesc::like(form.node()), inputs).outputs();
+  for (Value& output : outputs) {
+    if (output) output = x.with(output).dequantize();
+  }
+  return outputs;
+}
+
+}  // namespace ferrule
+#endif

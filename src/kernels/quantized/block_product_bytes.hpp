@@ -1,0 +1,17 @@
+// Many rows times 4-bit codes, with each block of a row rounded to bytes.
+#pragma once
+
+#include "gemm_panel.hpp"
+#include "kernels/block_product.hpp"
+
+namespace ferrule::kernels {
+
+/// The scratch that one rounded row takes, in floats.
+int64_t rounded_row_floats(const BlockMatrix& b);
+
+void round_row(const BlockMatrix& b, const float* a, float* rounded);
+
+/// Computes a part of the result from all rounded rows.
+void multiply_rounded(const BlockProduct& product, const float* rounded, Span rows, Span columns);
+
+}  // namespace ferrule::kernels

@@ -1,0 +1,62 @@
+// What the integer convolutions share: the start of their packed weights, and the step from sums to results.
+#pragma once
+
+#include "gemm_panel.hpp"
+#include "kernels/integer_conv.hpp"
+
+namespace ferrule::kernels {
+
+/// A block of sums has rows of this many vectors, which narrow to one vector of bytes.
+inline constexpr int64_t kBlockVectors = 4;
+
+/// The length of an array with a number for each filter. Whole blocks can be read from it at any filter.
+constexpr int64_t padded_filters(int64_t filters) { return round_up(filters, kMaxLanes) + kBlockVectors * kMaxLanes; }
+
+/// A weight or its zero point as a signed byte. An unsigned one is 128 less, which cancels in their difference.
+constexpr int32_t as_signed(uint8_t byte, ByteType type) {
+  return type == ByteType::kInt8 ? static_cast<int8_t>(byte) : byte - 128;
+}
+
+/// Packed weights start with two numbers for each filter. `Word` is int32_t, or that with const.
+template <class Word>
+struct FilterTotals {
+  FilterTotals(Word* packed, int64_t filters)
+      : sums(packed), zero_points(sums + padded_filters(filters)), end(zero_points + padded_filters(filters)) {}
+
+  static int64_t words(int64_t filters) { return 2 * padded_filters(filters); }
+
+  Word* sums;         ///< Of the filter's weights, each less the zero point.
+  Word* zero_points;  ///< As `as_signed` gives them.
+  Word* end;
+};
+
+/// Writes the zero points, and sums of 0.
+FilterTotals<int32_t> start_packing(const IntegerWeights& weights, int64_t filters, void* packed);
+
+/// Turns the sums of one call into its results.
+struct ResultWriter {
+  static size_t scratch_size(int64_t filters) { return 3 * padded_filters(filters) * sizeof(float); }
+
+  /// Works out each filter's terms, in `scratch`.
+  ResultWriter(const IntegerArrays& arrays, int64_t filters, void* scratch);
+
+  /// Writes the results of some neighbouring pixels, for up to a block's worth of filters.
+  void write(const int32_t* sums, Span pixels, Span block) const { loop(*this, sums, pixels, block); }
+
+  const IntegerArrays& arrays;
+  int64_t filters;
+  /// What each filter's sum must start from: its integer bias, less what the input's zero point adds.
+  int32_t* initial;
+  float *scales, *shifts;
+  /// With a residual, the total is `result * result_factor + (residual - its zero point) * residual_factor`.
+  float result_factor = 0, residual_factor = 0;
+  int32_t lowest = 0, highest = 255;  ///< The clamp, as bytes.
+  void (*loop)(const ResultWriter& writer, const int32_t* sums, Span pixels, Span block) = nullptr;
+};
+
+std::unique_ptr<IntegerConv> plan_integer_product(const ConvShape& shape, const IntegerConvOptions& options);
+
+/// For one or two spatial axes, and groups of one input and one output channel.
+std::unique_ptr<IntegerConv> plan_integer_depthwise(const ConvShape& shape, const IntegerConvOptions& options);
+
+}  // namespace ferrule::kernels

@@ -1,0 +1,130 @@
+// Moves what follows an integer product into its kernel, which then finishes each block of sums while it is in the
+// cache: scaling to floats, a bias, a clamp, quantising again, and the sum with a residual.
+#include "lowering/chain.hpp"
+#include "lowering/lookup_tables.hpp"
+
+namespace ferrule::passes {
+namespace {
+
+class IntegerEpilogue {
+ public:
+  explicit IntegerEpilogue(Node product) : product_(product), chain_(product), inputs_(product.inputs()) {
+    inputs_.resize(kInputCount);
+  }
+
+  void fuse(const Pass& pass) {
+    if (inputs_[kResidual] || product_.has_attr("min") || product_.has_attr("max")) return;
+    if (chain_.value().dtype() == DType::int32) absorb_scale();
+    if (chain_.value().dtype() == DType::float32) {
+      absorb_bias();
+      if (!absorb_quantization()) changes_ = absorb_clamp(chain_);
+    }
+    if (chain_.value().dtype() == DType::uint8) {
+      absorb_residual();
+      absorb_byte_clamp();
+    }
+    if (chain_.has_grown()) chain_.replace(pass, product_.op(), inputs_, attrs_with(product_, changes_));
+  }
+
+ private:
+  /// The inputs of both integer products.
+  enum { kW = 3, kWScale, kYScale = 6, kYZeroPoint, kBias = 9, kResidual, kInputCount };
+
+  /// Whether the operand has one number, or one for each filter, which is the result's last axis.
+  bool runs_along_filters(Value operand) const {
+    const Value y = chain_.value();
+    return inputs_[kW].rank() > 1 && runs_along(operand, y, y.rank() - 1);
+  }
+
+  /// Dynamic quantisation casts the sums, and multiplies them by the product of the scales.
+  void absorb_scale() {
+    Chain longer = chain_;
+    if (!longer.next("Cast") || longer.next("Cast").output().dtype() != DType::float32) return;
+    longer.absorb();
+    const Value scale = longer.operand_of("Mul");
+    if (!runs_along_filters(scale)) return;
+    longer.absorb();
+    chain_ = longer;
+    inputs_[kWScale] = as_vector(scale);
+  }
+
+  void absorb_bias() {
+    const Value bias = chain_.operand_of("Add");
+    if (inputs_[kBias] || !runs_along_filters(bias) || bias.rank() == 0) return;
+    if (bias.shape().back() != chain_.value().shape().back()) return;
+    chain_.absorb();
+    inputs_[kBias] = as_vector(bias);
+  }
+
+  bool absorb_quantization() {
+    const Node quantize = chain_.next("QuantizeLinear");
+    if (!quantize || quantize.input() != chain_.value() || quantize.output().dtype() != DType::uint8) return false;
+    if (!Tile::of(quantize)) return false;  // It has none unless it divides by one float32 scale.
+    inputs_[kYScale] = quantize.input(1);
+    inputs_[kYZeroPoint] = quantize.input(2);
+    chain_.absorb();
+    return true;
+  }
+
+  void absorb_residual() {
+    constexpr const char* kBinary = "ferrule.internal::QuantizedBinary";
+    const Value residual = chain_.operand_of(kBinary);
+    const Node sum = chain_.next(kBinary);
+    if (!residual || sum.attr<bool>("multiplies") || residual.shape() != chain_.value().shape()) return;
+    const char *own = sum.input(0) == residual ? "b" : "a", *other = sum.input(0) == residual ? "a" : "b";
+    // The sum may read the product's bytes in another way than they were written.
+    const auto matches = [&](Value value, const char* part) {
+      const Array array = value ? value.constant() : Array();
+      return array && array.to_vector<float>() == std::vector{sum.attr<float>(concat(own, part))};
+    };
+    if (!matches(inputs_[kYScale], "_scale") || !matches(inputs_[kYZeroPoint], "_zero_point")) return;
+    for (const char* part : {"_scale", "_zero_point"}) {
+      changes_.emplace_back(concat("residual", part), sum.attr(concat(other, part)));
+      changes_.emplace_back(concat("total", part), sum.attr(concat("y", part)));
+    }
+    inputs_[kResidual] = residual;
+    chain_.absorb();
+  }
+
+  /// Relu and Clip have become a table by now.
+  void absorb_byte_clamp() {
+    const Node lookup = chain_.next(kLookup);
+    if (!lookup || lookup.output().dtype() != DType::uint8) return;
+    const Ints table = lookup.attr<Array>("table").to_vector<int64_t>();
+    for (int64_t i = 0; i < std::ssize(table); ++i) {
+      if (table[i] != std::min(std::max(i, table.front()), table.back())) return;
+    }
+    changes_.emplace_back("min", static_cast<double>(table.front()));
+    changes_.emplace_back("max", static_cast<double>(table.back()));
+    chain_.absorb();
+  }
+
+  Node product_;
+  Chain chain_;
+  Values inputs_;
+  Attrs changes_;
+};
+
+}  // namespace
+
+FERRULE_PLUGIN_PART(plugin) {
+  plugin.pass("fuse_integer_epilogues")
+      .doc("Fuses an integer product with the scaling, bias, clamp, quantisation and residual sum that follow it.")
+      .stage(FRL_STAGE_LOWERING, 35)
+      .run([](Pass& pass) {
+        for (const Node node : pass.nodes()) {
+          if (node.is_removed()) continue;
+          if (node.is("ferrule.internal::IntegerConv") || node.is("ferrule.internal::IntegerMatMul")) {
+            IntegerEpilogue(node).fuse(pass);
+          }
+        }
+      })
+      .example([](Editor& graph, uint64_t seed) {
+        const Value weights = Sample::random({8, 5}, -100, 100, DType::int8).add_to(graph, seed);
+        const Value x = graph.add_input("x", {DType::uint8, {3, 8}});
+        const Value sums = apply("ferrule.internal::IntegerMatMul", {x, {}, {}, weights});
+        graph.add_output(cast(sums, DType::float32) * 0.001 + Sample::random({5}).add_to(graph, seed), "y");
+      });
+}
+
+}  // namespace ferrule::passes

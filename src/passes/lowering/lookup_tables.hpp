@@ -1,0 +1,16 @@
+#pragma once
+
+#include "lowering/support.hpp"
+
+namespace ferrule::passes {
+
+inline constexpr const char* kLookup = "ferrule.internal::Lookup";
+
+/// Replaces each array of bytes that is an elementwise function of one other by a table of 256 entries, or by that
+/// other array if the table changes nothing. The nodes must be in running order.
+void make_lookup_tables(const Pass& pass);
+
+/// The same bytes as the other of uint8 and int8, by adding or subtracting 128.
+Value flip_sign(Value bytes);
+
+}  // namespace ferrule::passes
