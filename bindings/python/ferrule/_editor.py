@@ -34,9 +34,17 @@ _UFUNCS |= {"absolute": "Abs", "negative": "Neg", "maximum": "Max", "minimum": "
 _METHODS = ("sum", "prod", "mean", "max", "min", "argmax", "reshape", "transpose")
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": lambda condition, x, y: apply("Where", [condition, x, y])[0],
-    "clip": lambda a, min=None, max=None: apply("Clip", [a, min, max])[0],
+    "clip": lambda a, min=None, max=None: _clip(a, min, max),
     "concatenate": lambda arrays, axis=0: apply("Concat", arrays, {"axis": axis})[0],
 }
+
+
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    """Clip would bring an infinity into the finite range on a side with no bound, which NumPy does not."""
+    if low is not None and high is not None:
+        return apply("Clip", [x, low, high])[0]
+    raised = x if low is None else apply("Max", [x, low])[0]
+    return raised if high is None else apply("Min", [raised, high])[0]
 
 
 class Symbol(Operators, Traced):

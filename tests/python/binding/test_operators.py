@@ -75,6 +75,7 @@ def test_floor_division_of_floats_is_exact(agrees):
         lambda x: x.astype(np.int32) * (x.shape[1] / 2),
         lambda x: np.sum(np.transpose(x), axis=0) + np.max(x),
         lambda x: np.concatenate([np.where(x > 0, x, 0), np.clip(x, -1, 0.5)], axis=1),
+        lambda x: np.clip(x * np.inf, 0, None) + np.clip(x, None, 0.5),
         lambda x: x.argmax(-1, keepdims=True),
         lambda x: (x > 0).sum(1),
         lambda x: (x > 0).mean(),
