@@ -61,7 +61,9 @@ def build_decoder(precision: str, path: Path) -> None:
 
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         options = ["-p", precision, "-e", "cuda" if precision == "fp16" else "cpu", "--extra_options", "hf_token=false"]
-        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", SMOLLM2, "-o", folder]
+        # PyTorch is imported first, since it needs a newer libstdc++ than the system's, which the builder would load.
+        start = "import runpy, torch; runpy.run_module('onnxruntime_genai.models.builder', run_name='__main__')"
+        builder = [sys.executable, "-c", start, "-m", SMOLLM2, "-o", folder]
         subprocess.run([*builder, "-c", f"{folder}/cache", *options], check=True, stdout=subprocess.DEVNULL)
         model = onnx.load(f"{folder}/model.onnx")
     onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from language_models import CONVERSIONS, ORIGINALS
+from quantized_models import QUANTIZED
 
 FOLDER = Path(__file__).resolve().parent.parent / "build" / "models"
 EXPORTERS = ("torchscript", "dynamo")
@@ -52,10 +53,10 @@ def export_classifier(make: Callable[[], Any], exporter: str, path: Path) -> Non
     export(make(), {"pixels": torch.zeros(1, 3, 224, 224)}, path, exporter)
 
 
-def resnet(depth: int) -> Any:
+def from_timm(name: str) -> Any:
     import timm
 
-    return timm.create_model(f"resnet{depth}.a1_in1k", pretrained=True)
+    return timm.create_model(name, pretrained=True)
 
 
 def vit() -> Any:
@@ -91,6 +92,14 @@ def export_distilgpt2(exporter: str, path: Path) -> None:
     export(model, inputs, path, exporter, dynamic=True)
 
 
+def export_whisper_encoder(path: Path) -> None:
+    import torch
+    import transformers
+
+    encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    export(encoder, {"features": torch.zeros(1, 80, 3000)}, path, "torchscript")
+
+
 def minilm_file(name: str = "onnx/model.onnx") -> Path:
     """A file of MiniLM in the Hugging Face cache."""
     from huggingface_hub import hf_hub_download
@@ -107,13 +116,17 @@ def convert(source: str, conversion: Callable[[Any, Path], None], path: Path) ->
 
 WRITERS: dict[str, Callable[[Path], None]] = {
     "minilm": lambda path: path.symlink_to(minilm_file()),
-    **{f"resnet18.{e}": partial(export_classifier, partial(resnet, 18), e) for e in EXPORTERS},
-    "resnet50.torchscript": partial(export_classifier, partial(resnet, 50), "torchscript"),
+    **{f"resnet18.{e}": partial(export_classifier, partial(from_timm, "resnet18.a1_in1k"), e) for e in EXPORTERS},
+    **{
+        f"{name.partition('.')[0]}.torchscript": partial(export_classifier, partial(from_timm, name), "torchscript")
+        for name in ("resnet50.a1_in1k", "efficientnet_b0.ra_in1k", "convnext_atto.d2_in1k")
+    },
+    "whisper_encoder": export_whisper_encoder,
     "mobilenet_v2.torchscript": partial(export_classifier, mobilenet_v2, "torchscript"),
     **{f"vit.{e}": partial(export_classifier, vit, e) for e in EXPORTERS},
     **{f"distilgpt2.{e}": partial(export_distilgpt2, e) for e in EXPORTERS},
     **ORIGINALS,
-    **{name: partial(convert, *recipe) for name, recipe in CONVERSIONS.items()},
+    **{name: partial(convert, *recipe) for name, recipe in (CONVERSIONS | QUANTIZED).items()},
 }
 
 

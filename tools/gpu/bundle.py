@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LIMIT = 50_000_000
 SYSTEM_LIBRARIES = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
 PROGRAMS = ("bin/ferrule", "tests/device_tests", "tests/compare_devices")
+MODEL_RECIPES = ("language_models.py", "quantized_models.py")  # What make_models.py imports.
 PLUGINS = (
     "lib/ferrule/cuda.so",
     "examples/deformable_attention.so",
@@ -63,7 +64,7 @@ def main() -> None:
         folder = Path(staging) / "ferrule-gpu"
         add_binaries(arguments.build.resolve(), folder)
         add_cases(folder / "cases")
-        for script in ("gpu/run.py", "gpu/networks.py", "gpu/timing.py", "make_models.py", "language_models.py"):
+        for script in ("gpu/run.py", "gpu/networks.py", "gpu/timing.py", "make_models.py", *MODEL_RECIPES):
             shutil.copy(ROOT / "tools" / script, folder)
         arguments.archive.parent.mkdir(parents=True, exist_ok=True)
         with tarfile.open(arguments.archive, "w:gz", compresslevel=6) as archive:

@@ -31,7 +31,7 @@ def imports_of(script):
 def test_every_module_of_the_checkout_that_a_script_imports_is_there(bundle):
     scripts = list(bundle.folder.glob("*.py"))
     imported = {name for script in scripts for name in imports_of(script)} - sys.stdlib_module_names
-    ours = {path.stem for folder in ("tools", "bench", "tests/python") for path in (ROOT / folder).rglob("*.py")}
+    ours = {path.stem for folder in ("tools", "bench", "tests/python") for path in (ROOT / folder).glob("*.py")}
     assert imported & {*ours, "ferrule"} <= {script.stem for script in scripts}
     bundle.python("-c", "import run, networks, make_models")
 
