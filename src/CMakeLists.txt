@@ -11,7 +11,7 @@ list(TRANSFORM slots REPLACE "^([a-z_0-9]+) .*" "FRL_SLOT(\\1)")
 list(JOIN slots "\n" slots)
 file(CONFIGURE OUTPUT generated/slots.inc CONTENT "${slots}\n")
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp graph/*.cpp runtime/*.cpp c_api/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp graph/*.cpp runtime/*.cpp c_api/*.cpp)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 add_library(ferrule SHARED ${sources})

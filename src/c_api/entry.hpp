@@ -4,7 +4,7 @@
 #include <ferrule/ferrule.h>
 
 #include "graph/transforms.hpp"
-#include "runtime/context.hpp"
+#include "runtime/context/context.hpp"
 
 namespace frl {
 

@@ -1,8 +1,8 @@
 /// graph.h and format.h.
 #include "c_api/entry.hpp"
 #include "graph/parameters.hpp"
-#include "runtime/files.hpp"
-#include "runtime/sink.hpp"
+#include "runtime/context/files.hpp"
+#include "runtime/io/sink.hpp"
 
 using namespace frl;
 

@@ -1,8 +1,8 @@
 /// op.h and kernel.h: the services of an op's callbacks.
 #include "c_api/entry.hpp"
 #include "graph/inference.hpp"
-#include "runtime/executable.hpp"
-#include "runtime/preparation.hpp"
+#include "runtime/execute/executable.hpp"
+#include "runtime/plan/preparation.hpp"
 
 using namespace frl;
 

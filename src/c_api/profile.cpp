@@ -1,5 +1,5 @@
 /// profile.h.
-#include "runtime/profile.hpp"
+#include "runtime/execute/profile.hpp"
 
 #include "c_api/entry.hpp"
 

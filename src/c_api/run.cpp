@@ -1,9 +1,9 @@
 /// run.h, and running passes.
 #include "c_api/entry.hpp"
 #include "graph/pass_manager.hpp"
-#include "runtime/eager.hpp"
-#include "runtime/state.hpp"
-#include "runtime/survey.hpp"
+#include "runtime/plan/device_placement.hpp"
+#include "runtime/state/eager.hpp"
+#include "runtime/state/state.hpp"
 
 using namespace frl;
 

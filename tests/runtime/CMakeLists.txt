@@ -2,5 +2,5 @@
 add_compile_options(-O0)
 
 ferrule_add_gtest(runtime_tests)
-target_sources(runtime_tests PRIVATE ${PROJECT_SOURCE_DIR}/src/runtime/cpu_quota.cpp)
+target_sources(runtime_tests PRIVATE ${PROJECT_SOURCE_DIR}/src/runtime/context/cpu_quota.cpp)
 target_include_directories(runtime_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -1,5 +1,5 @@
 /// Each test lays out /proc and /sys in a folder, as Linux does on some kind of machine.
-#include "runtime/cpu_quota.hpp"
+#include "runtime/context/cpu_quota.hpp"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

@@ -1,0 +1,210 @@
+#include "runtime/context/library.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <vector>
+
+#include "core/error.hpp"
+#include "core/locks.hpp"
+#include "runtime/io/wrong_file.hpp"
+
+namespace frl {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kEntryPoint = "frl_plugin_init";
+
+/// A library is often mapped where the last one was. The loader's own lock orders that, but ThreadSanitizer cannot see
+/// it, and would take the two libraries' variables for one. Counting before each close and after each open tells it.
+std::atomic<int64_t> loader_calls{0};
+
+[[noreturn]] void fail_as_no_plugin() {
+  fail(FRL_ERROR_PLUGIN, "it is not a Ferrule plugin: it does not export ", kEntryPoint,
+       ". A library for another framework needs that framework's plugin to be loaded first");
+}
+
+std::vector<fs::path> search_folders() {
+  std::vector<fs::path> folders;
+  const std::string variable = text_or_empty(std::getenv("FERRULE_PLUGIN_PATH"));
+  for (const auto folder : std::views::split(variable, ':')) {
+    if (!folder.empty()) folders.emplace_back(folder.begin(), folder.end());
+  }
+  if (Dl_info own; dladdr(reinterpret_cast<void*>(&find_library), &own) != 0) {
+    folders.push_back(fs::path(own.dli_fname).parent_path() / "ferrule");
+  }
+  return folders;
+}
+
+template <class Header>
+Header read_header(std::string_view bytes, uint64_t offset) {
+  if (offset > bytes.size() || bytes.size() - offset < sizeof(Header))
+    fail(FRL_ERROR_CORRUPT, "the library is truncated");
+  Header header;
+  std::memcpy(&header, bytes.data() + offset, sizeof header);
+  return header;
+}
+
+/// Returns how much address space the library takes. It also refuses what the loader would not survive, a truncated
+/// file, and a library whose initialisers there is no reason to run.
+uintptr_t examine(std::string_view bytes, const std::vector<const char*>& foreign_symbols) {
+  if (!bytes.starts_with(ELFMAG)) {
+    const std::string kind = describe_wrong_file(bytes);
+    fail(FRL_ERROR_PLUGIN, "it is not a shared library", kind.empty() ? "" : ": ", kind);
+  }
+  const auto header = read_header<ElfW(Ehdr)>(bytes, 0);
+  if (header.e_phentsize != sizeof(ElfW(Phdr))) fail(FRL_ERROR_PLUGIN, "it is not a shared library for this machine");
+  uintptr_t extent = 0;
+  for (uint64_t i = 0; i < header.e_phnum; ++i) {
+    const auto segment = read_header<ElfW(Phdr)>(bytes, header.e_phoff + i * header.e_phentsize);
+    if (segment.p_type != PT_LOAD) continue;
+    if (segment.p_filesz > 0) read_header<char>(bytes, segment.p_offset + segment.p_filesz - 1);
+    extent = std::max<uintptr_t>(extent, segment.p_vaddr + segment.p_memsz);
+  }
+  const auto mentions = [&](const char* symbol) { return bytes.find(symbol) != std::string_view::npos; };
+  if (!mentions(kEntryPoint) && std::ranges::none_of(foreign_symbols, mentions)) fail_as_no_plugin();
+  return extent;
+}
+
+struct Build {
+  std::pair<dev_t, ino_t> inode;
+  std::array<int64_t, 3> contents;  // The size, and the time of the last write.
+
+  bool operator==(const Build&) const = default;
+};
+
+/// The builds of each file that was opened without a copy. Like the loader's own list, it serves the whole process.
+std::map<fs::path, std::vector<Build>> uncopied_builds;
+Mutex uncopied_mutex;
+
+/// Another spelling of `path` for each `number`, whose bits are written as "./" and ".//" in front of the file's name.
+std::string respelled(const fs::path& path, size_t number) {
+  std::string name = path.parent_path().native() + "/";
+  for (++number; number != 0; number /= 2) name += number % 2 != 0 ? "./" : ".//";
+  return name + path.filename().native();
+}
+
+/// The name under which to open a file that cannot be copied. The loader answers with a library that it has already if
+/// the name or the inode is the same, so each build of a file gets a name of its own, and must have its own inode.
+std::string name_of_build(const fs::path& path, const struct stat& status) {
+  const Build build{{status.st_dev, status.st_ino}, {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec}};
+  const auto is_overwritten = [&](const Build& old) { return old.inode == build.inode && old != build; };
+
+  std::unique_lock lock(uncopied_mutex);
+  std::vector<Build>& builds = uncopied_builds[path];
+  if (std::ranges::count(builds, build) == 0 && std::ranges::any_of(builds, is_overwritten)) {
+    const std::string unused_name = respelled(path, builds.size());
+    lock.unlock();
+    // The inode's number may only have been used again, after the old library was closed.
+    if (void* old = dlopen(unused_name.c_str(), RTLD_NOW | RTLD_NOLOAD)) {
+      dlclose(old);
+      fail(FRL_ERROR_PLUGIN, "it was overwritten while it was loaded, in a folder where no private copy can be made; ",
+           "install it as a new file, or restart the program");
+    }
+    lock.lock();
+  }
+  const size_t number = std::ranges::find(builds, build) - builds.begin();
+  if (number == builds.size()) builds.push_back(build);
+  return respelled(path, number);
+}
+
+}  // namespace
+
+std::vector<std::string> find_providers(const std::set<std::string>& ops) {
+  std::set<std::string> names;
+  for (const fs::path& folder : search_folders()) {
+    for (const std::string& name : names_in_folder(folder)) {
+      const fs::path file = folder / name;
+      if (std::error_code error; file.extension() != ".ops" || !fs::is_regular_file(file, error)) continue;
+      std::ifstream list(file);
+      for (std::string op; list >> op;) {
+        if (ops.contains(op)) names.insert(file.stem());
+      }
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+fs::path find_library(const std::string& library) {
+  const bool bare_name = library.find('/') == std::string::npos;
+  const bool file_name = library.ends_with(".so") || library.find(".so.") != std::string::npos;
+  std::error_code error;
+  if (!bare_name || (file_name && fs::exists(library, error))) {
+    const fs::path path = fs::canonical(library, error);
+    return error ? fs::path(library) : path;  // Opening it says what is wrong.
+  }
+  std::vector<std::string> searched;
+  for (const fs::path& folder : search_folders()) {
+    for (const std::string& name : {library + (file_name ? "" : ".so"), "lib" + library + ".so"}) {
+      if (fs::is_regular_file(folder / name, error)) return fs::canonical(folder / name);
+    }
+    searched.push_back(folder);
+  }
+  fail(FRL_ERROR_NOT_FOUND, "cannot find the plugin ", quote(library), " in ", listed(searched),
+       "; give its path, or add its folder to FERRULE_PLUGIN_PATH");
+}
+
+bool is_plugin_name(const std::string& name) {
+  if (name.find_first_of("./") != std::string::npos) return false;
+  try {
+    find_library(name);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Library::Identity Library::identify(const InputFile& file) {
+  const struct stat& status = file.status();
+  return {static_cast<int64_t>(status.st_dev), static_cast<int64_t>(status.st_ino), status.st_size,
+          status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+}
+
+Library::Library(const fs::path& path, InputFile& file, const std::vector<const char*>& foreign_symbols)
+    : identity_(identify(file)) {
+  std::string bytes(file.size(), '\0');
+  file.read(bytes.data());
+  code_.size = examine(bytes, foreign_symbols);
+
+  // Beside the original, so that dependencies are still found through $ORIGIN.
+  std::optional<TemporaryFile> copy;
+  if (access(path.parent_path().c_str(), W_OK) == 0) {
+    const FileAccess own{geteuid(), getegid(), S_IRUSR};
+    copy.emplace(Destination{path, own}).write(bytes);
+    copy->flush(false);
+  }
+  const std::string opened = copy ? copy->path().native() : name_of_build(path, file.status());
+  errno = 0;
+  handle_.reset(dlopen(opened.c_str(), RTLD_NOW | RTLD_LOCAL));
+  ++loader_calls;
+  if (!handle_) {
+    const int32_t code = errno == ENOMEM ? FRL_ERROR_OUT_OF_MEMORY : FRL_ERROR_PLUGIN;
+    const std::string reason = text_or_empty(dlerror());
+    fail(code, reason.starts_with(opened + ": ") ? reason.substr(opened.size() + 2) : reason);
+  }
+
+  void* entry = dlsym(handle_.get(), kEntryPoint);
+  for (size_t i = 0; entry == nullptr && i < foreign_symbols.size(); ++i) {
+    entry = dlsym(handle_.get(), foreign_symbols[i]);
+    foreign_symbol_ = i;
+  }
+  Dl_info info;
+  if (entry == nullptr || dladdr(entry, &info) == 0) fail_as_no_plugin();
+  code_.begin = reinterpret_cast<uintptr_t>(info.dli_fbase);
+  if (!foreign_symbol_) descriptor_ = reinterpret_cast<decltype(&frl_plugin_init)>(entry)();
+}
+
+void Library::Closer::operator()(void* handle) const { ++loader_calls, dlclose(handle); }
+
+}  // namespace frl

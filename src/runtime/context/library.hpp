@@ -1,0 +1,66 @@
+/// Finding and opening a plugin's shared library.
+#pragma once
+
+#include <ferrule/plugin.h>
+
+#include <array>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "runtime/io/posix_file.hpp"
+
+namespace frl {
+
+/// The canonical path of a library that is given by path or by name.
+std::filesystem::path find_library(const std::string& library);
+
+/// The names of the plugins on the search path whose file NAME.ops lists any of `ops`.
+std::vector<std::string> find_providers(const std::set<std::string>& ops);
+
+/// Whether `name` is a plain word, under which `find_library` finds something.
+bool is_plugin_name(const std::string& name);
+
+struct AddressRange {
+  uintptr_t begin = 0;
+  uintptr_t size = 0;
+
+  bool contains(uintptr_t address) const { return address - begin < size; }
+};
+
+class Library {
+ public:
+  /// Tells one build of a file from the next.
+  using Identity = std::array<int64_t, 5>;
+  static Identity identify(const InputFile& file);
+
+  /// Opens a private copy, where the folder can be written to. The loader would otherwise answer with the old code for
+  /// a rebuilt file, and overwriting the file would pull the old code from under those who still use it.
+  /// Elsewhere it opens the file itself, under a name that no other build of it has had.
+  /// It must export the entry point of a plugin, or else one of `foreign_symbols`.
+  Library(const std::filesystem::path& path, InputFile& file, const std::vector<const char*>& foreign_symbols);
+
+  const Identity& identity() const { return identity_; }
+  const frl_plugin_desc* descriptor() const { return descriptor_; }
+  /// Which of the `foreign_symbols` it has, if it is no plugin.
+  std::optional<size_t> foreign_symbol() const { return foreign_symbol_; }
+  AddressRange code() const { return code_; }
+  /// Returns the handle, which is then never closed.
+  void* keep_resident() { return handle_.release(); }
+
+  /// The plugin whose code stands between the host and a foreign library.
+  std::shared_ptr<const void> loader;
+
+ private:
+  struct Closer {
+    void operator()(void* handle) const;
+  };
+
+  Identity identity_;
+  std::unique_ptr<void, Closer> handle_;
+  const frl_plugin_desc* descriptor_ = nullptr;
+  std::optional<size_t> foreign_symbol_;
+  AddressRange code_;
+};
+
+}  // namespace frl

@@ -1,0 +1,100 @@
+#include "runtime/execute/executable.hpp"
+
+namespace frl {
+
+Executable::Executable(Program& program, GraphPtr graph, Inputs inputs)
+    : program(program), graph(std::move(graph)), inputs_(inputs) {
+  require_ops(*this->graph);
+}
+
+Executable::~Executable() { delete ready_frame_.load(); }
+
+void Executable::fail_for_counts(int64_t input_count, int64_t output_count, int64_t hidden) const {
+  const std::span outputs(graph->output_names.data(), graph->outputs.size() - hidden);
+  if (output_count != std::ssize(outputs)) {
+    invalid("the graph has ", counted(outputs.size(), "output"), " (", listed(outputs), "), not ", output_count);
+  }
+  std::vector<std::string_view> names;
+  for (const Value* input : graph->inputs) names.push_back(input->name);
+  names.resize(names.size() - hidden);
+  invalid("the graph takes ", counted(names.size(), "input"), " (", listed(names), "), not ", input_count);
+}
+
+Frame* Executable::take_other_frame() {
+  const std::scoped_lock lock(mutex_);
+  if (idle_frames_.empty()) return new Frame(*this);
+  Frame* frame = idle_frames_.back().release();
+  idle_frames_.pop_back();
+  return frame;
+}
+
+void FrameReturner::operator()(Frame* frame) const noexcept {
+  frame->clear();
+  std::unique_ptr<Frame> displaced(owner->ready_frame_.exchange(frame, std::memory_order_acq_rel));
+  if (!displaced) [[likely]]
+    return;
+  // If there is no room for it, or no memory to make room, it is freed.
+  release_error(guard([&] {
+    const std::scoped_lock lock(owner->mutex_);
+    if (std::ssize(owner->idle_frames_) + 1 < owner->program.max_frames)
+      owner->idle_frames_.push_back(std::move(displaced));
+  }));
+}
+
+std::shared_ptr<const Plan> Executable::find_plan(std::span<const View* const> inputs, const Growth* growth) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(plans_, [&](const auto& plan) { return plan->matches(inputs, growth); });
+  if (found == plans_.end()) return nullptr;
+  (*found)->last_used = clock_++;
+  return *found;
+}
+
+std::shared_ptr<const Plan> Executable::plan_for(std::span<const View* const> inputs, const Growth* growth,
+                                                 Stopper& stopper) {
+  if (auto plan = find_plan(inputs, growth)) return plan;
+  const StopScope scope(stopper);
+  const Turns::Turn turn(planning_);
+  if (auto plan = find_plan(inputs, growth)) return plan;
+
+  check_declared_types(inputs);
+  // Made before any is evicted, so that it can share their packed weights.
+  std::shared_ptr<const Plan> plan = make_plan(program, *graph, inputs, growth, segments_);
+  stopper.confirm_complete();
+  std::shared_ptr<const Plan> evicted;
+  const std::scoped_lock lock(mutex_);
+  ++clock_;
+  plan->last_used = clock_++;
+  if (std::ssize(plans_) < program.max_plans) return plans_.emplace_back(plan);
+  const auto oldest = std::ranges::min_element(plans_, {}, [](const auto& cached) { return cached->last_used.load(); });
+  evicted = std::exchange(*oldest, plan);
+  return plan;
+}
+
+void Executable::check_declared_types(std::span<const View* const> inputs) const {
+  if (inputs_ != Inputs::as_declared) return;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Value& input = *graph->inputs[i];
+    if (!conflict(input.type, Type::of(*inputs[i]))) continue;
+    invalid("input ", quote(input.name), " must be ", describe(input.type, graph->dims.get()), ", not ",
+            describe(*inputs[i]));
+  }
+  // Passes may have relied on a symbol being one size, wherever a builder used it.
+  std::map<Dim, std::pair<int64_t, const Value*>> sizes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Value& input = *graph->inputs[i];
+    for (size_t axis = 0; axis < input.type.dims.size() && !is_container(inputs[i]->kind); ++axis) {
+      const int64_t size = inputs[i]->dims[axis];
+      const auto [first_size, first] = sizes.try_emplace(input.type.dims[axis], size, &input).first->second;
+      if (first_size == size) continue;
+      invalid("the dim ", graph->dims->format(input.type.dims[axis]), " is ", first_size, " in input ",
+              quote(first->name), ", but ", size, " in input ", quote(input.name));
+    }
+  }
+}
+
+int64_t Executable::plan_count() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ssize(plans_);
+}
+
+}  // namespace frl

@@ -1,0 +1,66 @@
+/// One graph of a cached op, with its plans and frames: the main graph, a subgraph, or a segment of either.
+#pragma once
+
+#include "runtime/execute/frame.hpp"
+#include "runtime/plan/planner.hpp"
+
+namespace frl {
+
+struct FrameReturner {
+  void operator()(Frame* frame) const noexcept;
+  Executable* owner;
+};
+
+/// A frame that is in use, and goes back to its pool afterwards.
+using Lease = std::unique_ptr<Frame, FrameReturner>;
+
+class Executable : public TaggedAs<Tag::subgraph> {
+ public:
+  /// Whether the declared types of the graph's inputs are a contract, or only hints.
+  enum class Inputs : uint8_t { as_given, as_declared };
+
+  Executable(Program& program, GraphPtr graph, Inputs inputs = Inputs::as_given);
+  Executable(const Executable&) = delete;
+  ~Executable();
+
+  /// Checks the counts that a caller has, apart from the last `hidden` of each, and takes a frame.
+  Lease lease(int64_t input_count, int64_t output_count, int64_t hidden = 0) {
+    if (input_count + hidden != std::ssize(graph->inputs) || output_count + hidden != std::ssize(graph->outputs))
+        [[unlikely]] {
+      fail_for_counts(input_count, output_count, hidden);
+    }
+    Frame* frame = ready_frame_.exchange(nullptr, std::memory_order_acquire);
+    return {frame != nullptr ? frame : take_other_frame(), {this}};
+  }
+
+  /// Finds or makes the plan for these inputs.
+  std::shared_ptr<const Plan> plan_for(std::span<const View* const> inputs, const Growth* growth, Stopper& stopper);
+  /// Marks a plan as just used. It writes only after the cache was consulted, so warm calls share no dirty cache line.
+  void touch(const Plan& plan) const {
+    const int64_t now = clock_.load(std::memory_order_relaxed);
+    if (plan.last_used.load(std::memory_order_relaxed) != now) plan.last_used.store(now, std::memory_order_relaxed);
+  }
+  int64_t plan_count() const;
+  void check_declared_types(std::span<const View* const> inputs) const;
+
+  Program& program;
+  const GraphPtr graph;
+
+ private:
+  friend FrameReturner;
+
+  [[noreturn]] void fail_for_counts(int64_t input_count, int64_t output_count, int64_t hidden) const;
+  Frame* take_other_frame();
+  std::shared_ptr<const Plan> find_plan(std::span<const View* const> inputs, const Growth* growth);
+
+  const Inputs inputs_;
+  Segments segments_;
+  Turns planning_;  // Calls whose plans exist never wait for this one.
+  mutable Mutex mutex_;
+  std::vector<std::shared_ptr<const Plan>> plans_;
+  std::atomic<int64_t> clock_{0};
+  std::vector<std::unique_ptr<Frame>> idle_frames_;
+  std::atomic<Frame*> ready_frame_{nullptr};  // Owned. One caller at a time never takes a lock.
+};
+
+}  // namespace frl

@@ -1,0 +1,248 @@
+#include "runtime/plan/planner.hpp"
+
+#include <ranges>
+
+#include "graph/rules.hpp"
+#include "runtime/execute/call.hpp"
+#include "runtime/execute/executable.hpp"
+#include "runtime/plan/growing_steps.hpp"
+#include "runtime/plan/preparation.hpp"
+#include "runtime/plan/selection.hpp"
+#include "runtime/plan/specialize.hpp"
+
+namespace frl {
+namespace {
+
+std::shared_ptr<const Segment> split_off(Program& program, const Graph& graph, const std::vector<bool>& deferred) {
+  std::vector<const Node*> nodes;
+  std::ranges::copy_if(graph.nodes, std::back_inserter(nodes), [&](const Node* node) { return deferred[node->id]; });
+  return std::make_shared<Segment>(program, graph, nodes, graph.outputs, graph.output_names);
+}
+
+/// The nodes that have to run to give `results`, in order. `uses` gets how often each value is read.
+std::vector<const Node*> needed_nodes(const Graph& graph, std::span<const Value* const> results,
+                                      std::vector<int64_t>& uses) {
+  uses.assign(graph.values.size(), 0);
+  for (const Value* result : results) ++uses[result->id];
+  const auto is_needed = [&](const Value* output) {
+    return output != nullptr && !output->constant && uses[output->id] > 0;
+  };
+  std::vector<const Node*> nodes;
+  for (const Node* node : graph.nodes | std::views::reverse) {
+    if (node->removed || (node->spec->pure && std::ranges::none_of(node->outputs, is_needed))) continue;
+    nodes.push_back(node);
+    for (const Value* input : node->inputs) {
+      if (input != nullptr) ++uses[input->id];
+    }
+  }
+  std::ranges::reverse(nodes);
+  return nodes;
+}
+
+bool has_nothing_to_write(const Node& node) {
+  return node.spec->pure && std::ranges::all_of(node.outputs, [](const Value* output) {
+           return output == nullptr ||
+                  (output->type.is_plain() && output->type.is_resolved() && output->type.byte_size() == 0);
+         });
+}
+
+/// The second half of planning: each node of a specialised graph becomes a step.
+class Scheduler {
+ public:
+  Scheduler(Program& program, Plan& plan, Placement& placement)
+      : program_(program), plan_(plan), placement_(placement) {}
+
+  void add(const Node& node, bool prefers_host) {
+    within([&] { return node.label(); }, [&] { choose(node, prefers_host); });
+    placement_.release_inputs(node);
+  }
+
+ private:
+  /// The device's kernels, then the decomposition, then the CPU's.
+  void choose(const Node& node, bool prefers_host) {
+    const bool has_device = program_.device != nullptr;
+    const DeviceEntry* device = has_device ? &program_.device->entry() : nullptr;
+    if (is_view(node) && node.outputs[0]->type.is_resolved() && node.inputs[0]->type.is_resolved())
+      return add_view(node);
+    if (has_nothing_to_write(node)) return add_empty(node);
+    if (const frl_kernel_desc* kernel = prefers_host ? find_kernel(node, nullptr) : nullptr) {
+      return add_kernel(node, *kernel, false);
+    }
+    if (const frl_kernel_desc* kernel = find_kernel(node, device)) return add_kernel(node, *kernel, has_device);
+    const Expansion expansion(node, Expansion::Errors::thrown);
+    if (expansion && gains_by_decomposing(node, expansion.graph(), device)) return add_expansion(node, expansion);
+    const frl_kernel_desc* fallback = has_device ? find_kernel(node, nullptr) : nullptr;
+    if (fallback == nullptr) fail_for_lack_of_kernel(node, kind_of(device));
+    if (!program_.cpu_fallback) {
+      fail(FRL_ERROR_UNSUPPORTED, "the op has no ", kind_of(device),
+           " kernel for these inputs, and falling back to the CPU is forbidden");
+    }
+    add_kernel(node, *fallback, false);
+  }
+
+  void add_view(const Node& node) {
+    const Value& input = *node.inputs[0];
+    const Value& output = *node.outputs[0];
+    if (input.type.byte_size() != output.type.byte_size() ||
+        dtype_info(input.type.dtype).bits < dtype_info(output.type.dtype).bits) {
+      fail(FRL_ERROR_PLUGIN, "the op is a view, but ", describe(output.type), " cannot be one of ",
+           describe(input.type));
+    }
+    placement_.alias(output, placement_.find_anywhere(input));
+  }
+
+  void add_empty(const Node& node) {
+    for (const Value* output : node.outputs) {
+      if (output != nullptr) placement_.allocate(*output, program_.device != nullptr);
+    }
+  }
+
+  static Step step_for(const Node& node, bool on_device) {
+    return {.spec = node.spec, .output_name = std::string(node.output_name()), .on_device = on_device};
+  }
+
+  void add_kernel(const Node& node, const frl_kernel_desc& kernel, bool on_device) {
+    const OpEntry& schema = node.spec->op->schema;
+    Step step = step_for(node, on_device);
+    step.kernel = &kernel;
+    Preparation preparation(program_, plan_, node, kernel, on_device);
+    preparation.fill(step);
+
+    step.input_count = std::ssize(node.inputs);
+    step.inputs.assign(std::max(node.inputs.size(), schema.inputs.size()), kNoSlot);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const bool on_host = i < 64 && contains(kernel.host_inputs, i);
+      if (node.inputs[i] != nullptr) step.inputs[i] = placement_.find(*node.inputs[i], on_device && !on_host);
+    }
+    step.output_count = std::ssize(node.outputs);
+    step.outputs.assign(std::max(node.outputs.size(), schema.outputs.size()), kNoSlot);
+    for (const Value* output : node.outputs) {
+      if (output != nullptr) step.outputs[output->output_index] = place_output(node, *output, step);
+    }
+    if (preparation.scratch_size > 0) step.scratch = placement_.allocate_scratch(preparation.scratch_size, on_device);
+    if (schema.desc.create_state != nullptr) {
+      step.stateful_node = &node;
+      plan_.graph = node.graph;
+    }
+    placement_.add_step(std::move(step));
+  }
+
+  SlotId place_output(const Node& node, const Value& output, Step& step) {
+    if (const int64_t index = mutated_input(node.spec->op->schema, output.output_index); index >= 0) {
+      if (!output.type.is_plain() || output.type != node.inputs[index]->type) {
+        fail(FRL_ERROR_PLUGIN, "output ", output.output_index,
+             " must be a dense array of the type of the input that it mutates");
+      }
+      // The kernel sees one array as both, whether or not the host had to copy.
+      SlotId& input = step.inputs[index];
+      const bool reusable = placement_.may_mutate(input) && plan_.slots[input].on_device == step.on_device;
+      return input = reusable ? placement_.alias(output, input) : placement_.copy(output, input, step.on_device);
+    }
+    for (size_t i = 0; output.output_index == 0 && i < std::min<size_t>(node.inputs.size(), 64); ++i) {
+      if (may_overwrite(node, step, i)) return placement_.alias(output, step.inputs[i]);
+    }
+    return placement_.allocate(output, step.on_device);
+  }
+
+  /// Whether the kernel allows it for every input in that memory, and nothing reads the memory afterwards.
+  bool may_overwrite(const Node& node, const Step& step, size_t index) const {
+    const auto allowed = [&](size_t i) {
+      return i < 64 && contains(step.kernel->in_place, i) && node.inputs[i]->type == node.outputs[0]->type;
+    };
+    const SlotId slot = step.inputs[index];
+    if (slot == kNoSlot || !allowed(index) || plan_.slots[slot].on_device != step.on_device) return false;
+    int64_t reads = 0;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (step.inputs[i] == kNoSlot || !placement_.share_memory(step.inputs[i], slot)) continue;
+      if (!allowed(i)) return false;
+      ++reads;
+    }
+    return placement_.is_free_after(slot, reads);
+  }
+
+  /// A decomposition that needed this plan's numbers runs as a subgraph, with the node's constants inside it.
+  void add_expansion(const Node& node, const Expansion& expansion) {
+    Step step = step_for(node, program_.device != nullptr);
+    Editor editor(node.graph->environment);
+    std::vector<Value*> inputs(node.inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Value* input = node.inputs[i];
+      if (input == nullptr) continue;
+      if (input->constant) {
+        inputs[i] = &editor.add_constant(input->name, *input->constant);
+      } else {
+        inputs[i] = &editor.add_input({}, input->type.without_symbols());
+        step.inputs.push_back(placement_.find_anywhere(*input));
+      }
+    }
+    const std::vector<Value*> results = expansion.add_to(editor, inputs);
+    for (const Value* output : node.outputs) {
+      if (output == nullptr) continue;
+      editor.add_output(concat(output->output_index), *results[output->output_index]);
+      step.outputs.push_back(placement_.allocate(*output, step.on_device));
+    }
+    step.input_count = std::ssize(step.inputs);
+    step.output_count = std::ssize(step.outputs);
+
+    const auto executable = std::make_shared<Executable>(program_, editor.finish());
+    plan_.dependencies.push_back(executable);
+    step.run = Call::run_expansion;
+    step.prepared = {executable.get(), nullptr};
+    placement_.add_step(std::move(step));
+  }
+
+  Program& program_;
+  Plan& plan_;
+  Placement& placement_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Plan> make_plan(Program& program, const Graph& graph, std::span<const View* const> inputs,
+                                      const Growth* growth, Segments& segments) {
+  Specialization specialized(program, graph, inputs, growth);
+  auto plan = std::make_shared<Plan>();
+  plan->keyed_inputs = specialized.keyed_inputs;
+  if (growth != nullptr) plan->growing_types = growth->types;
+
+  std::vector<const Value*> results(graph.outputs.begin(), graph.outputs.end());
+  if (const std::vector<bool>& deferred = specialized.deferred(); std::ranges::count(deferred, true) > 0) {
+    const auto segment = segments.get(deferred, [&] { return split_off(program, graph, deferred); });
+    plan->dependencies.push_back(segment);
+    plan->rest = segment->executable;
+    results = segment->inputs;
+  }
+  for (const Value*& result : results) result = &specialized.value_for(*result);
+
+  std::vector<int64_t> uses;
+  const std::vector<const Node*> nodes = needed_nodes(specialized.graph(), results, uses);
+  Placement placement(program, *plan, std::move(uses));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    placement.add_input(*specialized.graph().inputs[i], *inputs[i], graph.inputs[i]->update);
+  }
+  Scheduler scheduler(program, *plan, placement);
+  const std::vector<bool> for_shapes = find_shape_arithmetic(nodes, specialized.awaited());
+  GrowingSteps growing(program, *plan, placement, specialized);
+  for (const Node* node : nodes) {
+    check_for_stop();
+    if (growth != nullptr && growing.postpone(*node)) continue;
+    growing.flush();
+    scheduler.add(*node, !for_shapes.empty() && for_shapes[node->id]);
+  }
+  growing.flush();
+  for (const Value* result : results) {
+    SlotId slot =
+        specialized.awaited().contains(result) ? placement.find(*result, false) : placement.find_anywhere(*result);
+    // A parameter's memory is about to be overwritten, so nothing but the parameter itself may be left there.
+    const int64_t update = placement.update_of(slot);
+    if (update >= 0 && (plan->rest ? !result->is_input : update != std::ssize(plan->results))) {
+      slot = placement.copy(*result, slot, plan->slots[slot].on_device);
+    }
+    plan->results.push_back(slot);
+  }
+  placement.finish(plan->rest == nullptr);
+  ++program.plans_made;
+  return plan;
+}
+
+}  // namespace frl

@@ -1,0 +1,52 @@
+/// What all the plans of one cached op share, those of its subgraphs and segments included.
+#pragma once
+
+#include "graph/graph.hpp"
+#include "runtime/context/context.hpp"
+#include "runtime/plan/weak_cache.hpp"
+
+namespace frl {
+
+class Executable;
+
+/// Bytes that were derived from constants: packed weights, or a constant's copy on the device.
+struct Derived {
+  struct Key {
+    const NodeSpec* node;
+    const frl_kernel_desc* kernel;
+    int64_t variant;
+    int64_t size;
+    std::vector<const Array*> sources;
+
+    auto operator<=>(const Key&) const = default;
+  };
+
+  SpecPtr node;
+  std::vector<Ref<Array>> sources;
+  Ref<Array> bytes;
+};
+
+struct Program {
+  Program(Context& context, std::shared_ptr<Device> device, int64_t threads)
+      : context(&context), device(std::move(device)), device_memory(this->device), threads(threads) {}
+
+  const std::shared_ptr<Memory>& memory(bool on_device) const {
+    return on_device ? device_memory : context->host_memory();
+  }
+  const char* device_name() const { return device ? device->name().c_str() : "cpu"; }
+
+  const Ref<Context> context;
+  const std::shared_ptr<Device> device;  // Null for the CPU.
+  const std::shared_ptr<Memory> device_memory;
+  const int64_t threads;
+  int64_t max_plans = 32;
+  int64_t max_frames = 16;
+  bool cpu_fallback = true;
+  bool replay = true;
+
+  WeakCache<Derived::Key, const Derived> derived;
+  WeakCache<const Graph*, Executable> subgraphs;
+  std::atomic<int64_t> plans_made{0};
+};
+
+}  // namespace frl
