@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "attention/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "math-inl.hpp"
+#include "pointwise/math-inl.hpp"
 
 #ifndef FERRULE_ATTENTION_SHARED
 #define FERRULE_ATTENTION_SHARED

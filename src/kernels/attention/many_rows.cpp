@@ -7,8 +7,8 @@
 #define HWY_TARGET_INCLUDE "attention/many_rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gemm_vector-inl.hpp"
-#include "math-inl.hpp"
+#include "gemm/vector-inl.hpp"
+#include "pointwise/math-inl.hpp"
 
 #ifndef FERRULE_MANY_ROWS_SHARED
 #define FERRULE_MANY_ROWS_SHARED

@@ -1,7 +1,7 @@
 // Attention for more than a few queries of each head of keys.
 #pragma once
 
-#include "gemm_panel.hpp"
+#include "gemm/panel.hpp"
 #include "kernels/attention.hpp"
 
 namespace ferrule::kernels {

@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "quantized/block_product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gemm_vector-inl.hpp"
+#include "gemm/vector-inl.hpp"
 #include "quantized/block_rounding-inl.hpp"
 
 #ifndef FERRULE_BLOCK_PRODUCT_SHARED

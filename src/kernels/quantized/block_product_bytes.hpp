@@ -1,7 +1,7 @@
 // Many rows times 4-bit codes, with each block of a row rounded to bytes.
 #pragma once
 
-#include "gemm_panel.hpp"
+#include "gemm/panel.hpp"
 #include "kernels/block_product.hpp"
 
 namespace ferrule::kernels {

@@ -8,8 +8,8 @@
 #include <optional>
 #include <utility>
 
-#include "conv_bands.hpp"
-#include "conv_methods.hpp"
+#include "conv/bands.hpp"
+#include "conv/methods.hpp"
 #include "quantized/amx.hpp"
 #include "quantized/integer_strips.hpp"
 

@@ -1,7 +1,7 @@
 // What the integer convolutions share: the start of their packed weights, and the step from sums to results.
 #pragma once
 
-#include "gemm_panel.hpp"
+#include "gemm/panel.hpp"
 #include "kernels/integer_conv.hpp"
 
 namespace ferrule::kernels {

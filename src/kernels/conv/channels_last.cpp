@@ -2,15 +2,15 @@
 // nothing inside them, and a product reads its pixels where they lie.
 #include <cstring>
 
-#include "conv_bands.hpp"
-#include "conv_methods.hpp"
+#include "conv/bands.hpp"
+#include "conv/methods.hpp"
 #include "kernels/pool.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "channels_last.cpp"
+#define HWY_TARGET_INCLUDE "conv/channels_last.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gemm_vector-inl.hpp"
+#include "gemm/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

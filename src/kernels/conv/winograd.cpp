@@ -1,15 +1,15 @@
 // Winograd's F(4x4, 3x3) gets a 4x4 tile of output from 36 multiplications per pair of channels, in place of 144.
 // Weights and 6x6 input tiles are transformed, each of the 36 points is a matrix product over the channels, and the
 // products are transformed back. Vectors run across channels, so small images fill them as well as large ones do.
-#include "conv_bands.hpp"
-#include "conv_methods.hpp"
+#include "conv/bands.hpp"
+#include "conv/methods.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "winograd.cpp"
+#define HWY_TARGET_INCLUDE "conv/winograd.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gemm_vector-inl.hpp"
-#include "winograd.hpp"
+#include "conv/winograd.hpp"
+#include "gemm/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

@@ -9,8 +9,8 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
-#include "conv_bands.hpp"
-#include "gemm_panel.hpp"
+#include "conv/bands.hpp"
+#include "gemm/panel.hpp"
 #include "lanes-inl.hpp"
 
 // Arrays of vectors stay in registers only when every loop over them is unrolled.

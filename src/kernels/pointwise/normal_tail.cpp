@@ -1,4 +1,4 @@
-#include "normal_tail.hpp"
+#include "pointwise/normal_tail.hpp"
 
 #include <array>
 #include <cmath>

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "kernels/strided.hpp"
-#include "transpose.hpp"
+#include "movement/transpose.hpp"
 
 namespace ferrule::kernels {
 namespace {

@@ -1,14 +1,14 @@
-#include "gemm_panel.hpp"
+#include "gemm/panel.hpp"
 
 #include <array>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "gemm_panel.cpp"
+#define HWY_TARGET_INCLUDE "gemm/panel.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gemm_vector-inl.hpp"
-#include "half-inl.hpp"
+#include "gemm/vector-inl.hpp"
+#include "pointwise/half-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

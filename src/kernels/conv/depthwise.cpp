@@ -1,11 +1,11 @@
-#include "conv_bands.hpp"
-#include "conv_methods.hpp"
+#include "conv/bands.hpp"
+#include "conv/methods.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "depthwise.cpp"
+#define HWY_TARGET_INCLUDE "conv/depthwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gemm_vector-inl.hpp"
+#include "gemm/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

@@ -3,14 +3,14 @@
 // own.
 #include <array>
 
-#include "gemm_panel.hpp"
+#include "gemm/panel.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "gemm_few_rows.cpp"
+#define HWY_TARGET_INCLUDE "gemm/few_rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gemm_vector-inl.hpp"
-#include "half-inl.hpp"
+#include "gemm/vector-inl.hpp"
+#include "pointwise/half-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

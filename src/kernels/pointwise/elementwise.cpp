@@ -2,14 +2,14 @@
 
 #include <utility>
 
-#include "normal_tail.hpp"
+#include "pointwise/normal_tail.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "elementwise.cpp"
+#define HWY_TARGET_INCLUDE "pointwise/elementwise.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "math-inl.hpp"
+#include "pointwise/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

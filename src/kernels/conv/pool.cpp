@@ -3,13 +3,13 @@
 #include <limits>
 #include <ranges>
 
-#include "conv_bands.hpp"
+#include "conv/bands.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "pool.cpp"
+#define HWY_TARGET_INCLUDE "conv/pool.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gemm_vector-inl.hpp"
+#include "gemm/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

@@ -7,11 +7,11 @@
 #include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "reduce.cpp"
+#define HWY_TARGET_INCLUDE "reduce/reduce.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "math-inl.hpp"
+#include "pointwise/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "gemm_panel.hpp"
+#include "gemm/panel.hpp"
 #include "kernels/pool.hpp"
 #include "kernels/window.hpp"
 

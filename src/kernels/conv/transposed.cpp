@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "conv_bands.hpp"
-#include "gemm_panel.hpp"
+#include "conv/bands.hpp"
+#include "gemm/panel.hpp"
 #include "kernels/conv.hpp"
 
 namespace ferrule::kernels {

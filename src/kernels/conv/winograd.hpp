@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gemm_panel.hpp"
+#include "gemm/panel.hpp"
 #include "kernels/conv.hpp"
 
 namespace ferrule::kernels {

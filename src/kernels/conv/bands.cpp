@@ -1,12 +1,12 @@
-#include "conv_bands.hpp"
+#include "conv/bands.hpp"
 
 #include <ranges>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "conv_bands.cpp"
+#define HWY_TARGET_INCLUDE "conv/bands.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gemm_vector-inl.hpp"
+#include "gemm/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "conv_bands.hpp"
-#include "conv_methods.hpp"
-#include "gemm_panel.hpp"
+#include "conv/bands.hpp"
+#include "conv/methods.hpp"
+#include "gemm/panel.hpp"
 
 namespace ferrule::kernels {
 namespace {

@@ -1,9 +1,9 @@
-#include "transpose.hpp"
+#include "movement/transpose.hpp"
 
 #include <algorithm>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "transpose.cpp"
+#define HWY_TARGET_INCLUDE "movement/transpose.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -1,11 +1,11 @@
 #include "kernels/cells.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cells.cpp"
+#define HWY_TARGET_INCLUDE "pointwise/cells.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "math-inl.hpp"
+#include "pointwise/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

@@ -5,13 +5,13 @@
 #include <cmath>
 #include <numeric>
 
-#include "winograd.hpp"
+#include "conv/winograd.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "winograd_outliers.cpp"
+#define HWY_TARGET_INCLUDE "conv/winograd_outliers.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gemm_vector-inl.hpp"
+#include "gemm/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

@@ -1,6 +1,6 @@
 #include "kernels/conv_chain.hpp"
 
-#include "gemm_panel.hpp"
+#include "gemm/panel.hpp"
 
 namespace ferrule::kernels {
 

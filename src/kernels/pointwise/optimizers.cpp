@@ -1,7 +1,7 @@
 #include "kernels/optimizers.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "optimizers.cpp"
+#define HWY_TARGET_INCLUDE "pointwise/optimizers.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "gemm_panel.hpp"
+#include "gemm/panel.hpp"
 
 namespace ferrule::kernels {
 namespace {

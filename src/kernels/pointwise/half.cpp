@@ -1,11 +1,11 @@
 #include "kernels/half.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "half.cpp"
+#define HWY_TARGET_INCLUDE "pointwise/half.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "half-inl.hpp"
+#include "pointwise/half-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {

@@ -1,7 +1,7 @@
 #include "kernels/channels.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "channels.cpp"
+#define HWY_TARGET_INCLUDE "pointwise/channels.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
