@@ -4,7 +4,7 @@
 #include <limits>
 #include <ranges>
 
-#include "lowering/support.hpp"
+#include "lowering/replacing.hpp"
 
 namespace ferrule::passes {
 

@@ -1,7 +1,7 @@
 /// What the passes that choose how 2-D convolutions run have in common.
 #pragma once
 
-#include "lowering/support.hpp"
+#include "lowering/replacing.hpp"
 
 namespace ferrule::passes {
 

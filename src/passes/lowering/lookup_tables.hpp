@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lowering/support.hpp"
+#include "lowering/replacing.hpp"
 
 namespace ferrule::passes {
 

@@ -1,6 +1,6 @@
-#include "loss_scaling.hpp"
+#include "training/loss_scaling.hpp"
 
-#include "scope.hpp"
+#include "training/scope.hpp"
 
 namespace ferrule::passes {
 namespace {

@@ -1,63 +1,10 @@
-// Finds the layers of a transformer in the many ways that exporters spell them.
+// Finds attention in the many ways that exporters spell it.
 #include <cmath>
-#include <numbers>
 
-#include "lowering/support.hpp"
+#include "lowering/float_patterns.hpp"
 
 namespace ferrule::passes {
 namespace {
-
-/// Rewrites the float32 occurrences whose nodes may all be replaced.
-void fuse(const Pass& pass, const std::string& pattern, Value (*replace)(Match&)) {
-  pass.rewrite(pattern, [replace](Match& m) {
-    const auto is_plain = [](Node node) {
-      return is_replaceable(node) && node.output().type().ranked && is_dense_float32(node.input(node.is("Where")));
-    };
-    return std::ranges::all_of(m.matched_nodes(), is_plain) ? replace(m) : m.decline("it is not all plain float32");
-  });
-}
-
-std::optional<double> number_of(Value value, int64_t max_rank) {
-  const Array array = value.constant();
-  if (!array || array.size() != 1 || array.rank() > max_rank) return std::nullopt;
-  return array.to_vector<double>()[0];
-}
-
-Value layer_norm(Match& m) {
-  const Shape x = m["x"].shape();
-  const int64_t rank = std::ssize(x);
-  for (const char* name : {"axes", "other_axes"}) {
-    const auto axis = number_of(m[name], 1);
-    if (rank == 0 || (axis != -1 && axis != rank - 1)) return m.decline("a mean is not over the last axis");
-  }
-  for (const Value operand : {m["scale"], m["bias"]}) {
-    if (operand && operand.shape() != Shape{x.back()}) return m.decline("the scale or the bias is ", operand.type());
-  }
-  const auto epsilon = number_of(m["epsilon"], rank);
-  if (!epsilon) return m.decline("epsilon is no number");
-  return m.op("LayerNormalization", {m["x"], m["scale"], m["bias"]}, {{"epsilon", *epsilon}});
-}
-
-void fuse_layer_norm(Pass& pass) {
-  const std::string centred = "d=Sub(x, ReduceMean[keepdims=1](x, #axes))";
-  const std::string variance = "ReduceMean[keepdims=1](Pow(d, 2) | Mul(d, d), #other_axes)";
-  fuse(pass, concat("Add?(Mul(Div(", centred, ", Sqrt(Add(", variance, ", #epsilon))), #scale), #bias)"), layer_norm);
-}
-
-void fuse_gelu(Pass& pass) {
-  // x * (1 + curve) / 2, with the factors in any order.
-  const auto gated = [](const std::string& curve) {
-    const std::string gate = concat("Add(", curve, ", 1)");
-    return concat("Mul(Mul(x, ", gate, "), 0.5) | Mul(Mul(x, 0.5), ", gate, ") | Mul(x, Mul(", gate, ", 0.5))");
-  };
-  fuse(pass, gated("Erf(Div(x, 1.41421356) | Mul(x, 0.70710678))"), [](Match& m) { return m.op("Gelu", {m["x"]}); });
-  fuse(pass, gated("Tanh(Mul(Add(x, Mul(Pow(x, 3) | Mul(x, Mul(x, x)), 0.044715)), 0.79788456))"),
-       [](Match& m) { return m.op("Gelu", {m["x"]}, {{"approximate", "tanh"}}); });
-}
-
-void fuse_silu(Pass& pass) {
-  if (targets_cpu(pass)) fuse(pass, "Mul(x, Sigmoid(x))", [](Match& m) { return m.op("Swish", {m["x"]}); });
-}
 
 /// An operand of attention, as a scaled transposition of an earlier value.
 struct Operand {
@@ -156,35 +103,6 @@ void fuse_attention(Pass& pass) {
 }  // namespace
 
 FERRULE_PLUGIN_PART(plugin) {
-  plugin.pass("fuse_layer_norm")
-      .doc("Replaces a float32 layer normalisation that is spelt out by one LayerNormalization.")
-      .stage(FRL_STAGE_LOWERING, 1)
-      .run(fuse_layer_norm)
-      .example([](Editor& graph, uint64_t seed) {
-        const auto mean = [&](Value x) { return apply("ReduceMean", {x, graph.ints({-1})}); };
-        const Value x = graph.add_input("x", {DType::float32, {3, 8}}), centred = x - mean(x);
-        const Value scaled = centred / sqrt(mean(pow(centred, 2)) + 1e-5) * Sample::random({8}).add_to(graph, seed);
-        graph.add_output(scaled + Sample::random({8}).add_to(graph, seed), "y");
-      });
-
-  plugin.pass("fuse_gelu")
-      .doc("Replaces a float32 GELU that is spelt out, with Erf or with Tanh, by one Gelu.")
-      .stage(FRL_STAGE_LOWERING, 2)
-      .run(fuse_gelu)
-      .example([](Editor& graph, uint64_t /*seed*/) {
-        const Value x = graph.add_input("x", {DType::float32, {3, 8}});
-        graph.add_output(x * (apply("Erf", {x / std::numbers::sqrt2}) + 1) * 0.5, "y");
-      });
-
-  plugin.pass("fuse_silu")
-      .doc("Replaces a float32 x * Sigmoid(x) by one Swish.")
-      .stage(FRL_STAGE_LOWERING, 2)
-      .run(fuse_silu)
-      .example([](Editor& graph, uint64_t /*seed*/) {
-        const Value x = graph.add_input("x", {DType::float32, {3, 8}});
-        graph.add_output(x * sigmoid(x), "y");
-      });
-
   plugin.pass("fuse_attention")
       .doc("Fuses the products, scale, mask, softmax and transpositions of float32 attention.")
       .stage(FRL_STAGE_LOWERING, 3)

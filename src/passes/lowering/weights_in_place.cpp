@@ -1,5 +1,5 @@
 // Lets matrix products read their weights as the model holds them, so that no second form of them takes memory.
-#include "lowering/support.hpp"
+#include "lowering/replacing.hpp"
 
 namespace ferrule::passes {
 namespace {

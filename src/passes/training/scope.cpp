@@ -1,4 +1,4 @@
-#include "scope.hpp"
+#include "training/scope.hpp"
 
 namespace ferrule::passes {
 

@@ -1,4 +1,4 @@
-#include "lowering/support.hpp"
+#include "lowering/replacing.hpp"
 
 #include <cmath>
 #include <ranges>

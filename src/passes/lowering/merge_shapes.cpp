@@ -1,7 +1,7 @@
 // Exporters work out the same shapes again in every layer, and each plan would too.
 #include <map>
 
-#include "lowering/support.hpp"
+#include "lowering/replacing.hpp"
 
 namespace ferrule::passes {
 namespace {

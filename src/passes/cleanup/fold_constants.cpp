@@ -2,7 +2,7 @@
 #include <ferrule/plugin.hpp>
 #include <unordered_map>
 
-#include "lowering/support.hpp"
+#include "lowering/replacing.hpp"
 
 namespace ferrule::passes {
 namespace {

@@ -1,11 +1,11 @@
 // The pass that gives a model a loss to minimise.
-#include "losses.hpp"
+#include "training/losses.hpp"
 
 #include <charconv>
 #include <map>
 #include <ranges>
 
-#include "scope.hpp"
+#include "training/scope.hpp"
 
 namespace ferrule::passes {
 namespace {

@@ -1,7 +1,7 @@
 // Joins elementwise nodes, whoever provides their ops, into loops over tiles that stay in the cache.
 #include <ranges>
 
-#include "lowering/support.hpp"
+#include "lowering/replacing.hpp"
 
 namespace ferrule::passes {
 namespace {

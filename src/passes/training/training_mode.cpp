@@ -1,9 +1,9 @@
 // The gradient of If, Loop or Scan runs the subgraph again, which must then drop the same elements. So inside a
 // subgraph a mask is a pure function of a counter, which the main graph draws once for each step. That counter, and the
 // running statistics, go into each subgraph as further inputs and come out as further outputs.
-#include "training_mode.hpp"
+#include "training/training_mode.hpp"
 
-#include "scope.hpp"
+#include "training/scope.hpp"
 
 namespace ferrule::passes {
 namespace {

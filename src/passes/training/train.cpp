@@ -2,11 +2,11 @@
 #include <cstring>
 #include <map>
 
-#include "gradient.hpp"
-#include "loss_scaling.hpp"
-#include "losses.hpp"
-#include "scope.hpp"
-#include "training_mode.hpp"
+#include "training/gradient.hpp"
+#include "training/loss_scaling.hpp"
+#include "training/losses.hpp"
+#include "training/scope.hpp"
+#include "training/training_mode.hpp"
 
 namespace ferrule::passes {
 namespace {

@@ -3,8 +3,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "gradient.hpp"
-#include "scope.hpp"
+#include "training/gradient.hpp"
+#include "training/scope.hpp"
 
 namespace ferrule::passes {
 namespace {
