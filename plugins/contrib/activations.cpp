@@ -1,4 +1,4 @@
-#include "support.hpp"
+#include "op_vocabulary.hpp"
 
 namespace ferrule::contrib {
 namespace {

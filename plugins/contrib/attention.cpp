@@ -1,5 +1,5 @@
 // The attention ops that are ONNX's Attention and RotaryEmbedding in other terms.
-#include "support.hpp"
+#include "op_vocabulary.hpp"
 
 namespace ferrule::contrib {
 namespace {

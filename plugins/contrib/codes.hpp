@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "support.hpp"
+#include "op_vocabulary.hpp"
 
 namespace ferrule::contrib {
 

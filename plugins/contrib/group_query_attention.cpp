@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "kernels/attention.hpp"
-#include "support.hpp"
+#include "op_vocabulary.hpp"
 
 namespace ferrule::contrib::grouped {
 namespace {

@@ -1,7 +1,7 @@
 // Layer normalisations with what comes before them: a residual connection, or the lookup of embeddings.
 #include <numeric>
 
-#include "support.hpp"
+#include "op_vocabulary.hpp"
 
 namespace ferrule::contrib {
 namespace {

@@ -1,7 +1,7 @@
 // Matrix products with their transpositions, scales and quantisation.
 #include <numeric>
 
-#include "support.hpp"
+#include "op_vocabulary.hpp"
 
 namespace ferrule::contrib {
 namespace {

@@ -2,7 +2,7 @@
 // float op and QuantizeLinear, which lowering then runs on the bytes, just as it does for a model in the QDQ form.
 #include <numeric>
 
-#include "support.hpp"
+#include "op_vocabulary.hpp"
 
 namespace ferrule::contrib {
 namespace {

@@ -1,4 +1,4 @@
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 namespace {

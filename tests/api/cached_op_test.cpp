@@ -3,7 +3,7 @@
 #include <set>
 #include <thread>
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 namespace {

@@ -1,7 +1,7 @@
 /// The examples of the built-in ops, as calls whose results can be compared.
 #pragma once
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 

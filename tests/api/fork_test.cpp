@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 namespace {

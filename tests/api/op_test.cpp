@@ -1,6 +1,6 @@
 #include <malloc.h>
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 namespace {

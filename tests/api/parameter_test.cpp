@@ -1,6 +1,6 @@
 #include <atomic>
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 extern "C" frl_error* gradient_from_c(const frl_graph* graph, const char* of, const char* wrt, frl_graph** out_graph);
 

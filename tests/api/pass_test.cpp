@@ -1,6 +1,6 @@
 #include <random>
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 namespace {

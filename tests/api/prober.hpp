@@ -7,7 +7,7 @@
 #include <set>
 #include <typeindex>
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 

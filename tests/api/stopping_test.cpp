@@ -1,7 +1,7 @@
 /// Work stops inside a kernel, a plan and a compilation. Each test counts what was done, and reads no clock.
 #include <thread>
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 namespace {

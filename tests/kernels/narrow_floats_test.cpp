@@ -1,9 +1,9 @@
 #include <cmath>
 #include <limits>
 
+#include "each_target.hpp"
 #include "kernels/half.hpp"
 #include "kernels/minifloat.hpp"
-#include "support.hpp"
 
 namespace ferrule::kernels::test {
 namespace {

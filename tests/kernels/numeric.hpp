@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "draws.hpp"
+#include "each_target.hpp"
 #include "kernels/half.hpp"
 #include "kernels/window.hpp"
-#include "support.hpp"
 
 namespace ferrule::kernels::test {
 

@@ -1,4 +1,4 @@
-#include "support.hpp"
+#include "each_target.hpp"
 
 namespace ferrule::kernels::test {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "draws.hpp"
-#include "support.hpp"
+#include "each_target.hpp"
 
 namespace ferrule::kernels::test {
 namespace {

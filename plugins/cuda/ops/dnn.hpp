@@ -1,7 +1,7 @@
 /// cuDNN's graph API: describing a few operations, and finding an engine that runs them as one.
 #pragma once
 
-#include "ops/support.hpp"
+#include "ops/declaring.hpp"
 
 namespace ferrule::cuda {
 

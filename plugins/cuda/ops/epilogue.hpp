@@ -1,7 +1,7 @@
 /// What follows a product or a convolution: `activation(result + beta * bias + residual)`.
 #pragma once
 
-#include "ops/support.hpp"
+#include "ops/declaring.hpp"
 
 namespace ferrule::cuda {
 

@@ -1,7 +1,7 @@
 /// Generating a kernel that computes each element of a node's first output from the matching elements of its operands.
 #pragma once
 
-#include "ops/support.hpp"
+#include "ops/declaring.hpp"
 
 namespace ferrule::cuda {
 

@@ -1,5 +1,5 @@
 // Gathers and scatters.
-#include "ops/support.hpp"
+#include "ops/declaring.hpp"
 
 namespace ferrule::cuda {
 namespace {

@@ -1,7 +1,7 @@
 // Ops that only move elements, by their size and whatever their dtype.
 #include <numeric>
 
-#include "ops/support.hpp"
+#include "ops/declaring.hpp"
 
 namespace ferrule::cuda {
 namespace {

@@ -1,5 +1,5 @@
 // Reductions, and the ops that work along rows: softmax, normalisations, ArgMax and CumSum.
-#include "ops/support.hpp"
+#include "ops/declaring.hpp"
 
 namespace ferrule::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <ferrule/cpp/cached_op.hpp>
 #include <numeric>
 
-#include "ops/support.hpp"
+#include "ops/declaring.hpp"
 
 namespace ferrule::cuda {
 namespace {

@@ -1,7 +1,7 @@
 /// The geometry of convolutions and pools.
 #pragma once
 
-#include "ops/support.hpp"
+#include "ops/declaring.hpp"
 
 namespace ferrule::cuda {
 

@@ -1,7 +1,7 @@
 // Finds attention on 16-bit operands, for which cuDNN has one kernel.
 #include <cmath>
 
-#include "passes/support.hpp"
+#include "passes/replacing.hpp"
 
 namespace ferrule::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <ranges>
 #include <set>
 
-#include "passes/support.hpp"
+#include "passes/replacing.hpp"
 
 namespace ferrule::cuda {
 namespace {

@@ -2,7 +2,7 @@
 #include <ranges>
 
 #include "ops/window.hpp"
-#include "passes/support.hpp"
+#include "passes/replacing.hpp"
 
 namespace ferrule::cuda {
 namespace {

@@ -1,7 +1,7 @@
 // The tensor cores convolve images whose channels are last. Each such Conv is put between two transpositions, and the
 // second then sinks through the nodes after it until it meets the first of the next Conv.
 #include "ops/elementwise.hpp"
-#include "passes/support.hpp"
+#include "passes/replacing.hpp"
 
 namespace ferrule::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "ops/support.hpp"
+#include "ops/declaring.hpp"
 
 #include <bit>
 #include <numeric>

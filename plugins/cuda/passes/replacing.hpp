@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "ops/support.hpp"
+#include "ops/declaring.hpp"
 
 namespace ferrule::cuda {
 

@@ -1,4 +1,4 @@
-/// What the files of this plugin share.
+/// Short ways to declare, check and decompose the ops of com.microsoft.
 #pragma once
 
 #include <ferrule/plugin.hpp>
