@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.11  # As in environment.yml, since both import the same build of the module.
+  - python=3.11  # As in main.yml, since both import the same build of the module.
   - numpy=1.23
   - pytest
   - pip

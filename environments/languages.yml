@@ -5,6 +5,6 @@ channels:
   - nodefaults
 dependencies:
   - rust=1.96  # Each release of clippy has new lints.
-  - go-nocgo>=1.25  # cgo still works, with the C compiler of environment.yml.
+  - go-nocgo>=1.25  # cgo still works, with the C compiler of main.yml.
   - openjdk>=22  # For the foreign function API.
   - luajit
