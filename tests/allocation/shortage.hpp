@@ -2,7 +2,7 @@
 #pragma once
 
 #include "heap.hpp"
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 

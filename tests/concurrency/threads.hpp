@@ -4,7 +4,7 @@
 #include <latch>
 #include <thread>
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 

@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 
-#include "support.hpp"
+#include "fixture.hpp"
 
 namespace ferrule::test {
 

@@ -25,7 +25,7 @@ def require_toolchain(program):
 
 @pytest.fixture(scope="session")
 def tool():
-    """Runs a command with the toolchains of environments/languages.yml on PATH, checks its exit status, and returns the process."""
+    """Runs a command with the other languages on PATH, checks its exit status, and returns the process."""
     environment = os.environ | ENVIRONMENT
 
     def run(*command, status=0, cwd=None, **variables):
