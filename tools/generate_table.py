@@ -19,6 +19,7 @@ TEMPLATE = """\
 
 #include <ferrule/context.h>
 #include <ferrule/error.h>
+#include <ferrule/host_kernels.h>
 #include <ferrule/plugin.h>
 #include <ferrule/profile.h>
 #include <ferrule/run.h>

@@ -7,6 +7,7 @@ Decoders take `input_ids`, `attention_mask`, perhaps `position_ids`, and `past_k
 import subprocess
 import sys
 import tempfile
+import venv
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -69,6 +70,17 @@ def build_decoder(precision: str, path: Path) -> None:
     onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")
 
 
+def export_with_optimum(name: str, path: Path) -> None:
+    """The merged decoder. Optimum needs an older Transformers than this environment's, and so gets one of its own."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        venv.create(folder, system_site_packages=True, symlinks=True)
+        python = [f"{folder}/bin/python", "-m"]
+        subprocess.run([*python, "pip", "install", "--quiet", "optimum-onnx", "accelerate"], check=True)
+        task = ["--task", "text2text-generation-with-past"]
+        subprocess.run([*python, "optimum.exporters.onnx", "--model", name, *task, f"{folder}/onnx"], check=True)
+        Path(folder, "onnx", "decoder_model_merged.onnx").replace(path)
+
+
 def to_float16(model: Any, path: Path) -> None:
     import onnx
     from onnxruntime.transformers.onnx_model import OnnxModel
@@ -83,7 +95,7 @@ def to_int8(model: Any, path: Path) -> None:
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(model, path, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
+    quantize_dynamic(model, path, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT, "EnableSubgraph": True})
 
 
 def to_4_bits(model: Any, path: Path, *, symmetric: bool = True, qdq: bool = False) -> None:
@@ -124,6 +136,7 @@ ORIGINALS: dict[str, Callable[[Path], None]] = {
     "smollm2.float16": partial(build_decoder, "fp16"),
     "smollm2.q4": partial(build_decoder, "int4"),
     "distilgpt2.cached": partial(export_decoder, DISTILGPT2),
+    "t5.decoder": partial(export_with_optimum, "google-t5/t5-small"),
 }
 
 # Each with the model that it is made from.
@@ -136,6 +149,9 @@ CONVERSIONS: dict[str, tuple[str, Callable[[Any, Path], None]]] = {
     "minilm.optimized": ("minilm", partial(optimize, "bert")),
     "minilm.multi_head": ("minilm", partial(optimize, "bert", use_multi_head_attention=True)),
     "minilm.float16": ("minilm.optimized", to_float16),
+    "minilm.plain_float16": ("minilm", to_float16),
+    "resnet18.float16": ("resnet18.torchscript", to_float16),
+    "t5.decoder_int8": ("t5.decoder", to_int8),
     "minilm.int8": ("minilm", to_int8),
     "minilm.optimized_int8": ("minilm.optimized", to_int8),
     "minilm.session_int8": ("minilm.int8", optimize_in_session),

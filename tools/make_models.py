@@ -17,6 +17,14 @@ from quantized_models import QUANTIZED
 FOLDER = Path(__file__).resolve().parent.parent / "build" / "models"
 EXPORTERS = ("torchscript", "dynamo")
 MINILM = "Xenova/all-MiniLM-L6-v2"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+READY_MADE = {
+    "minilm": (MINILM, "onnx/model.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": (KOKORO, "onnx/model.onnx"),
+    "kokoro.int8": (KOKORO, "onnx/model_quantized.onnx"),
+    "whisper_decoder": ("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"),
+}
 
 # PyTorch and Transformers take seconds to import, so each function imports what it needs.
 
@@ -107,6 +115,12 @@ def minilm_file(name: str = "onnx/model.onnx") -> Path:
     return Path(hf_hub_download(MINILM, name))
 
 
+def link_to_hub(repository: str, name: str, path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    path.symlink_to(hf_hub_download(repository, name))
+
+
 def convert(source: str, conversion: Callable[[Any, Path], None], path: Path) -> None:
     import onnx
 
@@ -115,7 +129,7 @@ def convert(source: str, conversion: Callable[[Any, Path], None], path: Path) ->
 
 
 WRITERS: dict[str, Callable[[Path], None]] = {
-    "minilm": lambda path: path.symlink_to(minilm_file()),
+    **{name: partial(link_to_hub, *source) for name, source in READY_MADE.items()},
     **{f"resnet18.{e}": partial(export_classifier, partial(from_timm, "resnet18.a1_in1k"), e) for e in EXPORTERS},
     **{
         f"{name.partition('.')[0]}.torchscript": partial(export_classifier, partial(from_timm, name), "torchscript")

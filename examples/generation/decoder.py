@@ -15,14 +15,13 @@ class Stream:
     def __init__(self, op: ferrule.CachedOp, capacity: int = 256) -> None:
         self.op, self.state, self.length = op, op.create_state(), 0
         self.takes_positions = any(value.name == "position_ids" for value in op.graph.inputs)
-        for value in op.graph.inputs:
-            if value.name.startswith(PAST):
+        for value in op.graph.outputs:
+            if value.name.startswith(PRESENT):
                 assert value.shape is not None
-                _, heads, _, size = value.shape
-                self.state.tie(
-                    value.name.replace(PAST, PRESENT), value.name, np.zeros((1, heads, 0, size), value.dtype)
-                )
-                self.state.reserve(value.name, axis=2, capacity=capacity)
+                _, heads, _, size = value.shape  # Some exporters leave these open in the inputs.
+                past = value.name.replace(PRESENT, PAST)
+                self.state.tie(value.name, past, np.zeros((1, heads, 0, size), value.dtype))
+                self.state.reserve(past, axis=2, capacity=capacity)
 
     def read(self, tokens: Sequence[int]) -> np.ndarray:
         """Takes in more tokens, and gives the logits of the one after them."""

@@ -82,6 +82,33 @@ Converted<uint8_t> whole_zero_points(const Prepare& prepare, ScratchPlan& scratc
   return {prepare, scratch, kZeroPoints, b.n * b.blocks(), unpack};
 }
 
+/// Lets the kernel library run the epilogue on each block of results, from tasks that must not throw.
+class EpilogueAsFinisher {
+ public:
+  EpilogueAsFinisher(const Epilogue& epilogue, const Call& call) : epilogue_(epilogue), call_(call) {}
+
+  const kernels::Finisher* get() const { return epilogue_ ? &finisher_ : nullptr; }
+  void check_tiles() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  static void apply(void* raw, int64_t position, kernels::ResultBlock block) {
+    auto& self = *static_cast<EpilogueAsFinisher*>(raw);
+    try {
+      self.epilogue_(self.call_, position, block.rows, block.columns, block.stride);
+    } catch (...) {
+      if (!self.has_failed_.test_and_set()) self.error_ = std::current_exception();
+    }
+  }
+
+  const Epilogue& epilogue_;
+  const Call& call_;
+  kernels::Finisher finisher_{apply, this, call_.output().data<const float>()};
+  std::atomic_flag has_failed_;
+  std::exception_ptr error_;
+};
+
 auto prepare_product(Prepare& prepare) {
   const kernels::BlockMatrix b = matrix_of(prepare.node());
   const kernels::BlockProduct plan{
@@ -92,7 +119,8 @@ auto prepare_product(Prepare& prepare) {
   const int64_t own = scratch.take(plan.scratch_size()), wide = scratch.take<float>(half ? plan.m * b.n : 0);
   return [=, a = as_floats(prepare, scratch, kA), scales = as_floats(prepare, scratch, kScales),
           bias = as_floats(prepare, scratch, kBias), real_zero_points = as_floats(prepare, scratch, kZeroPoints),
-          zero_points = whole_zero_points(prepare, scratch, b)](Call& call) {
+          zero_points = whole_zero_points(prepare, scratch, b), epilogue = Epilogue(prepare)](Call& call) {
+    EpilogueAsFinisher finisher(epilogue, call);
     kernels::BlockProduct product = plan;
     product.a = a(call);
     product.b.codes = call.in<uint8_t>(kCodes).data();
@@ -101,47 +129,11 @@ auto prepare_product(Prepare& prepare) {
     product.b.real_zero_points = real_zero_points(call);
     product.bias = bias(call);
     product.c = half ? scratch_at<float>(call, wide) : call.out<float>().data();
+    product.finisher = finisher.get();
     product.run(call.scratch() + own, threads_of(call));
+    finisher.check_tiles();
     if (half) kernels::convert(product.c, call.out<Float16>().data(), call.output().size());
   };
-}
-
-/// The 4-bit `[rows, columns]` as unsigned codes, a column to a row of `length`.
-Value transposed_codes(const Editor& graph, const Array& codes, int64_t length) {
-  const int64_t rows = codes.dim(0), columns = codes.dim(1), pitch = row_bytes(length, 4);
-  const int flip = codes.dtype() == DType::int4 ? 8 : 0;
-  std::vector<uint8_t> bytes(columns * pitch);
-  const auto* from = codes.data<const uint8_t>();
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j)
-      bytes[j * pitch + i / 2] |= (code_at(from, 4, i * columns + j) ^ flip) << i % 2 * 4;
-  }
-  return graph.constant(Array::from(graph.context(), {columns, pitch}, bytes));
-}
-
-Value fuse_dequantization(Match& m) {
-  const Node dequantize = m["weights"].producer();
-  const Value scales = dequantize.input(1), zero_points = dequantize.input(2);
-  const Array codes = dequantize.input().constant();
-  const auto block = dequantize.attr<int64_t>("block_size");
-  if (m.device() != "cpu") return m.decline("only the CPU has the kernel");
-  if (!codes || codes.rank() != 2 || codes.size() == 0 || !(DType::int4 | DType::uint4).contains(codes.dtype()) ||
-      (zero_points && !zero_points.constant())) {
-    return m.decline("the weights are no constant matrix of 4 bits");
-  }
-  if (!is_block_size(block) || normalize_axis(dequantize.attr<int64_t>("axis"), 2) != 0 || scales.rank() != 2 ||
-      scales.dtype() != m["a"].dtype() || !kSingleOrHalf.dtypes.contains(scales.dtype())) {
-    return m.decline("the kernel has no such blocks");
-  }
-  const int64_t k = codes.dim(0), n = codes.dim(1), blocks = (k + block - 1) / block;
-  Value zeros = zero_points ? transposed_codes(m, zero_points.constant(), blocks) : Value();
-  if (!zeros && codes.dtype() == DType::uint4) {
-    zeros =
-        m.constant(Array::from(m.context(), {n, row_bytes(blocks, 4)}, std::vector<uint8_t>(n * row_bytes(blocks, 4))));
-  }
-  return m.op("com.microsoft::MatMulNBits",
-              {m["a"], transposed_codes(m, codes, blocks * block), permuted(scales, {1, 0}), zeros},
-              {{"K", k}, {"N", n}, {"block_size", block}});
 }
 
 }  // namespace
@@ -165,23 +157,10 @@ FERRULE_PLUGIN_PART(plugin) {
       .attr("accuracy_level", 0, "4 lets each block of A be rounded to 8 bits. Otherwise the product is in float32.")
       .infer(infer_product)
       .kernel(prepare_product)
+      .hosts_epilogue()
       .example(
           {S::random({2, 3, 40}), bytes({5, 3, 8}), S::random({5, 3}, 0.1, 0.2), bytes({5, 2}), {}, S::random({5})},
           {{"K", 40}, {"N", 5}, {"block_size", 16}});
-
-  // Before folding, which would expand the weights.
-  plugin.pass("fuse_4_bit_matmul")
-      .doc("Replaces a MatMul with blocks of 4-bit weights that DequantizeLinear expands by a MatMulNBits.")
-      .stage(FRL_STAGE_CLEAN_UP, 15)
-      .rewrite(
-          "MatMul(a, weights=DequantizeLinear(codes, scales) | weights=DequantizeLinear(codes, scales, zero_points))",
-          fuse_dequantization)
-      .example([](Editor& graph, uint64_t seed) {
-        const Values quantized{S::random({32, 3}, DType::int4).add_to(graph, seed),
-                               S::random({2, 3}).add_to(graph, seed)};
-        const Value weights = graph.op("DequantizeLinear", quantized, {{"axis", 0}, {"block_size", 16}});
-        graph.add_output(graph.op("MatMul", {graph.add_input("x", {DType::float32, {2, 32}}), weights}), "y");
-      });
 }
 
 }  // namespace ferrule::contrib::nbits

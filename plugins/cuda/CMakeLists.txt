@@ -22,3 +22,4 @@ target_include_directories(cuda_plugin PRIVATE . ${CMAKE_CURRENT_BINARY_DIR}/gen
 target_include_directories(cuda_plugin SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
 target_link_libraries(cuda_plugin PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(cuda_plugin PRIVATE -O1)  # Nearly all of it runs once for each plan.
+target_compile_definitions(cuda_plugin PRIVATE FRL_TARGET_ABI=2)

@@ -68,6 +68,7 @@ frl_error* frl_context_create(const frl_context_options* options, frl_context** 
     auto context = make_ref<Context>(options, std::move(logger_data), std::move(allocator_data), frl_get_api());
     // The built-in plugin's entry point, which the library does not export.
     context->plugins().add(frl_plugin_init(), false);
+    context->host_kernels = context->registry()->plugins.front()->host_kernels;
     return context;
   });
 }
@@ -78,6 +79,10 @@ void frl_context_release(frl_context* context) { release<Context>(context); }
 
 frl_error* frl_context_get_info(const frl_context* context, frl_context_info* out_info) {
   return guard([&] { write_struct(out_info, context_of(context).info(), "out_info"); });
+}
+
+frl_error* frl_context_get_host_kernels(const frl_context* context, const frl_host_kernels_v1** out_kernels) {
+  return answer(out_kernels, [&] { return context_of(context).host_kernels; });
 }
 
 frl_error* frl_context_log(const frl_context* context, int32_t level, const char* message) {

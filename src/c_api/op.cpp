@@ -36,9 +36,7 @@ frl_error* frl_node_find_interface(const frl_node* node, const char* name, const
   return answer(out_interface, [&]() -> const frl_interface* {
     const auto& op = object<Node>(node, "node").spec->op;
     const std::string_view wanted = &not_null(name, "name");
-    if (!op) return nullptr;
-    const auto found = std::ranges::find(op->interfaces, wanted, &frl_interface::name);
-    return found != op->interfaces.end() ? *found : nullptr;
+    return op ? op->find_interface(wanted) : nullptr;
   });
 }
 

@@ -10,6 +10,7 @@ using namespace frl;
 frl_error* frl_graph_optimize(const frl_graph* graph, const frl_optimize_options* options, frl_graph** out_graph) {
   return create(out_graph, [&] {
     return work_on(graph, [&](const Graph& source) {
+      Context::of(*source.environment).load_passes(options);
       PassManager passes(source, options, nullptr);
       passes.optimize();
       return passes.graph();

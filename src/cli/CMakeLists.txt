@@ -8,6 +8,7 @@ add_executable(ferrule_cli ${sources})
 set_target_properties(ferrule_cli PROPERTIES OUTPUT_NAME ferrule INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 target_include_directories(ferrule_cli PRIVATE .)
 target_link_libraries(ferrule_cli PRIVATE Ferrule::ferrule CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+target_compile_definitions(ferrule_cli PRIVATE FRL_TARGET_ABI=FRL_ABI_VERSION)
 # Nothing here is hot, and optimising it would double its build time.
 target_compile_options(ferrule_cli PRIVATE -O0)
 add_dependencies(product ferrule_cli)

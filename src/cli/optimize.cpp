@@ -54,7 +54,12 @@ void print_report(const frl_pass_report& report, const OptimizeArgs& args) {
 
 void optimize_model(const OptimizeArgs& args) {
   protect_inputs(args);
-  const Context context = open_context(args.plugins);
+  // Passes that take long, as `quantize` does, tell of their progress.
+  const frl_logger logger{sizeof logger, [](void*, int32_t level, const char* message) {
+                            if (level >= FRL_LOG_INFO)
+                              print_error(concat(level == FRL_LOG_INFO ? "" : "warning: ", message));
+                          }};
+  const Context context = open_context(args.plugins, {.logger = &logger});
   const FileOptions file_options = parse_file_options(context, args.output, args.format_options);
   OptimizeOptions options = parse_passes(context, args.passes);
   std::set<std::string> awaited(args.dump_after.begin(), args.dump_after.end());

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <cmath>
 #include <csignal>
+#include <set>
 
 #include "arrays.hpp"
 #include "outputs.hpp"
@@ -34,7 +35,9 @@ CachedOp compile_as_asked(const Graph& graph, const RunArgs& args) {
 void print_slowest(const Profile& profile, Row heading, size_t limit, Row (*key)(const frl_profile_row&)) {
   std::map<Row, frl_profile_row> groups;
   double all_ns = 0;
-  for (const frl_profile_row* node : profile.rows()) {
+  std::vector<const frl_profile_row*> nodes(profile.rows().begin(), profile.rows().end());
+  if (profile.planning().calls > 0) nodes.push_back(&profile.planning());
+  for (const frl_profile_row* node : nodes) {
     frl_profile_row& group = groups[key(*node)];
     group.calls += node->calls, group.duration_ns += node->duration_ns, group.operations += node->operations;
     all_ns += static_cast<double>(node->duration_ns);
@@ -64,6 +67,12 @@ void report(const Profile& profile, const std::string& path) {
   print_slowest(profile, {"node", "op", "plugin"}, 20, [](const frl_profile_row& node) {
     return Row{node.node_name, op_name(node.domain, node.op_name), node.plugin};
   });
+  std::set<std::string> remarks;
+  for (const frl_profile_row* node : profile.rows()) {
+    if (*node->remark != '\0') remarks.insert(concat(node->node_name, ": ", node->remark));
+  }
+  if (!remarks.empty()) print();
+  for (const std::string& remark : remarks) print(remark);
   profile.save_trace(path);
 }
 

@@ -23,13 +23,26 @@ Strings split_settings(std::string_view text) {
   return settings;
 }
 
+/// If no loaded plugin has the pass, this loads the plugin of its name, if there is one.
+void load_namesake(const Context& context, const std::string& pass) {
+  const Catalog catalog(context);
+  const auto is_it = [&](const frl_pass_desc* loaded) { return loaded->name == pass; };
+  if (std::ranges::any_of(catalog.passes(), is_it) || pass.empty() || pass.find_first_of("./") != std::string::npos)
+    return;
+  try {
+    context.load_plugin(pass);
+  } catch (const Error& error) {
+    if (error.code() != FRL_ERROR_NOT_FOUND) throw;
+  }
+}
+
 }  // namespace
 
 Context open_context(const PluginArgs& plugins, frl_context_options options) {
   const frl_logger logger{sizeof logger, [](void*, int32_t level, const char* message) {
                             if (level >= FRL_LOG_WARNING) print_error(concat("warning: ", message));
                           }};
-  options.logger = &logger;
+  if (options.logger == nullptr) options.logger = &logger;
   Context context = Context::create(options);
   for (const std::string& library : plugins.libraries) context.load_plugin(library);
   for (const std::string& library : plugins.overrides) context.load_plugin(library, FRL_LOAD_OVERRIDE);
@@ -92,8 +105,9 @@ const frl_pass_desc& find_pass(const Catalog& catalog, const std::string& name) 
 }
 
 PassRequest parse_pass(const Context& context, const std::string& request) {
-  const Catalog catalog(context);
   PassRequest pass{pass_name(request)};
+  load_namesake(context, pass.name);
+  const Catalog catalog(context);
   const frl_pass_desc& desc = find_pass(catalog, pass.name);
   for (const std::string& setting : split_settings(request.substr(std::min(pass.name.size() + 1, request.size())))) {
     pass.options.push_back(parse_option(context, setting, {desc.options, desc.option_count}, "pass " + pass.name));

@@ -41,23 +41,40 @@ PassManager::PassManager(const Graph& graph, const frl_optimize_options* options
       options_(read_options(options, "the optimize options")),
       device_(device) {
   check_flags(options_.flags, FRL_OPTIMIZE_NO_DEFAULT_PASSES, "the optimize options");
-  for (const frl_pass_request* raw : list(options_.passes, options_.pass_count, "passes")) {
-    const frl_pass_request request = read_struct(raw, "a pass request");
-    const PassEntry& pass = find_named(registry_->passes, required_text(request.name, "a pass's name"), "pass");
-    const auto resolve = [&] {
-      return Attrs::read(request.options, request.option_count).resolve(pass.options, "option");
-    };
-    requested_.push_back({&pass, within([&] { return label(pass); }, resolve)});
-  }
   if ((options_.flags & FRL_OPTIMIZE_NO_DEFAULT_PASSES) == 0) {
-    for (const auto& [name, pass] : registry_->passes) defaults_.push_back(pass);
-    std::ranges::stable_sort(defaults_, {}, [](const PassEntry* pass) { return pass->desc.order; });
+    for (const auto& [name, pass] : registry_->passes) {
+      const int32_t stage = pass->desc.stage;
+      if (stage == FRL_STAGE_CLEAN_UP || (stage == FRL_STAGE_LOWERING && device != nullptr))
+        defaults_.push_back({pass});
+    }
+    std::ranges::stable_sort(defaults_, {}, [](const Request& request) { return request.pass->desc.order; });
   }
   for (const char* name : list(options_.disabled_passes, options_.disabled_pass_count, "disabled_passes")) {
-    std::erase(defaults_, &find_named(registry_->passes, required_text(name, "a pass's name"), "pass"));
+    const PassEntry& pass = find_named(registry_->passes, required_text(name, "a pass's name"), "pass");
+    std::erase_if(defaults_, [&](const Request& request) { return request.pass == &pass; });
+  }
+  for (const frl_pass_request* raw : list(options_.passes, options_.pass_count, "passes")) {
+    add_request(read_struct(raw, "a pass request"));
+  }
+  for (auto& [pass, options] : defaults_) {
+    if (options.size() == 0) options = Attrs().resolve(pass->options, "option");
   }
   graph_ = with_parameters(*rebind(graph), list(options_.parameters, options_.parameter_count, "parameters"));
   graph_ = bind_captures(*with_outputs(*graph_, list(options_.outputs, options_.output_count, "outputs")));
+}
+
+void PassManager::add_request(const frl_pass_request& request) {
+  const PassEntry& pass = find_named(registry_->passes, required_text(request.name, "a pass's name"), "pass");
+  const auto resolve = [&] {
+    return Attrs::read(request.options, request.option_count).resolve(pass.options, "option");
+  };
+  Attrs options = within([&] { return label(pass); }, resolve);
+  const auto usual = std::ranges::find(defaults_, &pass, &Request::pass);
+  if (usual != defaults_.end() && request.option_count > 0) {
+    usual->options = std::move(options);
+  } else {
+    requested_.push_back({&pass, std::move(options)});
+  }
 }
 
 void PassManager::optimize() {
@@ -74,6 +91,7 @@ void PassManager::optimize() {
 
 void PassManager::lower(const Target& target) {
   GraphPtr before = graph_;
+  run_stage(FRL_STAGE_LOWERING, FRL_PASS_BEFORE_DECOMPOSING);
   graph_ = bind_captures(*decompose_for(*graph_, target));
   clean_up_if_changed(before);
   before = graph_;
@@ -85,9 +103,11 @@ void PassManager::clean_up_if_changed(const GraphPtr& before) {
   if (graph_.get() != before.get()) run_stage(FRL_STAGE_CLEAN_UP);
 }
 
-void PassManager::run_stage(int32_t stage) {
-  for (const PassEntry* pass : defaults_) {
-    if (pass->desc.stage == stage) run({pass, Attrs().resolve(pass->options, "option")});
+void PassManager::run_stage(int32_t stage, uint64_t timing) {
+  for (const Request& request : defaults_) {
+    const frl_pass_desc& pass = request.pass->desc;
+    if (pass.stage == stage && (stage != FRL_STAGE_LOWERING || (pass.flags & FRL_PASS_BEFORE_DECOMPOSING) == timing))
+      run(request);
   }
 }
 

@@ -23,7 +23,9 @@ class PassManager {
     Attrs options;
   };
 
-  void run_stage(int32_t stage);
+  void add_request(const frl_pass_request& request);
+  /// Of the lowering passes, it runs those whose FRL_PASS_BEFORE_DECOMPOSING equals `timing`.
+  void run_stage(int32_t stage, uint64_t timing = 0);
   void clean_up_if_changed(const GraphPtr& before);
   void run(const Request& request);
   GraphPtr apply(const Request& request, const Graph& graph, int64_t depth, PassLog& log);
@@ -32,7 +34,7 @@ class PassManager {
   frl_optimize_options options_;
   const char* device_;
   std::vector<Request> requested_;
-  std::vector<const PassEntry*> defaults_;
+  std::vector<Request> defaults_;
   GraphPtr graph_;
   /// An editor on the main graph that no pass has changed yet, so that the next needs no copy of its own.
   std::unique_ptr<Editor> untouched_;

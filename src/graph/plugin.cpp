@@ -21,7 +21,7 @@ void check_examples(const Desc& desc) {
 
 frl_kernel_desc read_kernel(const frl_kernel_desc* raw, const Plugin& owner) {
   frl_kernel_desc kernel = read_struct(raw, "a kernel");
-  check_flags(kernel.flags, FRL_KERNEL_CAPTURE_SAFE, "a kernel");
+  check_flags(kernel.flags, FRL_KERNEL_CAPTURE_SAFE | FRL_KERNEL_IGNORES_SIZES, "a kernel");
   if (kernel.run == nullptr && kernel.prepare == nullptr) invalid("a kernel has neither run nor prepare");
   kernel.kinds = or_dense(kernel.kinds);
   kernel.plugin = owner.name.c_str();
@@ -127,7 +127,8 @@ void OpEntry::check_schema() const {
 
 PassEntry::PassEntry(const Plugin& plugin, const frl_pass_desc* raw, UserData user_data)
     : Entry(plugin), user_data(std::move(user_data)), desc(read_struct(raw, "its descriptor")) {
-  keep_common(desc, FRL_PASS_MAIN_GRAPH_ONLY | FRL_PASS_EXTENDS_SIGNATURE | FRL_PASS_BEFORE_CLEAN_UP);
+  keep_common(desc, FRL_PASS_MAIN_GRAPH_ONLY | FRL_PASS_EXTENDS_SIGNATURE | FRL_PASS_BEFORE_CLEAN_UP |
+                        FRL_PASS_BEFORE_DECOMPOSING);
   check_examples(desc);
   if (desc.run == nullptr) invalid("it has no run function");
   if (desc.stage < FRL_STAGE_ON_REQUEST || desc.stage > FRL_STAGE_LOWERING) invalid("there is no stage ", desc.stage);
@@ -212,6 +213,10 @@ void Plugin::add_interface(const frl_interface* raw, UserData user_data) {
     const auto poll = read_struct(static_cast<const frl_run_options*>(offered.table), "the interface's table").poll;
     if (poll == nullptr) invalid("the interface's table has no poll function");
     polls.push_back({poll, std::move(user_data)});
+    return;
+  }
+  if (kind == FRL_HOST_KERNELS_V1 && library == nullptr) {
+    host_kernels = static_cast<const frl_host_kernels_v1*>(offered.table);
     return;
   }
   if (kind != FRL_DEVICE_V1) {

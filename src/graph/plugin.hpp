@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ferrule/device.h>
+#include <ferrule/host_kernels.h>
 #include <ferrule/loader.h>
 #include <ferrule/plugin.h>
 
@@ -132,6 +133,7 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   std::deque<DeviceEntry> devices;
   std::deque<LoaderEntry> loaders;
   std::vector<PollEntry> polls;
+  const frl_host_kernels_v1* host_kernels = nullptr;  // Static, as only the built-in plugin has them.
 
  private:
   mutable Mutex mutex_;

@@ -45,6 +45,11 @@ Op::Op(const OpEntry& schema, std::span<const OpEntry* const> attachments, bool 
   if (decomposition != nullptr) desc.decompose = decomposition->desc.decompose;
 }
 
+const frl_interface* Op::find_interface(std::string_view name) const {
+  const auto found = std::ranges::find(interfaces, name, &frl_interface::name);
+  return found != interfaces.end() ? *found : nullptr;
+}
+
 Registry::Registry(Plugins loaded) : plugins(std::move(loaded)) {
   struct Parts {
     const OpEntry* schema = nullptr;

@@ -15,6 +15,8 @@ class Op {
   Op(const Op&) = delete;
 
   bool has(uint64_t trait) const { return (desc.flags & trait) != 0; }
+  /// Null if it has none of that name.
+  const frl_interface* find_interface(std::string_view name) const;
 
   const OpEntry& schema;
   const bool overridden;

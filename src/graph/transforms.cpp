@@ -185,6 +185,7 @@ GraphPtr decompose_for(const Graph& graph, const Target& target) {
       try {
         const Expansion expansion(*node, Expansion::Errors::thrown);
         if (!expansion || !target.gains(*node, expansion.graph())) continue;
+        target.on_decomposing(*node);
         substitute(editor, *node, expansion.add_to(editor, node->inputs));
       } catch (const Error& error) {
         // A plan tries again with numbers and constants, and reports the error if the node is really to run.

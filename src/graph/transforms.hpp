@@ -22,6 +22,8 @@ struct Target {
   std::function<bool(const Node&)> has_kernel;
   /// Whether the node is better off as this graph, its decomposition.
   std::function<bool(const Node&, const Graph&)> gains;
+  /// Is told of each node just before its decomposition replaces it.
+  std::function<void(const Node&)> on_decomposing;
 };
 
 /// Replaces by its decomposition each node that has no kernel, as far as that can be done before a plan.

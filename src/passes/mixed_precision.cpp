@@ -1,30 +1,29 @@
 #include <cmath>
 #include <ferrule/plugin.hpp>
-#include <set>
 #include <unordered_map>
+
+#include "lowering/fuse_layer_norm.hpp"
 
 namespace ferrule::passes {
 namespace {
 
-/// Ops that gain from a narrow dtype.
-bool is_product(std::string_view op) {
-  static const std::set<std::string_view> kOps{"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"};
-  return kOps.contains(op);
-}
-
-/// Ops that are as safe in a narrow dtype as their inputs are. All others, such as Softmax, Exp, reductions,
-/// normalisations, losses and plugins' ops, stay in float32.
-bool follows_its_inputs(std::string_view op) {
-  static const std::set<std::string_view> kOps{
-      "Add",         "Clip",      "Concat",   "Expand",    "Flatten",   "Gather",    "Gelu",
-      "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "MaxPool",   "Mul",       "Neg",
-      "Pad",         "Relu",      "Reshape",  "Shape",     "Sigmoid",   "Slice",     "Split",
-      "Squeeze",     "Sub",       "Tanh",     "Tile",      "Transpose", "Unsqueeze", "Where"};
-  return kOps.contains(op);
+Precision precision_of(Node node) {
+  const frl_interface* offered = node.find_interface(FRL_PRECISION_V1);
+  const int64_t declared = offered != nullptr ? static_cast<const frl_precision_v1*>(offered->table)->precision : 0;
+  return declared == FRL_PRECISION_NARROW      ? Precision::narrow
+         : declared == FRL_PRECISION_AS_INPUTS ? Precision::as_inputs
+                                               : Precision::full;
 }
 
 bool is_wide(Value value) { return value && value.dtype() == DType::float32; }
 bool is_weight(Value value) { return value.constant() || value.is_parameter(); }
+
+/// Whether it is a constant whose size matters to the file, as a table of embeddings is.
+bool is_large_table(Value value) {
+  constexpr int64_t kLeastSize = 1 << 12;
+  return is_wide(value) && value.constant() && value.type().kind == Kind::dense && value.rank() > 1 &&
+         value.constant().size() >= kLeastSize;
+}
 
 class Narrowing {
  public:
@@ -34,17 +33,19 @@ class Narrowing {
     dtype_ = name == "float16" ? DType::float16 : DType::bfloat16;
   }
 
+  bool keeps(Node node) const {
+    return std::ranges::any_of(kept_,
+                               [&](const std::string& entry) { return entry == node.op() || entry == node.name(); });
+  }
+
   bool suits(Node node) const {
-    const std::string op = node.op();
+    const Precision precision = precision_of(node);
     Values inputs = node.inputs();
     std::erase_if(inputs, std::not_fn(is_wide));
-    const auto names_it = [&](const std::string& entry) { return entry == op || entry == node.name(); };
     const auto fits = [&](Value input) { return input.type().kind == Kind::dense && is_in_range(input.constant()); };
-    if (!(is_product(op) || follows_its_inputs(op)) || !node.is(op) || std::ranges::any_of(kept_, names_it))
-      return false;
-    if (inputs.empty() || !std::ranges::all_of(inputs, fits)) return false;
-    if (is_product(op)) return true;
-    if (op == "Mul" && inputs[0] == inputs[1]) return false;  // A square overflows from 256 on.
+    if (precision == Precision::full || inputs.empty() || !std::ranges::all_of(inputs, fits)) return false;
+    if (precision == Precision::narrow || std::ranges::all_of(inputs, is_large_table)) return true;
+    if (node.is("Mul") && inputs[0] == inputs[1]) return false;  // A square overflows from 256 on.
     std::erase_if(inputs, is_weight);
     return !inputs.empty() && std::ranges::all_of(inputs, [&](Value input) { return widened_.contains(input.get()); });
   }
@@ -62,6 +63,18 @@ class Narrowing {
       widened_.emplace(outputs[i].get(), result);
     }
     pass_.replace(node, outputs);
+  }
+
+  /// For a node that stays in float32: its large weights are stored narrow, and widened when the model is compiled.
+  bool compress_weights(Node node) {
+    bool changed = false;
+    for (int64_t i = 0; i < node.input_count(); ++i) {
+      const Value input = node.input(i);
+      if (!is_large_table(input) || !is_in_range(input.constant()) || node.is("Cast")) continue;
+      pass_.set_input(node, i, cast(narrow(input), DType::float32));
+      changed = true;
+    }
+    return changed;
   }
 
  private:
@@ -87,10 +100,13 @@ class Narrowing {
 
 void mix_precision(Pass& pass) {
   Narrowing narrowing(pass);
+  // ONNX Runtime would fuse one together with the Cast before it, and then refuse its own result.
+  fuse_layer_norm(pass);
   for (const Node node : pass.nodes()) {
-    if (!narrowing.suits(node)) continue;
-    narrowing.convert(node);
-    pass.count_match();
+    if (narrowing.keeps(node)) continue;
+    const bool suits = narrowing.suits(node);
+    if (suits) narrowing.convert(node);
+    if (suits || narrowing.compress_weights(node)) pass.count_match();
   }
 }
 

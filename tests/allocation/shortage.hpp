@@ -1,8 +1,8 @@
 /// Failing each allocation of some C calls in turn.
 #pragma once
 
-#include "heap.hpp"
 #include "fixture.hpp"
+#include "heap.hpp"
 
 namespace ferrule::test {
 

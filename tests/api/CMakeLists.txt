@@ -3,7 +3,7 @@ add_compile_options(-O0)
 
 ferrule_add_gtest(api_tests Ferrule::ferrule ${CMAKE_DL_LIBS})
 target_sources(api_tests PRIVATE gradient_from_c.c)
-target_compile_definitions(api_tests PRIVATE TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests/plugins")
+target_compile_definitions(api_tests PRIVATE FRL_TARGET_ABI=FRL_ABI_VERSION TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests/plugins")
 
 # Two builds of one plugin, which differ in the number that their op gives.
 foreach(version 1 2)

@@ -139,6 +139,9 @@ class Misuse : public ApiTest {
     probe(frl_context_get_info, raw, &info);
     probe(frl_context_log, raw, Bounded{FRL_LOG_INFO, FRL_LOG_WARNING + 1}, "text");
 
+    const frl_host_kernels_v1* kernels = nullptr;
+    probe(frl_context_get_host_kernels, raw, &kernels);
+
     const frl_plugin_desc plugin = Plugin::describe("probing", probe_registrar);
     probe(frl_context_add_plugin, raw, &plugin, nullptr);
     probe(frl_context_load_plugin, raw, TEST_PLUGINS "/versioned_1.so", nullptr, nullptr);

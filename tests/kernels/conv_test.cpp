@@ -49,7 +49,7 @@ void check(Dice& dice, const ConvShape& s, std::string_view method = {}, Directi
   const auto weights = dice.floats(s.output_channels * s.group_inputs() * volume(s.window, &WindowAxis::kernel));
   const auto bias = dice.floats(s.output_channels);
   auto before = dice.floats(s.batch * s.output_channels * size);
-  const bool biased = dice.coin(), residual = dice.coin();
+  const bool biased = dice.coin(), residual = dice.coin(), finishes = dice.coin();
   const Clamp clamp = dice.coin() ? Clamp{} : Clamp{0};
   std::vector<double> expected = plain_sums(s, direction, input, weights);
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -61,6 +61,7 @@ void check(Dice& dice, const ConvShape& s, std::string_view method = {}, Directi
     before = with_channels_last(before, s.output_channels, size);
     expected = with_channels_last(expected, s.output_channels, size);
   }
+  for (int64_t i = 0; finishes && i < std::ssize(expected); ++i) expected[i] += mark_of(i);
 
   on_every_target([&] {
     const bool winograd = method.starts_with("winograd");
@@ -71,8 +72,9 @@ void check(Dice& dice, const ConvShape& s, std::string_view method = {}, Directi
     for (const Parallel& parallel : {Parallel{}, three_threads()}) {
       std::vector<float> output = before;
       const float* added = dice.coin() ? before.data() : output.data();
+      const Finisher marker{add_marks, nullptr, output.data()};
       conv->run({input.data(), conv->packed_size() ? packed.get() : weights.data(), biased ? bias.data() : nullptr,
-                 residual ? added : nullptr, output.data(), clamp, weights.data()},
+                 residual ? added : nullptr, output.data(), clamp, weights.data(), finishes ? &marker : nullptr},
                 poisoned(conv->scratch_size(parallel.threads)).get(), parallel);
       EXPECT_TRUE(agrees(output, expected, winograd ? 1e-4 : 1e-5)) << "threads: " << parallel.threads;
     }
@@ -127,11 +129,14 @@ TEST(Conv, DepthwiseMatchesPlainLoops) {
 
 TEST(Conv, MatchesPlainLoopsWithChannelsLast) {
   Dice dice;
-  for (int i = 0; i < 80; ++i) {
-    ConvShape shape = random_shape(dice, 2);
+  for (int i = 0; i < 240; ++i) {
+    ConvShape shape = random_shape(dice, 1 + i % 3);
     shape.channels_last = true;
     check(dice, shape);
+    for (WindowAxis& axis : shape.window) std::swap(axis.input, axis.output);
+    if (i % 2 == 0) check(dice, shape, {}, Direction::kTransposed);
   }
+  check(dice, {1, 70, 90, 1, {centred(700, 7)}, true});
   const char* product = "channels-last product";
   check(dice, {1, 3, 16, 1, {centred(30, 3, 2), centred(50, 3, 2)}, true}, product);
   check(dice, {1, 90, 170, 1, {centred(7, 3), centred(7, 3)}, true}, product);
@@ -169,14 +174,15 @@ TEST(Conv, WinogradMatchesPlainLoops) {
 /// Checks Winograd's method on values near 1, some of which are `outlier`: one pixel, or all beyond a diagonal.
 void check_outlier(Dice& dice, const ConvShape& s, float outlier, bool half) {
   SCOPED_TRACE(testing::Message() << outlier << (half ? " in half of the image" : " in one pixel"));
-  const int64_t side = s.window[0].input, size = side * side, lone = dice.between(0, size - 1);
+  const int64_t side = s.window[1].input, size = s.window[0].input * side, lone = dice.between(0, size - 1);
   std::vector<float> input = dice.floats(s.input_channels * size, 0.5f, 1.5f);
   for (int64_t i = 0; i < std::ssize(input); ++i) {
-    if (half ? i % size / side + i % side > side : i == lone) input[i] = outlier;
+    if (half ? i % size / side + i % side > (s.window[0].input + side) / 2 : i == lone) input[i] = outlier;
   }
   // With these weights, a window's outputs have about the size of its values.
-  const float bound = std::sqrt(3.0f / (9 * s.input_channels));
-  const auto weights = dice.floats(s.output_channels * s.input_channels * 9, -bound, bound);
+  const int64_t depth = s.input_channels * volume(s.window, &WindowAxis::kernel);
+  const float bound = std::sqrt(3.0f / depth);
+  const auto weights = dice.floats(s.output_channels * depth, -bound, bound);
   std::vector<double> expected = plain_sums(s, Direction::kForward, input, weights), sizes(expected.size());
   for (const Touch& t : touches(s.window)) {
     const double magnitude = t.in_image ? std::abs(input[t.place]) : 0;  // The first channel has every outlier.
@@ -212,6 +218,28 @@ TEST(Conv, WinogradKeepsOutliersWithinTheirWindows) {
     }
   }
   check_outlier(dice, {1, 128, 140, 1, {centred(11, 3), centred(11, 3)}, true}, -9999, true);
+}
+
+TEST(Conv, WinogradAlongRowsMatchesPlainLoops) {
+  Dice dice;
+  for (const int64_t kernel : {3, 4, 5, 7, 8, 11}) {
+    for (const int64_t dilation : {1, 3}) {
+      WindowAxis x{.input = dice.between(250, 400), .kernel = kernel, .dilation = dilation};
+      x.pad_begin = dice.between(0, x.extent());
+      x.output = x.input + x.pad_begin + dice.between(0, x.extent()) - x.extent() + 1;
+      const int64_t inputs = dice.coin() ? 64 : dice.between(65, 70);
+      check(dice, {dilation == 1 ? 2 : 1, inputs, dice.between(60, 70), 1, {x}, true}, "winograd along rows");
+    }
+  }
+}
+
+TEST(Conv, WinogradAlongRowsKeepsOutliersWithinTheirWindows) {
+  Dice dice;
+  for (const float outlier : {kNan, kInfinity, 1e20f, 65535.0f, -9999.0f, 1500.0f, 300.0f, 100.0f}) {
+    for (const int64_t kernel : {3, 5, 7}) {
+      check_outlier(dice, {1, 48, 48, 1, {centred(1, 1), centred(300, kernel)}, true}, outlier, dice.coin());
+    }
+  }
 }
 
 TEST(Conv, WinogradWeightsServeEveryImageSize) {

@@ -35,6 +35,7 @@ void check(Dice& dice, int64_t m, int64_t n, int64_t k) {
                    .residual = dice.coin() ? before.data() : nullptr,
                    .residual_stride = stride,
                    .clamp = dice.coin() ? Clamp{} : Clamp{-1, 6}};
+  const bool finishes = dice.coin();
 
   std::vector<double> expected(before.begin(), before.end());
   for (int64_t i = 0; i < m; ++i) {
@@ -44,18 +45,25 @@ void check(Dice& dice, int64_t m, int64_t n, int64_t k) {
       sum = e.alpha * sum + (e.row_bias ? row_bias[i] : 0) + (e.column_bias ? column_bias[j] : 0);
       if (e.residual) sum += before[i * stride + j];
       expected[i * stride + j] = std::clamp<double>(sum, e.clamp.min, e.clamp.max);
+      if (finishes) expected[i * stride + j] += mark_of(i * stride + j);
     }
   }
   on_every_target([&] {
     const auto packed = poisoned(packed_b_size(k, n));
     pack_b(k, n, b.view, packed.get());
-    for (const std::string_view form : {"plain", "packed", "float16"}) {
+    const HalfMatrix halves{b.halves.data(), b.view.row_stride, b.view.column_stride};
+    std::vector<Float16> packed_halves(packed_b_size(k, n) / sizeof(float) + 1);
+    pack_b(k, n, halves, packed_halves.data());
+    for (const std::string_view form : {"plain", "packed", "float16", "packed float16"}) {
       for (const Parallel& parallel : {Parallel{}, three_threads()}) {
         std::vector<float> c = before;
         Gemm product{m, n, k, a.view, b.view, form == "packed" ? packed.get() : nullptr, c.data(), stride, e};
         if (e.residual && dice.coin()) product.epilogue.residual = c.data();
-        const HalfMatrix halves{b.halves.data(), b.view.row_stride, b.view.column_stride};
-        form == "float16" ? gemm(product, halves, parallel) : gemm(product, parallel);
+        const Finisher marker{add_marks, nullptr, c.data()};
+        if (finishes) product.epilogue.finisher = &marker;
+        form == "float16"          ? gemm(product, halves, parallel)
+        : form == "packed float16" ? gemm(product, packed_halves.data(), parallel)
+                                   : gemm(product, parallel);
         EXPECT_TRUE(agrees(c, expected, 1e-5)) << form << ", threads: " << parallel.threads;
       }
     }

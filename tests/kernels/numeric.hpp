@@ -10,6 +10,7 @@
 
 #include "draws.hpp"
 #include "each_target.hpp"
+#include "kernels/finisher.hpp"
 #include "kernels/half.hpp"
 #include "kernels/window.hpp"
 
@@ -23,6 +24,17 @@ std::vector<T> with_channels_last(const std::vector<T>& planes, int64_t channels
     result[(i / pixels / channels * pixels + i % pixels) * channels + i / pixels % channels] = planes[i];
   }
   return result;
+}
+
+/// What `add_marks` adds to the output's element at a position.
+inline float mark_of(int64_t position) { return static_cast<float>(position % 7 + 1); }
+
+/// The function of a Finisher that shows whether each result is finished once, under its own position.
+inline void add_marks(void* /*state*/, int64_t position, ResultBlock block) {
+  for (int64_t row = 0; row < block.rows; ++row) {
+    for (int64_t i = row * block.stride; i < row * block.stride + block.columns; ++i)
+      block.data[i] += mark_of(position + i);
+  }
 }
 
 /// Also draws window geometry.

@@ -22,6 +22,10 @@ foreach(folder IN LISTS folders)
   ferrule_add_pytest(${folder} ${folder})
 endforeach()
 
+add_library(twin_ops MODULE twin_ops.cpp)
+target_link_libraries(twin_ops PRIVATE Ferrule::plugin)
+set_target_properties(twin_ops PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 ferrule_add_pytest(onnx_backend test_onnx_backend.py)
 if(FERRULE_SANITIZE)
   return()

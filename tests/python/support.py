@@ -23,6 +23,7 @@ import ferrule
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(ferrule._native.__file__).parents[2]
 MODELS = ROOT.parent / "shared" / "models"
+TWIN_OPS = BUILD / "tests" / "twin_ops.so"
 OPSET = 25  # The default. A model with newer ops gets the opset that those need.
 
 
@@ -43,6 +44,10 @@ def run_command(*arguments, status=0, **options):
     result = subprocess.run(["ferrule", *map(str, arguments)], capture_output=True, text=True, **options)
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def normal(rng, *shape, scale=1.0):
+    return (rng.normal(size=shape) * scale).astype(np.float32)
 
 
 # Making models
@@ -136,6 +141,13 @@ def run_node(op, *inputs, context=None, optimize=True, **attrs):
 def inferred(op, *inputs, context=None, **attrs):
     """The types of the outputs of `one_node`, as text such as "float32[n,3]"."""
     return [output.type for output in load(one_node(op, *inputs, **attrs)[0], context).outputs]
+
+
+def steps(model, feeds, context=None, **options):
+    """The ops, without their domains, whose kernels a call runs."""
+    profile = ferrule.Profile()
+    ferrule.compile(load(model, context), **options).run(feeds, profile=profile)
+    return [row.op.rpartition("::")[2] for row in profile.rows if row.plugin]
 
 
 def onnxruntime_session(model, *, optimize=False):

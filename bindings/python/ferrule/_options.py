@@ -1,6 +1,7 @@
 """Attributes and options, brought into the few forms that the native module takes."""
 
 import os
+import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -33,12 +34,46 @@ def optimization(
 ) -> dict[str, Any]:
     requests = [(p, {}) if isinstance(p, str) else p for p in ([passes] if isinstance(passes, str) else passes)]
     return {
-        "passes": [(name, attributes(context, options)) for name, options in requests],
+        "passes": [(name, attributes(context, _with_feeds_on_disk(context, options))) for name, options in requests],
         "default_passes": bool(default_passes),
         "disabled_passes": names(disabled),
         "outputs": names(outputs),
         "parameters": names(parameters),
     }
+
+
+class _FeedFolder(str):
+    """The path of a temporary folder, which lasts as long as this string."""
+
+    owner: tempfile.TemporaryDirectory[str]
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (self.owner.name,)
+
+
+def _with_feeds_on_disk(context: Context, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options have no type for an iterable of feeds, so one becomes a folder with a file of arrays for each feed."""
+    return {name: _write_feeds(context, value) if _has_feeds(value) else value for name, value in options.items()}
+
+
+def _has_feeds(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return len(value) > 0 and isinstance(value[0], Mapping)
+    is_plain = isinstance(value, str | bytes | range | set | Mapping) or hasattr(value, "__dlpack__")
+    return isinstance(value, Iterable) and not is_plain
+
+
+def _write_feeds(context: Context, feeds: Iterable[Any]) -> _FeedFolder:
+    owner = tempfile.TemporaryDirectory(prefix="ferrule-feeds-")
+    folder = _FeedFolder(owner.name)
+    folder.owner = owner
+    for index, feed in enumerate(feeds):
+        if not isinstance(feed, Mapping):
+            raise TypeError(f"sample {index} is a {type(feed).__name__}, not a mapping from input names to arrays")
+        arrays = [_convert.as_input(context, array, f'sample {index}: input "{name}"') for name, array in feed.items()]
+        path = f"{folder}{os.sep}{index:09}.ferrule"
+        _native.save_arrays(context, os.fsencode(path), list(feed), arrays, "", {})
+    return folder
 
 
 def _attribute(context: Context, value: Any) -> Any:

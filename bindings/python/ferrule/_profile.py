@@ -7,9 +7,7 @@ from ferrule import _native
 from ferrule._context import Path
 
 
-class ProfileRow(NamedTuple):
-    """The totals of one node."""
-
+class _Totals(NamedTuple):
     node: str
     op: str
     plugin: str  # The kernel's owner.
@@ -17,6 +15,12 @@ class ProfileRow(NamedTuple):
     calls: int
     seconds: float  # Without the kernels of the subgraphs that it ran.
     operations: float  # Multiplications and additions, where the kernel states them.
+
+
+class ProfileRow(_Totals):
+    """The totals of one node."""
+
+    remark: str = ""  # If the node is part of a decomposition that runs in a kernel's place, of which op and why.
 
 
 class Profile(_native.Profile):
@@ -27,10 +31,18 @@ class Profile(_native.Profile):
     @property
     def rows(self) -> list[ProfileRow]:
         """In the order in which the nodes first finished."""
-        return [
-            ProfileRow(node, f"{domain}::{op}".removeprefix("::"), plugin, device, calls, nanoseconds / 1e9, operations)
-            for node, domain, op, plugin, device, calls, nanoseconds, operations in self._rows()
-        ]
+        rows = []
+        for node, domain, op, plugin, device, calls, nanoseconds, operations, remark in self._rows():
+            name = f"{domain}::{op}".removeprefix("::")
+            rows.append(ProfileRow(node, name, plugin, device, calls, nanoseconds / 1e9, operations))
+            rows[-1].remark = remark
+        return rows
+
+    @property
+    def planning(self) -> ProfileRow:
+        """The time spent making plans and changing between them, which is in none of `rows`."""
+        calls, nanoseconds = self._planning()
+        return ProfileRow("(planning)", "(planning)", "", "cpu", calls, nanoseconds / 1e9, 0)
 
     def save(self, path: Path) -> None:
         """Writes each kernel's run as JSON in the Trace Event format, which Perfetto opens."""
@@ -38,8 +50,9 @@ class Profile(_native.Profile):
 
     def __str__(self) -> str:
         """A table, with the slowest node first."""
-        rows = sorted(self.rows, key=lambda row: -row.seconds)
+        rows = sorted((row for row in [*self.rows, self.planning] if row.calls), key=lambda row: -row.seconds)
         total = sum(row.seconds for row in rows) or 1
         lines = [f"{'ms':>10} {'share':>6} {'calls':>6}  node"]
         lines += [f"{r.seconds * 1e3:10.3f} {r.seconds / total:6.1%} {r.calls:6}  {r.node} ({r.op})" for r in rows]
+        lines += sorted({f"{row.node}: {row.remark}" for row in rows if row.remark})
         return "\n".join(lines)

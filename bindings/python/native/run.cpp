@@ -194,8 +194,12 @@ void bind_run(nb::module_& module) {
            [](const ProfileObject& self) {
              return tuple_of(self.get().rows(), [](const frl_profile_row* row) {
                return nb::make_tuple(row->node_name, row->domain, row->op_name, row->plugin, row->device, row->calls,
-                                     row->duration_ns, row->operations);
+                                     row->duration_ns, row->operations, row->remark);
              });
+           })
+      .def("_planning",
+           [](const ProfileObject& self) {
+             return nb::make_tuple(self.get().planning().calls, self.get().planning().duration_ns);
            })
       .def("_save", [](const ProfileObject& self, const nb::bytes& path) { self.get().save_trace(path.c_str()); });
 

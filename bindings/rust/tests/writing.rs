@@ -180,3 +180,17 @@ fn a_pass_can_partition_the_graph() -> Result<()> {
     assert_eq!(ops_of(&graph.nodes()[1].attr("body")?), ["Sin", "Cos"]);
     Ok(())
 }
+
+#[test]
+fn a_formula_is_a_whole_op() -> Result<()> {
+    let context = context_with(|plugin| {
+        let op = Op::new("test", "Bend").attr("edge", 1.0);
+        plugin.add_op(op.formula(|[x, edge]| (x.gt(edge) & !x.equals(9.0)).select(2.0 * x.sqrt(), -x / 8.0)))
+    })?;
+    let bent = |attrs: &Attrs| -> Result<Vec<f32>> {
+        Ok(run(&context, &chain(&context, &["test::Bend"], attrs)?)?[0].as_slice::<f32>()?.to_vec())
+    };
+    assert_eq!(bent(&[])?, [2.0 * 3f32.sqrt(), 0.5]);
+    assert_eq!(bent(&[("edge", 5.0.into())])?, [-0.375, 0.5]);
+    Ok(())
+}

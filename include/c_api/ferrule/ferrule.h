@@ -10,10 +10,13 @@
 #include <ferrule/device.h>
 #include <ferrule/editor.h>
 #include <ferrule/elementwise.h>
+#include <ferrule/epilogue.h>
 #include <ferrule/error.h>
 #include <ferrule/format.h>
 #include <ferrule/graph.h>
+#include <ferrule/host_kernels.h>
 #include <ferrule/kernel.h>
+#include <ferrule/layout.h>
 #include <ferrule/loader.h>
 #include <ferrule/op.h>
 #include <ferrule/pass.h>
@@ -22,6 +25,7 @@
 #include <ferrule/quantized.h>
 #include <ferrule/run.h>
 #include <ferrule/table.h>
+#include <ferrule/traits.h>
 #include <ferrule/type.h>
 
 #endif

@@ -21,6 +21,10 @@ typedef struct frl_call {
   void* stream;    /**< The device's stream, on which the kernel queues its work. NULL on the CPU. */
   int64_t threads; /**< The most workers that `frl_call_parallel_for` uses. */
   frl_context* context;
+#if FRL_TARGET_ABI >= 2
+  /** Since ABI 2. The inputs of the follower that the kernel has absorbed, of which the first is NULL. */
+  const frl_view* const* follower_inputs;
+#endif
 } frl_call;
 
 /** Writes the outputs. A pure op whose outputs are all empty is not run. */
@@ -42,15 +46,30 @@ typedef struct frl_prepare {
   void* data; /**< Passed to `run`. Threads share it, so `run` must not change it. */
   frl_destroy_fn destroy_data;
   double operations; /**< For the profiler, if it matters: the multiplications and additions of a run, done plainly. */
+#if FRL_TARGET_ABI >= 2
+  /** Since ABI 2. For an op that has `frl_epilogue_v1`: the only node that reads output 0, if that node is pure, takes
+   *  it as its first input, and has one output of the same type. Otherwise NULL. */
+  const frl_node* follower;
+  /** Since ABI 2. For `prepare` to set to 1 if `run` will write the follower's output in the place of output 0. */
+  int64_t absorbs_follower;
+#endif
 } frl_prepare;
 
-enum { FRL_KERNEL_CAPTURE_SAFE = 1 /**< It only queues work on the stream, so a device may record and replay it. */ };
+enum {
+  FRL_KERNEL_CAPTURE_SAFE = 1, /**< It only queues work on the stream, so a device may record and replay it. */
+#if FRL_TARGET_ABI >= 2
+  /** Since ABI 2. The answer of `accepts` does not depend on sizes. A node that it declines is then decomposed when the
+   *  graph is compiled, where the parts can still be fused, and not by each plan. */
+  FRL_KERNEL_IGNORES_SIZES = 2,
+#endif
+};
 
 typedef struct frl_kernel_desc {
   uint64_t struct_size;
   frl_run_fn run;                                               /**< May be NULL if `prepare` sets one. */
   frl_error* (*prepare)(void* user_data, frl_prepare* prepare); /**< May be NULL. */
-  /** A further test of the node, whose dims may still be symbolic; may be NULL. `out_accepted` starts as 1. */
+  /** A further test of the node; may be NULL. `out_accepted` starts as 1. The dims may still be symbolic, and a node
+   *  that is then declined is offered again to each plan, with numbers. */
   frl_error* (*accepts)(void* user_data, const frl_node* node, int32_t* out_accepted);
   const char* device; /**< NULL is "cpu". A kernel lies dormant while its device is not loaded. */
   /** The dtypes that it takes as first input, or gives as first output if there is none. 0: what the schema allows, or
@@ -61,7 +80,7 @@ typedef struct frl_kernel_desc {
   uint64_t host_inputs; /**< Bit `i`: input `i` is wanted in host memory, though the kernel is a device's. */
   /** Bit `i`: one plan can serve every size of input `i`, as `frl_state_reserve` wants. `prepare` may then find symbols
    *  among its dims and the outputs'. `run` reads the sizes from its view, which may have strides, checks them, and
-   *  allocates the outputs. */
+   *  allocates the outputs. Bit 63 stands for all later inputs too. */
   uint64_t growing_inputs;
   int64_t priority; /**< The highest is tried first; among equals, that of the plugin loaded last. */
   uint64_t flags;   /**< FRL_KERNEL_* */

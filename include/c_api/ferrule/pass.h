@@ -24,11 +24,34 @@ enum {
   FRL_STAGE_LOWERING = 2  /**< By default, last, and only for compiling. Its result need not be fit to save. */
 };
 
+/** Where the built-in passes stand in their stages. For a pass that is to run just before one of them, subtract 1. */
+enum {
+  FRL_ORDER_FOLD_CONSTANTS = 20, /**< In clean-up. The others are in lowering. */
+  FRL_ORDER_MERGE_SHAPES = 0,
+  FRL_ORDER_FORMULAS = 1, /**< Spelt-out normalisations and activations become one node each. */
+  FRL_ORDER_ATTENTION = 3,
+  FRL_ORDER_QUANTIZED_FORMS = 5, /**< Nodes between DequantizeLinear and QuantizeLinear move to the bytes. */
+  FRL_ORDER_LOOKUP_TABLES = 6,
+  FRL_ORDER_FOLD_INTO_WEIGHTS = 10, /**< Scales and shifts become part of the weights before them. */
+  FRL_ORDER_WEIGHTS_IN_PLACE = 25,
+  FRL_ORDER_LAYOUT = 30, /**< From here on, images may have their channels last. */
+  FRL_ORDER_INTEGER_EPILOGUES = 35,
+  FRL_ORDER_WINOGRAD = 40,
+  FRL_ORDER_EPILOGUES = 42, /**< From here on, elementwise nodes may be inside subgraphs. */
+  FRL_ORDER_CONV_CHAINS = 45,
+  FRL_ORDER_ELEMENTWISE = 50
+};
+
 enum {
   FRL_PASS_MAIN_GRAPH_ONLY = 1,
   FRL_PASS_EXTENDS_SIGNATURE = 2, /**< It may append inputs, parameters and outputs to the main graph. */
   /** Clean-up, which folds and merges values, waits until it has run. For a pass that is given the names of values. */
-  FRL_PASS_BEFORE_CLEAN_UP = 4
+  FRL_PASS_BEFORE_CLEAN_UP = 4,
+#if FRL_TARGET_ABI >= 2
+  /** Since ABI 2. For a lowering pass: it runs before the nodes that have no kernel give way to their decompositions.
+   */
+  FRL_PASS_BEFORE_DECOMPOSING = 8,
+#endif
 };
 
 typedef struct frl_pass_desc {
@@ -39,7 +62,7 @@ typedef struct frl_pass_desc {
   const frl_attr* const* options;
   int64_t option_count;
   int32_t stage;          /**< FRL_STAGE_* */
-  int32_t order;          /**< Within a default stage, lower runs first. */
+  int32_t order;          /**< Within a default stage, lower runs first. See FRL_ORDER_*. */
   uint64_t flags;         /**< FRL_PASS_* */
   frl_example_fn example; /**< Graphs that the pass changes, for the checker. */
   int64_t example_count;
@@ -121,7 +144,9 @@ enum { FRL_OPTIMIZE_NO_DEFAULT_PASSES = 1 };
 
 typedef struct frl_optimize_options {
   uint64_t struct_size;
-  const frl_pass_request* const* passes; /**< Run in this order. */
+  /** Run in this order. A pass that would run by default, and is given options here, runs only at its usual place, with
+   *  those. If no loaded plugin has a pass, the first-party plugin of that name is loaded. */
+  const frl_pass_request* const* passes;
   int64_t pass_count;
   const char* const* disabled_passes; /**< Default passes to skip. */
   int64_t disabled_pass_count;

@@ -17,12 +17,19 @@ typedef struct frl_profile_row {
   int64_t calls;
   int64_t duration_ns; /**< Without the kernels of the subgraphs that it ran. */
   double operations;   /**< As its kernel states them, or 0. Over `duration_ns`, they give GFLOP/s. */
+#if FRL_TARGET_ABI >= 2
+  const char* remark; /**< Since ABI 2. See `frl_trace_event`. */
+#endif
 } frl_profile_row;
 
 typedef struct frl_profile_info {
   uint64_t struct_size;
   const frl_profile_row* const* rows; /**< In the order in which the nodes first finished. */
   int64_t row_count;
+#if FRL_TARGET_ABI >= 2
+  /** Since ABI 2. The time spent making plans and changing between them, which is in no node's row. Never NULL. */
+  const frl_profile_row* planning;
+#endif
 } frl_profile_info;
 
 /** Makes a new, empty profile, which belongs to one thread at a time. */

@@ -35,6 +35,11 @@ typedef struct frl_trace_event {
   int64_t duration_ns;
   double operations;    /**< See `frl_prepare`. */
   const frl_call* call; /**< For its views. */
+#if FRL_TARGET_ABI >= 2
+  /** Since ABI 2. If the node is part of a decomposition that runs in a kernel's place, of which op and why. Else "".
+   */
+  const char* remark;
+#endif
 } frl_trace_event;
 
 enum {

@@ -4,6 +4,7 @@
 
 #include <ferrule/context.h>
 #include <ferrule/error.h>
+#include <ferrule/host_kernels.h>
 #include <ferrule/plugin.h>
 #include <ferrule/profile.h>
 #include <ferrule/run.h>
@@ -159,6 +160,9 @@ struct frl_api {
   frl_error* (*catalog_get_info)(const frl_catalog* catalog, frl_catalog_info* out_info);
   frl_error* (*array_hand_over)(frl_context* context, const frl_array* array, void* producer, void* consumer);
   frl_error* (*array_synchronize)(frl_context* context, const frl_array* array, void* stream);
+#if FRL_TARGET_ABI >= 2
+  frl_error* (*context_get_host_kernels)(const frl_context* context, const frl_host_kernels_v1** out_kernels);
+#endif
 };
 
 FRL_END_DECLS

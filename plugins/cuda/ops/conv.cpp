@@ -11,7 +11,10 @@ struct Image {
   Image(Ints stored, bool channels_last) {
     if (stored.size() == 3) stored.insert(stored.begin() + 2, 1);
     dims = stored, strides = row_major_strides(stored);
-    if (channels_last) dims = permuted(dims, to_channels_first()), strides = permuted(strides, to_channels_first());
+    if (channels_last) {
+      const Ints order = axes::to_channels_first(std::ssize(dims));
+      dims = permuted(dims, order), strides = permuted(strides, order);
+    }
   }
 
   ImageStrides for_kernel() const {
@@ -136,6 +139,15 @@ class Convolution {
 
 Runner prepare_conv(Prepare& prepare) { return Convolution(prepare).plan(); }
 
+/// The tensor cores convolve images whose channels are last, and cuDNN would otherwise transpose each array itself.
+LayoutOffer offer_conv(const LayoutQuery& query) {
+  constexpr double kGain = 2;
+  const DType dtype = query.node().input().dtype();
+  const bool gains = kHalves.contains(dtype) || (dtype == DType::float32 && query.attr<bool>("tf32"));
+  const bool fits = query.rank() == 4 && query.is_channels_last() && !query.attr<bool>("channels_last");
+  return gains && fits ? LayoutOffer{FRL_BIT(0) | FRL_BIT(1) | FRL_BIT(3), 1, kGain} : LayoutOffer();
+}
+
 Value decompose_conv(Decomposition& d) {
   Attrs attrs = d.attrs().given();
   std::erase_if(attrs, [](const Attr& attr) {
@@ -144,9 +156,10 @@ Value decompose_conv(Decomposition& d) {
   const auto turn = [&](Value x, const Ints& order) {
     return d.attr<bool>("channels_last") ? transposed(x, order) : x;
   };
-  const Value y =
-      d.op("Conv", {turn(d.input(0), to_channels_first()), turn(d.input(1), to_channels_first()), d.input(2)}, attrs);
-  return finish_epilogue(d, turn(y, to_channels_last()));
+  const Value y = d.op(
+      "Conv", {turn(d.input(0), axes::to_channels_first(4)), turn(d.input(1), axes::to_channels_first(4)), d.input(2)},
+      attrs);
+  return finish_epilogue(d, turn(y, axes::to_channels_last(4)));
 }
 
 }  // namespace
@@ -163,6 +176,8 @@ FERRULE_PLUGIN_PART(plugin) {
       .attr("group", 1)
       .attr("channels_last", 0, "Whether X, W, the residual and Y have their second axis moved to the end.")
       .decompose(decompose_conv)
+      .layout(offer_conv,
+              [](const LayoutChange& change) { return change.rebuilt(change.inputs(), {{"channels_last", 1}}); })
       .example({S::random({1, 5, 4, 8}), S::random({8, 3, 3, 8}), S::random({8}), S::random({1, 5, 4, 8})},
                {{"channels_last", 1}, {"pads", {1, 1, 1, 1}}, {"activation", "relu"}});
 }

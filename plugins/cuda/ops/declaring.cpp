@@ -13,7 +13,7 @@ OpBuilder& add_kernel(OpBuilder& op, Runner (*prepare)(Prepare&), const Traits& 
                              .in_place = traits.in_place,
                              .device = "cuda",
                              .host_inputs = traits.host_inputs,
-                             .flags = FRL_KERNEL_CAPTURE_SAFE,
+                             .flags = FRL_KERNEL_CAPTURE_SAFE | FRL_KERNEL_IGNORES_SIZES,
                              .accepts = accepts});
 }
 
@@ -90,13 +90,6 @@ Grid Lines::grid() const {
 
 int lanes_for(int64_t length) {
   return length < 16 ? 1 : static_cast<int>(std::clamp<uint64_t>(std::bit_floor<uint64_t>(length / 4), 32, 512));
-}
-
-Ints order_of(Node transpose) {
-  if (transpose.has_attr("perm")) return transpose.attr<Ints>("perm");
-  Ints order(transpose.input().rank());
-  std::iota(order.rbegin(), order.rend(), 0);
-  return order;
 }
 
 }  // namespace ferrule::cuda

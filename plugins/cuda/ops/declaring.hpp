@@ -66,19 +66,6 @@ inline Ints constant_ints(const Prepare& prepare, int64_t input) {
 }
 inline Ints dims_of(const Array& array) { return {array.dims().begin(), array.dims().end()}; }
 
-template <class List>
-List permuted(const List& list, const Ints& order) {
-  List result;
-  for (const int64_t axis : order) result.push_back(list.at(normalize_axis(axis, std::ssize(list))));
-  return result;
-}
-
-/// The `perm` of a Transpose.
-Ints order_of(Node transpose);
-inline Value transposed(Value x, const Ints& order) { return apply("Transpose", {x}, {{"perm", order}}); }
-
-// Between [batch, channel, height, width] and [batch, height, width, channel].
-inline Ints to_channels_last() { return {0, 2, 3, 1}; }
-inline Ints to_channels_first() { return {0, 3, 1, 2}; }
+using axes::order_of, axes::permuted, axes::transposed;
 
 }  // namespace ferrule::cuda

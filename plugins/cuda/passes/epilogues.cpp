@@ -8,37 +8,26 @@ namespace ferrule::cuda {
 namespace {
 
 /// A node of `ferrule.cuda` in the making, which takes in the nodes after its first one by one.
-class Fusion {
+class Fusion : public Chain {
  public:
-  Fusion(const Pass& pass, Node head, bool tf32) : inputs(head.inputs()), pass_(pass), nodes_{head} {
+  Fusion(const Pass& pass, Node head, bool tf32) : Chain(head, is_ours), inputs(head.inputs()), pass_(pass) {
     inputs.resize(4);
     for (const Attr& attr : head.attrs().given()) set(attr);
     set({"tf32", tf32});
   }
 
   void set(const Attr& attr) { attrs_.insert_or_assign(std::string(attr.name()), attr); }
-  Value value() const { return nodes_.back().output(); }
-
-  /// The value's only use, or false.
-  Node next() const {
-    const std::vector<Node> users = value().users();
-    return users.size() == 1 && !value().is_output() && is_ours(users[0]) ? users[0] : Node();
-  }
-  void take_next() { nodes_.push_back(next()); }
 
   /// Takes in an Add of something with the value's shape, or if it `may_be_bias`, of anything that broadcasts to that.
   void take_sum(bool may_be_bias) {
-    const Node sum = next();
-    if (!sum.is("Add")) return;
-    const Value term = sum.input(sum.input(0) == value() ? 1 : 0);
+    const Value term = operand_of("Add");
+    if (!term) return;
     const Shape own = value().shape(), shape = term.shape();
-    const auto fits = [](Dim dim, Dim target) { return dim == 1 || dim == target; };
-    const bool broadcasts = shape.size() <= own.size() && std::equal(shape.rbegin(), shape.rend(), own.rbegin(), fits);
-    const bool is_bias = may_be_bias && !inputs[2] && broadcasts && (shape != own || term.constant());
+    const bool is_bias = may_be_bias && !inputs[2] && fits_within(shape, own) && (shape != own || term.constant());
     if (!is_bias && (shape != own || inputs[3])) return;
     inputs[is_bias ? 2 : 3] = term;
     if (is_bias) set({"beta", 1.0});
-    take_next();
+    absorb();
   }
 
   void take_activation(bool may_be_gelu) {
@@ -46,55 +35,42 @@ class Fusion {
     const bool is_gelu = may_be_gelu && node.is("Gelu") && node.attr<std::string>("approximate") == "tanh";
     if (!is_gelu && !node.is("Relu")) return;
     set({"activation", is_gelu ? "gelu_tanh" : "relu"});
-    take_next();
+    absorb();
   }
 
   /// Puts the new node in the place of all, with `term` added afterwards unless that is false.
   void finish(const char* op, Value term = {}) const {
-    NodeDesc desc{.op = op, .name = nodes_[0].name()};
-    for (const auto& [name, attr] : attrs_) desc.attrs.push_back(attr);
-    const Value result = pass_.add_node(desc, inputs).output();
-    pass_.replace(value(), term ? result + term : result);
-    for (const Node node : nodes_ | std::views::reverse) pass_.remove(node);
-    pass_.count_match();
+    const auto attrs = attrs_ | std::views::values;
+    const Value result = add(pass_, op, inputs, {attrs.begin(), attrs.end()});
+    replace(pass_, term ? result + term : result);
   }
 
   Values inputs;
 
  private:
   const Pass& pass_;
-  std::vector<Node> nodes_;
   std::map<std::string, Attr> attrs_;
 };
 
-bool swaps_last_axes(Node node) {
-  if (!is_ours(node, "Transpose") || node.input().rank() < 2) return false;
-  Ints order = order_of(node);
-  std::swap(order.end()[-1], order.end()[-2]);
-  return std::ranges::is_sorted(order);
-}
-
 void fuse_product(const Pass& pass, Node head, bool tf32) {
   Fusion fusion(pass, head, tf32);
-  std::vector<Node> swaps;
   for (const int input : {0, 1}) {
     const Node producer = head.input(input).producer();
-    if (!swaps_last_axes(producer)) continue;
+    if (!transposes_matrices(producer) || !is_ours(producer)) continue;
     const char* flag = input == 0 ? "transA" : "transB";
     fusion.set({flag, !head.attr_or(flag, false)});
-    fusion.inputs[input] = swaps.emplace_back(producer).input();
+    fusion.inputs[input] = producer.input();
   }
-  const auto scaling = Scaling::of(pass, fusion.next());
+  const auto scaling = Scaling::of(fusion.next());
   if (scaling && scaling->x == fusion.value() && !head.input(2) && head.input().dtype() != DType::float64) {
     fusion.set({"alpha", head.attr_or("alpha", 1.0) * scaling->factor});
-    fusion.take_next();
+    fusion.absorb();
   }
   // With a vector on the right, the output's last axis is not the one that cuBLASLt's bias runs along.
   fusion.take_sum(head.input(1).rank() > 1);
   fusion.take_sum(head.input(1).rank() > 1);
   fusion.take_activation(true);
   fusion.finish("ferrule.cuda::MatMul");
-  for (const Node swap : swaps) remove_if_unused(pass, swap);
 }
 
 void fuse_conv(const Pass& pass, Node head, bool tf32) {
@@ -127,6 +103,7 @@ void fuse_epilogues(Pass& pass) {
       fuse_conv(pass, node, tf32);
     }
   }
+  remove_unused_nodes(pass);
 }
 
 void add_layer(Editor& graph, uint64_t seed) {
@@ -138,7 +115,7 @@ void add_layer(Editor& graph, uint64_t seed) {
 }  // namespace
 
 FERRULE_PLUGIN_PART(plugin) {
-  lowering(plugin, "cuda_epilogues", 20, fuse_epilogues)
+  lowering_pass(plugin, "cuda_epilogues", FRL_ORDER_WEIGHTS_IN_PLACE, fuse_epilogues)
       .doc(
           "Fuses a product with transpositions, a scale, a bias, a residual and an activation, and a Conv with the "
           "last two.")

@@ -24,14 +24,13 @@ bool ConvChain::can_run() const {
          std::ranges::all_of(stages_, [](const Stage& stage) { return stage.conv->has_rows(); });
 }
 
-void ConvChain::run(std::span<const ConvArrays> arrays, Activations activations, void* scratch,
-                    const Parallel& parallel) const {
+void ConvChain::run(std::span<const ConvArrays> arrays, void* scratch, const Parallel& parallel) const {
   const ConvShape& last = stages_.back().shape;
   // A part computes the rows around its ends again, so each thread gets as few parts as can be.
   const int64_t parts = parts_for(last.batch, parallel.threads);
   parallel(last.batch * parts, 1, [&](int64_t begin, int64_t end, int32_t worker) {
     for (int64_t i = begin; i < end; ++i) {
-      Sweep sweep{arrays, activations, i / parts, static_cast<float*>(scratch) + worker * own_floats_};
+      Sweep sweep{arrays, i / parts, static_cast<float*>(scratch) + worker * own_floats_};
       const Span rows = share(last.window[0].output, 1, i % parts, parts);
       produce(sweep, stages_.size() - 1, rows.begin, rows.end);
     }
@@ -51,8 +50,12 @@ void ConvChain::produce(Sweep& sweep, size_t index, int64_t begin, int64_t end) 
     if (a.residual) a.residual += offset;
     const Stage* after = index + 1 < stages_.size() ? &stages_[index + 1] : nullptr;
     a.output = after != nullptr ? sweep.scratch + after->band + after->input.offset(row) : a.output + offset;
+    Finisher finisher;
+    if (a.finisher != nullptr) {
+      finisher = {a.finisher->apply, a.finisher->state, a.output, offset};
+      a.finisher = &finisher;
+    }
     conv->run_row(a, input, row, sweep.scratch + band_floats_);
-    sweep.activations.apply(sweep.activations.state, index, a.output, shape.window[1].output * shape.output_channels);
   }
 }
 

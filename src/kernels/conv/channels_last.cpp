@@ -1,6 +1,8 @@
 // Convolutions and pools of images whose channels come last. Vectors run across channels, so a window's geometry costs
 // nothing inside them, and a product reads its pixels where they lie.
 #include <cstring>
+#include <numeric>
+#include <optional>
 
 #include "conv/bands.hpp"
 #include "conv/methods.hpp"
@@ -46,7 +48,7 @@ struct DepthwiseRow {
     return a.bias ? load_up_to(kFloats, a.bias + channel, count) : hn::Zero(kFloats);
   }
   template <int kPixels>
-  HWY_INLINE void finish(Vector (&sums)[kPixels], int64_t offset, int64_t count) const {
+  HWY_INLINE void write_sums(Vector (&sums)[kPixels], int64_t offset, int64_t count) const {
     if (HWY_UNLIKELY(a.residual)) {
       FERRULE_UNROLL for (int p = 0; p < kPixels; ++p) {
         sums[p] = hn::Add(sums[p], load_up_to(kFloats, a.residual + offset + p * channels, count));
@@ -73,7 +75,7 @@ struct DepthwiseRow {
           sums[0] = hn::MulAdd(load_up_to(kFloats, from, count), weight, sums[0]);
         }
       }
-      finish(sums, column * channels + channel, count);
+      write_sums(sums, column * channels + channel, count);
     });
   }
 
@@ -100,7 +102,7 @@ struct DepthwiseRow {
             }
           }
         }
-        finish(sums, column * step + channel, count);
+        write_sums(sums, column * step + channel, count);
       });
     };
     if (lines[0] && lines[kSize - 1] && left >= 0 && left + kSpan <= x.input) {
@@ -117,25 +119,48 @@ struct DepthwiseRow {
     sweep([&](int i, int j, int64_t channel, const float*) { return sources[i][j] + channel; });
   }
 
-  /// Returns how many columns it has done.
+  /// Any window, for neighbouring pixels whose taps all lie inside the row.
+  template <int kPixels>
+  HWY_NOINLINE void inner_pixels(int64_t column) const {
+    const DepthwiseRow self = *this;  // Stores cannot alias a copy.
+    const Span rows = taps_inside(y, row);
+    const int64_t taps = x.kernel, pixel_step = x.stride * channels, tap_step = x.dilation * channels,
+                  left = x.source(column, 0) * channels;
+    for_each_channels(channels, [&](int64_t channel, int64_t count) FERRULE_INLINE_LAMBDA {
+      Vector sums[kPixels];
+      FERRULE_UNROLL for (Vector& sum : sums) sum = self.bias(channel, count);
+      for (int64_t i = rows.begin; i < rows.end; ++i) {
+        const float* from = self.a.input + ring.offset(y.source(row, i)) + left + channel;
+        const float* weights = self.a.weights + i * taps * self.tap_stride + channel;
+        for (int64_t j = 0; j < taps; ++j) {
+          const Vector weight = hn::Load(kFloats, weights + j * self.tap_stride);
+          FERRULE_UNROLL for (int p = 0; p < kPixels; ++p) sums[p] =
+              hn::MulAdd(load_up_to(kFloats, from + j * tap_step + p * pixel_step, count), weight, sums[p]);
+        }
+      }
+      self.write_sums(sums, column * self.channels + channel, count);
+    });
+  }
+
+  /// Returns the first column that it has not done.
   template <int kSize, int kStride>
-  HWY_NOINLINE int64_t square() const {
+  HWY_NOINLINE int64_t square(Span columns) const {
     constexpr int kPixels = 7;
     const DepthwiseRow self = *this;  // Stores cannot alias a copy.
     const float* lines[kSize] = {};
     const Span rows = taps_inside(y, row);
     for (int64_t i = rows.begin; i < rows.end; ++i) lines[i] = a.input + ring.offset(y.source(row, i));
-    int64_t column = 0;
-    for (; column + kPixels <= x.output; column += kPixels) self.pixels<kSize, kStride, kPixels>(lines, column);
-    for (; column + 2 <= x.output; column += 2) self.pixels<kSize, kStride, 2>(lines, column);
+    int64_t column = columns.begin;
+    for (; column + kPixels <= columns.end; column += kPixels) self.pixels<kSize, kStride, kPixels>(lines, column);
+    for (; column + 2 <= columns.end; column += 2) self.pixels<kSize, kStride, 2>(lines, column);
     return column;
   }
 };
 
 }  // namespace
 
-void depthwise_row(const WindowAxis& y, const WindowAxis& x, int64_t channels, int64_t row, const ConvArrays& arrays,
-                   RowRing input) {
+void depthwise_row(const WindowAxis& y, const WindowAxis& x, int64_t channels, int64_t row, Span columns,
+                   const ConvArrays& arrays, RowRing input) {
   const DepthwiseRow work{y, x, channels, row, arrays, input};
   const auto is = [&](int64_t size, int64_t stride) {
     const auto fits = [&](const WindowAxis& axis) {
@@ -143,13 +168,20 @@ void depthwise_row(const WindowAxis& y, const WindowAxis& x, int64_t channels, i
     };
     return fits(y) && fits(x);
   };
-  int64_t column = is(3, 1)   ? work.square<3, 1>()
-                   : is(3, 2) ? work.square<3, 2>()
-                   : is(5, 1) ? work.square<5, 1>()
-                   : is(5, 2) ? work.square<5, 2>()
-                   : is(7, 1) ? work.square<7, 1>()
-                              : 0;
-  for (; column < x.output; ++column) work.pixel(column);
+  int64_t column = is(3, 1)   ? work.square<3, 1>(columns)
+                   : is(3, 2) ? work.square<3, 2>(columns)
+                   : is(5, 1) ? work.square<5, 1>(columns)
+                   : is(5, 2) ? work.square<5, 2>(columns)
+                   : is(7, 1) ? work.square<7, 1>(columns)
+                              : columns.begin;
+  constexpr int kPixels = 8;
+  while (column < columns.end) {
+    const bool is_inner = column + kPixels <= columns.end && x.source(column, 0) >= 0 &&
+                          x.source(column + kPixels - 1, x.kernel - 1) < x.input;
+    is_inner ? work.inner_pixels<kPixels>(column) : work.pixel(column);
+    column += is_inner ? kPixels : 1;
+  }
+  finish(arrays.finisher, {arrays.output + columns.begin * channels, columns.size(), channels, channels});
 }
 
 void pool_row(PoolKind kind, const Window& window, int64_t channels, int64_t row, const float* input, float* output) {
@@ -241,17 +273,6 @@ HWY_EXPORT(depthwise_row);
 HWY_EXPORT(pool_row);
 HWY_EXPORT(gather_patches);
 
-/// Calls `body(row, offset of its image in the input, offset of the row in the output)` for the whole batch.
-template <class Body>
-void for_each_row(const Window& window, int64_t batch, int64_t channels, const Parallel& parallel, Body body) {
-  const int64_t rows = window[0].output, row_size = window[1].output * channels;
-  const int64_t image_size = volume(window, &WindowAxis::input) * channels;
-  parallel(batch * rows, grain_for(row_size * volume(window, &WindowAxis::kernel) * 4),
-           [&](int64_t begin, int64_t end, int32_t) {
-             for (int64_t i = begin; i < end; ++i) body(i % rows, i / rows * image_size, i * row_size);
-           });
-}
-
 /// The arrays from these offsets in the input and the output.
 ConvArrays moved(ConvArrays a, int64_t input, int64_t output) {
   a.input += input;
@@ -279,14 +300,27 @@ class PixelDepthwise final : public Conv {
   }
 
   void run(const ConvArrays& a, void*, const Parallel& parallel) const override {
-    for_each_row(shape_.window, shape_.batch, shape_.groups, parallel, [&](int64_t row, int64_t from, int64_t to) {
-      run_row(moved(a, from, to), whole_image(shape_), row, nullptr);
-    });
+    // A sound is one long row, which is cut so that threads can share it and its pieces stay in the cache.
+    constexpr int64_t kMostPixels = 280;
+    const auto &y = shape_.window[0], &x = shape_.window[1];
+    const int64_t channels = shape_.groups, pieces = ceil_div(x.output, kMostPixels),
+                  width = std::min(x.output, kMostPixels);
+    parallel(
+        shape_.batch * y.output * pieces, grain_for(width * channels * taps_ * 4),
+        [&](int64_t begin, int64_t end, int32_t) {
+          for (int64_t i = begin; i < end; ++i) {
+            const int64_t row = i / pieces, first = i % pieces * width;
+            const ConvArrays own = moved(a, row / y.output * y.input * x.input * channels, row * x.output * channels);
+            HWY_DYNAMIC_DISPATCH(depthwise_row)(y, x, channels, row % y.output,
+                                                {first, std::min(first + width, x.output)}, own, whole_image(shape_));
+          }
+        });
   }
 
   bool has_rows() const override { return true; }
   void run_row(const ConvArrays& arrays, RowRing input, int64_t row, void*) const override {
-    HWY_DYNAMIC_DISPATCH(depthwise_row)(shape_.window[0], shape_.window[1], shape_.groups, row, arrays, input);
+    HWY_DYNAMIC_DISPATCH(depthwise_row)(shape_.window[0], shape_.window[1], shape_.groups, row,
+                                        {0, shape_.window[1].output}, arrays, input);
   }
 
  private:
@@ -307,16 +341,9 @@ class PixelProduct final : public Conv {
   }
 
   void pack(const float* weights, float* packed) const override {
-    const int64_t inputs = shape_.group_inputs(), outputs = shape_.group_outputs(), width = panel_width();
-    for (int64_t group = 0; group < shape_.groups; ++group, packed += group_floats_) {
-      for (int64_t first = 0; first < outputs; first += width) {
-        const int64_t stride = panel_stride(outputs - first);
-        for (int64_t tap = 0; tap < taps_; ++tap) {
-          pack_panel({weights + (group * outputs + first) * depth_ + tap, taps_, depth_}, inputs,
-                     std::min(width, outputs - first), packed + first * depth_ + tap * inputs * stride, stride);
-        }
-      }
-    }
+    std::vector<int64_t> taps(taps_);
+    std::iota(taps.begin(), taps.end(), 0);
+    pack_for_pixels(shape_, Direction::kPlain, taps, weights, packed);
   }
 
   void run(const ConvArrays& a, void* scratch, const Parallel& parallel) const override {
@@ -377,6 +404,7 @@ class PixelProduct final : public Conv {
                       y.kernel,
                       row_floats_});
     }
+    finish(a.finisher, {a.output, x.output, outputs, outputs});
   }
 
  private:
@@ -404,7 +432,8 @@ class PixelProduct final : public Conv {
             .epilogue = {.column_bias = a.bias ? a.bias + channel : nullptr,
                          .residual = a.residual ? a.residual + offset : nullptr,
                          .residual_stride = stride,
-                         .clamp = a.clamp}};
+                         .clamp = a.clamp,
+                         .finisher = a.finisher}};
   }
 
   ConvShape shape_;
@@ -424,18 +453,45 @@ class PixelProduct final : public Conv {
   int64_t block_floats_ = round_up(block_ * depth_ + kMaxLanes, kMaxLanes);
 };
 
+/// The window as one axis over all the pixels of an image, if it moves along only one of its two axes.
+std::optional<WindowAxis> as_one_axis(const WindowAxis& y, const WindowAxis& x) {
+  if (is_pointwise(y) && y.input == 1) return x;
+  if (!is_pointwise(x) || (y.stride > 1 && x.input > 1)) return std::nullopt;
+  return WindowAxis{.input = y.input * x.input,
+                    .output = y.output * x.input,
+                    .kernel = y.kernel,
+                    .stride = y.stride,
+                    .dilation = y.dilation * x.input,
+                    .pad_begin = y.pad_begin * x.input};
+}
+
 }  // namespace
 
-std::unique_ptr<Conv> plan_channels_last(const ConvShape& shape) {
+std::unique_ptr<Conv> plan_channels_last(const ConvShape& given, bool allow_winograd) {
+  if (given.window.size() > 2) return plan_row_product(given, Direction::kPlain);
+  ConvShape shape = given;
+  if (shape.window.size() == 1) shape.window.insert(shape.window.begin(), WindowAxis());
   if (shape.group_inputs() == 1 && shape.group_outputs() == 1) return std::make_unique<PixelDepthwise>(shape);
-  return std::make_unique<PixelProduct>(shape);
+  // Short rows do better to gather their patches across the batch. Images with few channels may be part of a chain.
+  const std::optional<WindowAxis> line = as_one_axis(shape.window[0], shape.window[1]);
+  const bool is_long =
+      line && line->output >= 4 * kTileRows && !is_pointwise(*line) && suits_rows(line->stride, line->extent());
+  if (!is_long || (shape.group_inputs() < 8 && shape.window[0].input > 1)) return std::make_unique<PixelProduct>(shape);
+  shape.window = {*line};
+  if (allow_winograd && winograd_pays_along_rows(shape)) return plan_winograd_rows(shape);
+  return plan_row_product(shape, Direction::kPlain);
 }
 
 void pool_channels_last(PoolKind kind, const Window& window, int64_t batch, int64_t channels, const float* input,
                         float* output, const Parallel& parallel) {
-  for_each_row(window, batch, channels, parallel, [&](int64_t row, int64_t from, int64_t to) {
-    HWY_DYNAMIC_DISPATCH(pool_row)(kind, window, channels, row, input + from, output + to);
-  });
+  const int64_t rows = window[0].output, row_size = window[1].output * channels;
+  const int64_t image_size = volume(window, &WindowAxis::input) * channels;
+  parallel(batch * rows, grain_for(row_size * volume(window, &WindowAxis::kernel) * 4),
+           [&](int64_t begin, int64_t end, int32_t) {
+             for (int64_t i = begin; i < end; ++i)
+               HWY_DYNAMIC_DISPATCH(pool_row)(kind, window, channels, i % rows, input + i / rows * image_size,
+                                              output + i * row_size);
+           });
 }
 
 }  // namespace ferrule::kernels

@@ -25,7 +25,8 @@ Gemm group_product(const ConvShape& shape, const ConvArrays& arrays, int64_t ima
           .epilogue = {.row_bias = arrays.bias ? arrays.bias + channel : nullptr,
                        .residual = arrays.residual ? arrays.residual + offset : nullptr,
                        .residual_stride = size,
-                       .clamp = arrays.clamp}};
+                       .clamp = arrays.clamp,
+                       .finisher = arrays.finisher}};
 }
 
 /// A 1x1 window that visits every position: the input already is the matrix of patches.
@@ -86,10 +87,14 @@ class Patches final : public Conv {
   void multiply(const Gemm& product, const Band& band, const float* staged, int64_t part, int64_t parts) const {
     const int64_t width = panel_width();
     const bool by_columns = product.n >= product.m;
-    multiply_packing(
-        product, by_columns ? Span{0, product.m} : share(product.m, kTileRows, part, parts),
-        by_columns ? share(product.n, width, part, parts) : Span{0, product.n},
-        [&](Span depth, Span columns, float* panel) { bands_.pack_patches(band, staged, depth, columns, panel); });
+    const auto pack = [&](Span depth, Span columns, float* panel) {
+      bands_.pack_patches(band, staged, depth, columns, panel);
+    };
+    const Span rows = by_columns ? Span{0, product.m} : share(product.m, kTileRows, part, parts);
+    const Span columns = by_columns ? share(product.n, width, part, parts) : Span{0, product.n};
+    multiply_packing(product, rows, columns, pack);
+    finish(product.epilogue.finisher,
+           {product.c + rows.begin * product.c_stride + columns.begin, rows.size(), columns.size(), product.c_stride});
   }
 
   ConvShape shape_;
@@ -101,7 +106,7 @@ class Patches final : public Conv {
 std::unique_ptr<Conv> plan_conv(const ConvShape& shape, bool allow_winograd) {
   const bool depthwise = shape.group_inputs() == 1 && shape.group_outputs() == 1;
   if (allow_winograd && !depthwise && winograd_pays(shape)) return plan_winograd(shape);
-  if (shape.channels_last) return plan_channels_last(shape);
+  if (shape.channels_last) return plan_channels_last(shape, allow_winograd);
   if (depthwise) return plan_depthwise(shape);
   if (std::ranges::all_of(shape.window, is_pointwise)) return std::make_unique<Pointwise>(shape);
   return std::make_unique<Patches>(shape);

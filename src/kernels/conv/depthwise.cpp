@@ -12,7 +12,7 @@ namespace ferrule::kernels::HWY_NAMESPACE {
 namespace {
 
 /// Applies the epilogue to `count` sums, or a vector's worth, at `offset` in the output.
-HWY_INLINE void finish(const ConvArrays& a, Vector sums, int64_t offset, int64_t count) {
+HWY_INLINE void write_sums(const ConvArrays& a, Vector sums, int64_t offset, int64_t count) {
   if (HWY_UNLIKELY(a.residual)) sums = hn::Add(sums, load_up_to(kFloats, a.residual + offset, count));
   store_up_to(kFloats, clamped(sums, a.clamp), a.output + offset, count);
 }
@@ -24,7 +24,7 @@ void convolve_staged(const Bands& b, const Band& band, const ConvArrays& a) {
       b, band, a.input, bias,
       [&](Vector sums, Vector values, int64_t tap)
           HWY_ATTR { return hn::MulAdd(values, hn::Set(kFloats, a.weights[tap]), sums); },
-      [&](Vector sums, int64_t offset, int64_t count) HWY_ATTR { finish(a, sums, offset, count); });
+      [&](Vector sums, int64_t offset, int64_t count) HWY_ATTR { write_sums(a, sums, offset, count); });
 }
 
 /// Loads every `kStride`th float. For a stride of 2 the two halves of the result are interleaved, which takes only a
@@ -102,7 +102,7 @@ void convolve_square(const Bands& b, const Band& band, const ConvArrays& arrays)
           if (offset >= size) break;
         }
         const Vector done = advance(false);
-        if (offset >= 0) finish(a, done, offset, offset <= last_whole ? kLanes : columns - x);
+        if (offset >= 0) write_sums(a, done, offset, offset <= last_whole ? kLanes : columns - x);
       }
     };
     const auto load = [](const float* from, int) HWY_ATTR { return load_dealt<kStride>(from); };
@@ -169,6 +169,8 @@ void depthwise(const Bands& b, const ConvShape& shape, const ConvArrays& a, void
       }
       if (++channel == shape.groups) channel = 0;
     }
+    finish(a.finisher,
+           {a.output + first * b.output_size + band.offset, count, band.rows * band.columns, b.output_size});
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "kernels/conv.hpp"
 
@@ -12,7 +13,17 @@ inline bool is_pointwise(const WindowAxis& axis) {
   return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.input == axis.output;
 }
 
-std::unique_ptr<Conv> plan_channels_last(const ConvShape& shape);
+std::unique_ptr<Conv> plan_channels_last(const ConvShape& shape, bool allow_winograd);
+
+enum class Direction : uint8_t { kPlain, kTransposed };
+
+/// For channels that are last, and a window of any rank whose last axis passes `suits_rows`.
+std::unique_ptr<Conv> plan_row_product(const ConvShape& shape, Direction direction);
+
+/// Packs each group's weights as the right operand `[tap][input channel]` by `[output channel]` of a product. `taps`
+/// has the order in which the taps follow each other there.
+void pack_for_pixels(const ConvShape& shape, Direction direction, std::span<const int64_t> taps, const float* weights,
+                     float* packed);
 
 /// For groups of one input and one output channel.
 std::unique_ptr<Conv> plan_depthwise(const ConvShape& shape);
@@ -20,5 +31,9 @@ std::unique_ptr<Conv> plan_depthwise(const ConvShape& shape);
 /// Whether the window is a dense 3x3 one and Winograd's method is estimated to beat the patch product.
 bool winograd_pays(const ConvShape& shape);
 std::unique_ptr<Conv> plan_winograd(const ConvShape& shape);
+
+/// The same for a window of one axis, and channels that are last.
+bool winograd_pays_along_rows(const ConvShape& shape);
+std::unique_ptr<Conv> plan_winograd_rows(const ConvShape& shape);
 
 }  // namespace ferrule::kernels

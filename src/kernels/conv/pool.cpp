@@ -23,8 +23,12 @@ void divide(PoolKind kind, const Bands& b, const Band& band, int64_t count, floa
     slice /= axis.output;
   }
   HWY_ALIGN float widths[Bands::kMaxColumns];
-  for (int64_t x = 0; x < band.columns; ++x) widths[x] = counted_taps(kind, b.x, band.x + x);
-  std::fill(widths + band.columns, widths + round_up(band.columns, kLanes), 1.0f);
+  const Span whole = inside(b.x.source(band.x, 0), b.x.stride, band.columns, b.x.input - b.x.extent() + 1);
+  const Vector taps_of_whole = hn::Set(kFloats, b.x.kernel);
+  for (int64_t x = 0; x < band.columns; x += kLanes) hn::Store(taps_of_whole, kFloats, widths + x);
+  for (const Span edge : {Span{0, whole.begin}, Span{whole.end, band.columns}}) {
+    for (int64_t x = edge.begin; x < edge.end; ++x) widths[x] = counted_taps(kind, b.x, band.x + x);
+  }
   for (int64_t y = 0; y < band.rows; ++y) {
     const Vector height = hn::Set(kFloats, planes * counted_taps(kind, b.y, band.y + y));
     for (int64_t x = 0; x < band.columns; x += kLanes) {

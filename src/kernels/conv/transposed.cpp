@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "conv/bands.hpp"
+#include "conv/methods.hpp"
 #include "gemm/panel.hpp"
 #include "kernels/conv.hpp"
 
@@ -67,9 +68,11 @@ class Scatter final : public Conv {
       }
     }
     const auto [low, high] = arrays.clamp;
-    if (low == Clamp{}.min && high == Clamp{}.max) return;
-    std::transform(output, output + channels.size() * output_size_, output,
-                   [=](float value) { return std::min(std::max(value, low), high); });
+    if (low != Clamp{}.min || high != Clamp{}.max) {
+      std::transform(output, output + channels.size() * output_size_, output,
+                     [=](float value) { return std::min(std::max(value, low), high); });
+    }
+    finish(arrays.finisher, {output, channels.size(), output_size_, output_size_});
   }
 
   /// Adds one tap's terms for a run of input positions to each of `channels` output channels.
@@ -143,6 +146,7 @@ class Mirrored final : public Conv {
 }  // namespace
 
 std::unique_ptr<Conv> plan_conv_transpose(const ConvShape& shape) {
+  if (shape.channels_last) return plan_row_product(shape, Direction::kTransposed);
   if (Mirrored::suits(shape)) return std::make_unique<Mirrored>(shape);
   return std::make_unique<Scatter>(shape);
 }

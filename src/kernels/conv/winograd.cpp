@@ -453,11 +453,29 @@ class Winograd final : public Conv {
         const Span channels = share(p.outputs, p.width, i % parts, parts);
         HWY_DYNAMIC_DISPATCH(winograd_output)(p, a, tiles, uneven, channels, own);
         if (uneven != 0) convolve_tiles_directly(p, a, first, uneven, channels);
+        if (a.finisher != nullptr) finish_block(a, tiles, channels);
       }
     });
   }
 
  private:
+  void finish_block(const ConvArrays& a, Span tiles, Span channels) const {
+    const WinogradPlan& p = plan_;
+    float* const output = a.output + channels.begin * p.output_channel;
+    for (int64_t tile = tiles.begin, count = 0; tile < tiles.end; tile += count) {
+      count = std::min(tiles.end - tile, p.tiles_across - tile % p.tiles_across);
+      const int64_t top = tile / p.tiles_across * 4, left = tile % p.tiles_across * 4;
+      const int64_t rows = std::min<int64_t>(4, p.y.output - top), width = std::min(4 * count, p.x.output - left);
+      // Whole rows of pixels follow each other with no gap.
+      const int64_t runs = width == p.x.output ? 1 : rows, length = rows * width / runs;
+      for (int64_t pixel = top * p.x.output + left, run = 0; run < runs; ++run, pixel += p.x.output) {
+        finish(a.finisher, p.output_pixel > 0
+                               ? ResultBlock{output + pixel * p.output_pixel, length, channels.size(), p.output_pixel}
+                               : ResultBlock{output + pixel, channels.size(), length, p.output_channel});
+      }
+    }
+  }
+
   /// The arrays of one group of one batch item.
   ConvArrays of_image(ConvArrays a, int64_t image) const {
     const WinogradPlan& p = plan_;

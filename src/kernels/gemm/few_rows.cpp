@@ -2,6 +2,7 @@
 // it is read once, where it lies. Memory delivers fastest to several long streams at once, with no prefetching but its
 // own.
 #include <array>
+#include <utility>
 
 #include "gemm/panel.hpp"
 
@@ -16,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kRowsAtOnce = 3, kStreams = 8;
+constexpr int64_t kRowsAtOnce = kRegisters >= 32 ? 6 : 3, kStreams = 8;
 constexpr int64_t kSumFloats = 4096;  // Stays in the first-level cache.
 
 /// Adds `a[kRows, depth] * b[depth, count]` to the rows of `sums`, where the rows of `b` are contiguous.
@@ -81,10 +82,20 @@ void finish_row(const Gemm& g, int64_t row, Span columns, const float* sums) {
   });
 }
 
+template <class T, int... kIndex>
+constexpr auto list_adders(std::integer_sequence<int, kIndex...> /*all*/) {
+  return std::array{add_rows<kIndex + 1, T>...};
+}
+
+template <class T, int... kIndex>
+constexpr auto list_dots(std::integer_sequence<int, kIndex...> /*all*/) {
+  return std::array{dot_columns<kIndex + 1, T>...};
+}
+
 template <class T>
 void few_rows(const Gemm& g, MatrixOf<T> b, Span columns) {
-  static constexpr std::array kAdd{add_rows<1, T>, add_rows<2, T>, add_rows<3, T>};
-  static constexpr std::array kDot{dot_columns<1, T>, dot_columns<2, T>, dot_columns<3, T>};
+  static constexpr auto kAdd = list_adders<T>(std::make_integer_sequence<int, kRowsAtOnce>());
+  static constexpr auto kDot = list_dots<T>(std::make_integer_sequence<int, kRowsAtOnce>());
   HWY_ALIGN float sums[kSumFloats + kFewRows * 2 * kMaxLanes];
   const int64_t step = round_up(even_piece(columns.size(), kSumFloats / g.m), kLanes), pitch = step + kLanes;
   const auto tile_at = [&](const auto& tiles, int64_t row) { return tiles[std::min(kRowsAtOnce, g.m - row) - 1]; };

@@ -9,10 +9,6 @@ namespace {
 
 constexpr int64_t kPanelFloats = 6 * 1024;    // Stays in the first-level cache.
 constexpr int64_t kCachedFloats = 64 * 1024;  // May well be in the second-level cache.
-constexpr int64_t kPassDepth = 768;
-
-// A quarter of that cache, but no less than suits one of 512 KiB.
-const int64_t kSlabFloats = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 4 / int64_t{sizeof(float)}, 56 * 1024);
 
 void multiply_packed(const Gemm& g, Span rows, Span columns) {
   const int64_t width = panel_width();
@@ -35,7 +31,7 @@ void multiply_packed(const Gemm& g, Span rows, Span columns) {
     for (int64_t j = columns.begin; j < columns.end; j += width) {
       const auto stride_at = [&](int64_t column) { return column + width <= g.n ? width : panel_stride(g.n - column); };
       const auto panel_at = [&](int64_t column) { return g.packed_b + column * g.k + depth.begin * stride_at(column); };
-      const float* next = j + width < columns.end ? panel_at(j + width) : nullptr;
+      const float* next = j + width < g.n ? panel_at(j + width) : nullptr;
       multiply_pass(g, slab, depth, {j, std::min(j + width, columns.end)}, {panel_at(j), stride_at(j), next});
     }
   });
@@ -71,6 +67,7 @@ bool share_depth(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
                      .epilogue = pass_epilogue(g, i, 0, {0, g.k})};
     multiply_few_rows(total, Matrix{partial + i * g.n, size}, {0, g.n});
   }
+  finish(g.epilogue.finisher, {g.c, g.m, g.n, g.c_stride});
   return true;
 }
 
@@ -86,23 +83,58 @@ void multiply_in_place(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
   });
 }
 
-template <class T>
-void pack_panels(int64_t k, int64_t n, MatrixOf<T> b, float* packed) {
+/// Each piece of a panel is widened just before all rows of a slab use it, while the next is fetched.
+void multiply_packed_halves(const Gemm& g, const Float16* packed, Span rows, Span columns) {
+  constexpr int64_t kPieceFloats = 16 * 1024;
+  alignas(64) float piece[kPieceFloats];
   const int64_t width = panel_width();
-  for (int64_t j = 0; j < n; j += width)
-    pack_panel(b.from(0, j), k, std::min(width, n - j), packed + j * k, panel_stride(n - j));
+  for_each_pass(g, rows, kPassDepth, [&](Span slab, Span depth) {
+    const int64_t step = even_piece(depth.size(), kPieceFloats / width);
+    for (int64_t j = columns.begin; j < columns.end; j += width) {
+      const int64_t stride = panel_stride(g.n - j);
+      for (int64_t k = depth.begin; k == depth.begin || k < depth.end; k += step) {
+        const Span some{k, std::min(k + step, depth.end)};
+        const Float16* from = packed + j * g.k + k * stride;
+        const Float16* next = some.end < depth.end ? from + some.size() * stride
+                              : j + width < g.n
+                                  ? packed + (j + width) * g.k + depth.begin * panel_stride(g.n - j - width)
+                                  : from;
+        pack_panel(HalfMatrix{from, 0}, 1, some.size() * stride, piece, 0);
+        multiply_pass(g, slab, some, {j, std::min(j + width, columns.end)},
+                      {piece, stride, reinterpret_cast<const float*>(next), 0, 2});
+      }
+    }
+  });
 }
 
 }  // namespace
 
-int64_t slab_size() { return kSlabFloats; }
+int64_t slab_size() {
+  // A quarter of the second-level cache, but no less than suits one of 512 KiB.
+  static const int64_t floats =
+      std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 4 / int64_t{sizeof(float)}, 56 * 1024);
+  return floats;
+}
 
 size_t packed_b_size(int64_t k, int64_t n) {
   return round_up(k * round_up(n, vector_lanes()), kMaxLanes) * sizeof(float);
 }
 
-void pack_b(int64_t k, int64_t n, Matrix b, float* packed) { pack_panels(k, n, b, packed); }
-void pack_b(int64_t k, int64_t n, HalfMatrix b, float* packed) { pack_panels(k, n, b, packed); }
+void pack_b(int64_t k, int64_t n, Matrix b, float* packed) {
+  const int64_t width = panel_width();
+  for (int64_t j = 0; j < n; j += width)
+    pack_panel(b.from(0, j), k, std::min(width, n - j), packed + j * k, panel_stride(n - j));
+}
+
+void pack_b(int64_t k, int64_t n, HalfMatrix b, Float16* packed) {
+  for (int64_t first = 0; first < n; first += panel_width()) {
+    const int64_t stride = panel_stride(n - first), count = std::min(stride, n - first);
+    for (int64_t i = 0; i < k; ++i, packed += stride) {
+      for (int64_t j = 0; j < count; ++j) packed[j] = *b.from(i, first + j).data;
+      std::fill(packed + count, packed + stride, Float16{});
+    }
+  }
+}
 
 bool packing_pays(int64_t m, int64_t k, int64_t n) { return m > kFewRows || k * n <= kCachedFloats; }
 
@@ -113,5 +145,9 @@ void gemm(const Gemm& g, const Parallel& parallel) {
 
 void gemm(const Gemm& g, Matrix b, const Parallel& parallel) { multiply_in_place(g, b, parallel); }
 void gemm(const Gemm& g, HalfMatrix b, const Parallel& parallel) { multiply_in_place(g, b, parallel); }
+
+void gemm(const Gemm& g, const Float16* packed_b, const Parallel& parallel) {
+  share_out(g, parallel, [&](Span rows, Span columns) { multiply_packed_halves(g, packed_b, rows, columns); });
+}
 
 }  // namespace ferrule::kernels

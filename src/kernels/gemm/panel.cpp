@@ -34,7 +34,7 @@ HWY_NOINLINE void finish_ragged(const PanelProduct& p, int64_t row, int64_t rows
   FERRULE_UNROLL for (int i = 0; i < kRows; ++i) FERRULE_UNROLL for (int j = 0; j < kVectors; ++j)
 
 template <int kRows, int kVectors>
-HWY_INLINE void finish(const PanelProduct& p, int64_t row, int64_t column, Vector (&sums)[kRows][kVectors]) {
+HWY_INLINE void write_tile(const PanelProduct& p, int64_t row, int64_t column, Vector (&sums)[kRows][kVectors]) {
   if (HWY_UNLIKELY(p.columns != kVectors * kLanes)) {
     HWY_ALIGN float spilled[kRows * kWidth];
     FERRULE_EACH_SUM hn::Store(sums[i][j], kFloats, spilled + i * kWidth + j * kLanes);
@@ -110,6 +110,13 @@ HWY_INLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t panel,
   } else if (dense && ahead_step == 0) {
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; ++k) step(0, a + k, b + k * kVectors * kLanes);
+  } else if (dense && ahead_step > kMaxLanes) {  // With few rows, each step must fetch more than one cache line.
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; ++k) {
+      prefetch(ahead, k * ahead_step);
+      prefetch(ahead, k * ahead_step + ahead_step / 2);
+      step(0, a + k, b + k * kVectors * kLanes);
+    }
   } else if (dense) {
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; ++k) {
@@ -129,7 +136,7 @@ HWY_INLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t panel,
   FERRULE_UNROLL for (int s = 1; s < kChains; ++s) {
     FERRULE_EACH_SUM sums[0][i][j] = hn::Add(sums[0][i][j], sums[s][i][j]);
   }
-  finish(p, row, panel * kWidth, sums[0]);
+  write_tile(p, row, panel * kWidth, sums[0]);
 }
 
 /// The tiles of some rows across all panels. Their streams of `a` are too short for the hardware to prefetch, so each
@@ -266,7 +273,8 @@ void multiply_panel(const PanelProduct& p) {
   // The tiles share the fetching of the next panel, which evens out the demand on memory.
   const int64_t wanted = vectors * kLanes / p.b.next_share;
   const int64_t ahead_step =
-      p.b.next ? std::clamp<int64_t>(ceil_div(wanted, ceil_div(p.rows, kTileRows)), 4 / p.b.next_share, kMaxLanes) : 0;
+      p.b.next ? std::clamp<int64_t>(ceil_div(wanted, ceil_div(p.rows, kTileRows)), 4 / p.b.next_share, 2 * kMaxLanes)
+               : 0;
   const float* ahead = p.b.next ? p.b.next : p.b.data;
   for (int64_t row = done, fetched = done > 0 ? wanted : 0; row < p.rows; fetched += ahead_step) {
     // Two middling tiles are faster than a full one and a sliver.

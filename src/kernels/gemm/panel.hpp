@@ -13,6 +13,8 @@ namespace ferrule::kernels {
 inline constexpr int64_t kTileRows = 6;
 /// Up to this many rows, a product is bound by reading its right operand, and a copy of that would gain nothing.
 inline constexpr int64_t kFewRows = 8;
+/// The depth of one pass over packed panels. Each further pass reads the output again.
+inline constexpr int64_t kPassDepth = 768;
 /// Floats in the widest vector of any target.
 inline constexpr int64_t kMaxLanes = 16;
 /// Multiply-adds that repay waking another thread.
@@ -138,6 +140,30 @@ inline void multiply_pass(const Gemm& product, Span rows, Span depth, Span colum
 void multiply_few_rows(const Gemm& product, Matrix b, Span columns);
 void multiply_few_rows(const Gemm& product, HalfMatrix b, Span columns);
 
+/// Calls `multiply(rows, columns)` for a block of a product. If that has a finisher, the block is cut into pieces that
+/// stay in the cache until they are finished. They are still wide, as the finisher costs a call for each of their rows.
+template <class Multiply>
+void multiply_and_finish(const Gemm& product, Span rows, Span columns, Multiply multiply) {
+  constexpr int64_t kPieceRows = 192, kPieceColumns = 256, kSmallOutputFloats = 4096, kSmallWeightFloats = 6 * 1024;
+  const Finisher* finisher = product.epilogue.finisher;
+  if (finisher == nullptr) return multiply(rows, columns);
+  // A deep product would lose more by reading its left operand again, and few rows read whole rows of the right one.
+  const bool is_cut = product.k <= kPassDepth && product.m > kFewRows;
+  const int64_t width = is_cut ? round_up(even_piece(columns.size(), kPieceColumns), panel_width()) : columns.size();
+  // Where the weights fit the first-level cache, so should the piece.
+  const bool is_small = product.k * columns.size() <= kSmallWeightFloats;
+  const int64_t most_rows =
+      is_small ? std::max(kSmallOutputFloats / std::min(width, columns.size()), 4 * kTileRows) : kPieceRows;
+  const int64_t height = round_up(even_piece(rows.size(), most_rows), kTileRows);
+  for (int64_t row = rows.begin; row < rows.end; row += height) {
+    for (int64_t column = columns.begin; column < columns.end; column += width) {
+      const Span down{row, std::min(row + height, rows.end)}, across{column, std::min(column + width, columns.end)};
+      multiply(down, across);
+      finish(finisher, {product.c + row * product.c_stride + column, down.size(), across.size(), product.c_stride});
+    }
+  }
+}
+
 /// Calls `multiply(rows, columns)` for blocks that cover a product: one to a thread, unless that would be so long that
 /// the run could not be stopped in time.
 template <class Multiply>
@@ -147,7 +173,8 @@ void share_out(const Gemm& product, const Parallel& parallel, Multiply multiply)
   if (m == 0 || n == 0) return;
   // A thin product is bound by reading `b`, and costs about as much as one of a few rows.
   const int64_t work = std::max<int64_t>(m, 4) * n * product.k;
-  if (work < (parallel.threads == 1 ? kLongestBlock : 2 * kTaskWork)) return multiply(Span{0, m}, Span{0, n});
+  if (work < (parallel.threads == 1 ? kLongestBlock : 2 * kTaskWork))
+    return multiply_and_finish(product, {0, m}, {0, n}, multiply);
 
   // Threads that share out the columns each read only their part of `b`, but they need enough panels to be even.
   const int64_t width = panel_width(), threads = std::min<int64_t>(parallel.threads, work / kTaskWork);
@@ -160,7 +187,7 @@ void share_out(const Gemm& product, const Parallel& parallel, Multiply multiply)
     for (int64_t i = begin; i < end; ++i) {
       const Span rows = share(m, kTileRows, by_columns ? i % down : i / across, down);
       const Span columns = share(n, width, by_columns ? i / down : i % across, across);
-      if (rows.size() > 0 && columns.size() > 0) multiply(rows, columns);
+      if (rows.size() > 0 && columns.size() > 0) multiply_and_finish(product, rows, columns, multiply);
     }
   });
 }

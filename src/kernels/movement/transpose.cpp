@@ -5,13 +5,13 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "movement/transpose.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "gemm/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using detail::CopyTile;
 
 constexpr int64_t kWordSize = sizeof(uint32_t);
@@ -27,10 +27,20 @@ T* elements(std::byte* bytes) {
 
 // In all these loops a ragged edge is covered by a last step that overlaps the one before it.
 
-void transpose_blocks(const std::byte* from, std::byte* to, const CopyTile& tile) {
+void transpose_words(const std::byte* from, std::byte* to, const CopyTile& tile) {
   const hn::FixedTag<uint32_t, 4> d;
   const auto [rows, columns, size] = tile;
   if (rows.size < 4 || columns.size < 4) return detail::element_loop(size)(from, to, tile);
+  const uintptr_t places =
+      reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to) | columns.from_step | rows.to_step;
+  if (kLanes > 4 && columns.size >= kLanes && places % kWordSize == 0) {
+    for (int64_t j = 0; j < columns.size; j += kLanes) {
+      const int64_t column = std::min(j, columns.size - kLanes);
+      transpose_lines(elements<float>(from + column * columns.from_step), columns.from_step / kWordSize, kLanes,
+                      rows.size, elements<float>(to) + column, rows.to_step / kWordSize);
+    }
+    return;
+  }
   for (int64_t i = 0; i < rows.size; i += 4) {
     const int64_t row = std::min(i, rows.size - 4);
     for (int64_t j = 0; j < columns.size; j += 4) {
@@ -126,7 +136,7 @@ void deinterleave(const std::byte* from, std::byte* to, const CopyTile& tile) {
 
 detail::CopyTileLoop find_transpose_loop(const CopyTile& plane) {
   const auto& [rows, columns, size] = plane;
-  if (rows.size >= 4 && columns.size >= 4) return size == 1 ? transpose_bytes : transpose_blocks;
+  if (rows.size >= 4 && columns.size >= 4) return size == 1 ? transpose_bytes : transpose_words;
   if (columns.size < 4 && rows.to_step == columns.size * size)
     return size == 1 ? interleave<uint8_t> : interleave<uint32_t>;
   if (rows.size < 4 && columns.from_step == rows.size * size)

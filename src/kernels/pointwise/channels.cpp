@@ -45,6 +45,40 @@ void channel_affine(const float* x, const float* scale, const float* shift, floa
 
 ChannelAffine find_channel_affine() { return channel_affine; }
 
+void column_moments(const float* x, int64_t rows, int64_t columns, float* means, float* squares) {
+  for_each_vector(columns, [=](int64_t c, auto access) HWY_ATTR {
+    // Four sums hide the latency of each addition.
+    const auto total = [&](auto add) HWY_ATTR {
+      Floats sums[] = {splat(0), splat(0), splat(0), splat(0)};
+      int64_t row = 0;
+      for (; row + 4 <= rows; row += 4) {
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; ++i) sums[i] = add(sums[i], access.load(kFloats, x + (row + i) * columns + c));
+      }
+      for (; row < rows; ++row) sums[0] = add(sums[0], access.load(kFloats, x + row * columns + c));
+      return hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+    };
+    const Floats share = splat(1 / static_cast<float>(rows)), first = access.load(kFloats, x + c);
+    const Floats mean = hn::Add(
+        first, total([&](Floats sum, Floats value) HWY_ATTR { return hn::MulAdd(hn::Sub(value, first), share, sum); }));
+    access.store(mean, kFloats, means + c);
+    access.store(total([&](Floats sum, Floats value)
+                           HWY_ATTR { return hn::MulAdd(hn::Sub(value, mean), hn::Sub(value, mean), sum); }),
+                 kFloats, squares + c);
+  });
+}
+
+void normalize_columns(const float* x, int64_t rows, int64_t columns, const float* means, const float* factors,
+                       const float* shifts, float* out) {
+  for (int64_t start = 0; start < rows * columns; start += columns) {
+    for_each_vector(columns, [=](int64_t c, auto access) HWY_ATTR {
+      const Floats centred = hn::Sub(access.load(kFloats, x + start + c), access.load(kFloats, means + c));
+      access.store(hn::MulAdd(centred, access.load(kFloats, factors + c), access.load(kFloats, shifts + c)), kFloats,
+                   out + start + c);
+    });
+  }
+}
+
 }  // namespace ferrule::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -52,6 +86,17 @@ HWY_AFTER_NAMESPACE();
 namespace ferrule::kernels {
 
 HWY_EXPORT(find_channel_affine);
+HWY_EXPORT(column_moments);
+HWY_EXPORT(normalize_columns);
+
+void column_moments(const float* x, int64_t rows, int64_t columns, float* means, float* squares) {
+  HWY_DYNAMIC_DISPATCH(column_moments)(x, rows, columns, means, squares);
+}
+
+void normalize_columns(const float* x, int64_t rows, int64_t columns, const float* means, const float* factors,
+                       const float* shifts, float* out) {
+  HWY_DYNAMIC_DISPATCH(normalize_columns)(x, rows, columns, means, factors, shifts, out);
+}
 
 ChannelAffine channel_affine_kernel() { return HWY_DYNAMIC_DISPATCH(find_channel_affine)(); }
 

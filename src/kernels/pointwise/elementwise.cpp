@@ -68,6 +68,41 @@ HWY_FLATTEN void unary(const float* x, float* out, int64_t count, float a, float
   });
 }
 
+/// SiLU by a table, apart from the rare numbers that lie beyond its range. Several vectors share the test for those,
+/// and overlap their long chains of instructions.
+[[maybe_unused]] HWY_FLATTEN void tabled_silu(const float* x, float* out, int64_t count, float /*a*/, float /*b*/) {
+  constexpr int kVectors = 4;
+  using Divisor = math::SigmoidDivisor<>;
+  const auto usual = [](Floats value) HWY_ATTR { return hn::Div(value, Divisor()(value)); };
+  const auto map_any = [&](int64_t first, int64_t size) HWY_ATTR {
+    for_each_vector(size, [&](int64_t i, auto access) HWY_ATTR {
+      const Floats value = access.load(kFloats, x + first + i);
+      const auto is_far = hn::Gt(hn::Abs(value), splat(Divisor::kLimit));
+      Floats result = usual(value);
+      if (!hn::AllFalse(kFloats, is_far)) result = hn::IfThenElse(is_far, math::silu(value), result);
+      access.store(result, kFloats, out + first + i);
+    });
+  };
+  int64_t done = 0;
+  for (; done + kVectors * kLanes <= count; done += kVectors * kLanes) {
+    Floats values[kVectors];
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) values[i] = hn::LoadU(kFloats, x + done + i * kLanes);
+    // As integers, magnitudes keep their order, and NaN comes last.
+    const auto larger = [](Floats a, Floats b) HWY_ATTR {
+      return hn::Max(hn::BitCast(kInts, hn::Abs(a)), hn::BitCast(kInts, hn::Abs(b)));
+    };
+    const Ints largest = hn::Max(larger(values[0], values[1]), larger(values[2], values[3]));
+    if (HWY_UNLIKELY(!hn::AllFalse(kInts, hn::Gt(largest, hn::BitCast(kInts, splat(Divisor::kLimit)))))) {
+      map_any(done, kVectors * kLanes);
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) hn::StoreU(usual(values[i]), kFloats, out + done + i * kLanes);
+  }
+  map_any(done, count - done);
+}
+
 /// Gelu with a polynomial for each piece of its usual range, which takes a third of the time. It needs a target on
 /// which two vectors hold one coefficient of every piece.
 [[maybe_unused]] HWY_FLATTEN void piecewise_gelu(const float* x, float* out, int64_t count, float /*a*/, float /*b*/) {
@@ -84,8 +119,7 @@ HWY_FLATTEN void unary(const float* x, float* out, int64_t count, float a, float
     const Floats shifter = splat(0x1.8p23f);  // Adding it leaves the nearest integer in the low bits.
     const Floats shifted = hn::MulAdd(a, splat(1 / Tail::kStep), shifter);
     const Floats offset = hn::NegMulAdd(hn::Sub(shifted, shifter), splat(Tail::kStep), a);
-    const auto piece =
-        hn::IndicesFromVec(kFloats, hn::And(hn::BitCast(kInts, shifted), hn::Set(kInts, 2 * kLanes - 1)));
+    const auto piece = math::low_bits_as_indices(shifted);
     Floats sum = hn::TwoTablesLookupLanes(low[Tail::kTerms - 1], high[Tail::kTerms - 1], piece);
 #pragma GCC unroll 8
     for (int term = Tail::kTerms - 2; term >= 0; --term) {
@@ -128,6 +162,9 @@ BinaryLoop pick(Binary op, Operands operands, std::integer_sequence<int, kOps...
 UnaryLoop find_unary_loop(Unary op) {
   if constexpr (2 * kLanes == PiecewiseNormalTail::kPieces) {
     if (op == Unary::kGelu) return piecewise_gelu;
+  }
+  if constexpr (math::kHasLookups) {
+    if (op == Unary::kSilu) return tabled_silu;
   }
   return pick(op, std::make_integer_sequence<int, static_cast<int>(Unary::kLast) + 1>{});
 }

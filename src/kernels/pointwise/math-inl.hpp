@@ -6,6 +6,8 @@
 #define FERRULE_MATH_INL
 #endif
 
+#include <array>
+#include <bit>
 #include <limits>
 #include <numbers>
 
@@ -126,6 +128,55 @@ HWY_INLINE Floats times_sigmoid(Floats factor, Floats x) {
   const Floats numerator = if_negative(x, hn::Mul(hn::Mul(factor, kept), splat(1 / kLift)), factor);
   return hn::Div(numerator, hn::MulAdd(lifted, splat(1 / kLift), splat(1)));
 }
+
+/// Whether one instruction looks up lanes by the low bits of integers, in enough lanes to make a table.
+inline constexpr bool kHasLookups = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+
+/// The indices in the low bits of the lanes.
+HWY_INLINE auto low_bits_as_indices(Floats bits) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  return decltype(hn::IndicesFromVec(kFloats, hn::Zero(kInts))){hn::BitCast(kInts, bits).raw};
+#else
+  return hn::IndicesFromVec(kFloats, hn::And(hn::BitCast(kInts, bits), hn::Set(kInts, kLanes - 1)));
+#endif
+}
+
+/// 1 + exp(-x) for |x| <= kLimit, in half the instructions: a table of powers of two leaves only a short series.
+template <int kEntries = kScalesNatively ? 2 * kLanes : kLanes>
+class SigmoidDivisor {
+ public:
+  static constexpr float kLimit = 30;
+
+  HWY_INLINE Floats operator()(Floats x) const {
+    const Floats shifter = splat(0x1.8p23f / kEntries);
+    const Floats shifted = hn::NegMulAdd(x, splat(std::numbers::log2e_v<float>), shifter),
+                 n = hn::Sub(shifted, shifter);
+    const Floats r = hn::NegMulSub(n, splat(std::numbers::ln2_v<float>), x);
+    const Floats first = hn::LoadU(kFloats, kPowers.data());
+    if constexpr (kEntries > kLanes) {
+      const Floats second = hn::LoadU(kFloats, kPowers.data() + kLanes);
+      const Floats power = hn::MulByFloorPow2(hn::TwoTablesLookupLanes(first, second, low_bits_as_indices(shifted)), n);
+      return hn::MulAdd(polynomial(r, 1, 1.0000147f, 0.5000037f), power, splat(1));
+    } else {
+      const Ints whole =
+          hn::ShiftLeft<23>(hn::ShiftRight<std::countr_zero(unsigned{kEntries})>(hn::BitCast(kInts, shifted)));
+      const Ints power = hn::Add(hn::BitCast(kInts, hn::TableLookupLanes(first, low_bits_as_indices(shifted))), whole);
+      return hn::MulAdd(polynomial(r, 1, 1, 0.5000648f, 0.16668215f), hn::BitCast(kFloats, power), splat(1));
+    }
+  }
+
+ private:
+  /// 2^(i / kEntries), by Taylor's series.
+  static constexpr std::array<float, kEntries> kPowers = [] {
+    std::array<float, kEntries> powers{};
+    for (int i = 0; i < kEntries; ++i) {
+      double sum = 1;
+      for (int term = 20; term > 0; --term) sum = 1 + sum * std::numbers::ln2 * i / kEntries / term;
+      powers[i] = static_cast<float>(sum);
+    }
+    return powers;
+  }();
+};
 
 HWY_INLINE Floats tanh(Floats x) {
   const Floats e = expm1_of_negative(hn::Mul(hn::Abs(x), splat(-2)));

@@ -248,8 +248,13 @@ size_t BlockProduct::scratch_size() const {
 
 void BlockProduct::run(void* scratch, const Parallel& parallel) const {
   const BlockPlan p{*this};
-  const Gemm product{
-      .m = m, .n = b.n, .k = b.k, .a = {a, b.k}, .c = c, .c_stride = b.n, .epilogue = {.column_bias = bias}};
+  const Gemm product{.m = m,
+                     .n = b.n,
+                     .k = b.k,
+                     .a = {a, b.k},
+                     .c = c,
+                     .c_stride = b.n,
+                     .epilogue = {.column_bias = bias, .finisher = finisher}};
   auto* arranged = static_cast<float*>(scratch);
   if (p.by_panels && p.rounds) {
     const int64_t row_floats = rounded_row_floats(b);

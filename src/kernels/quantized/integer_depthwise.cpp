@@ -188,7 +188,8 @@ class IntegerDepthwise final : public IntegerConv {
   void run(const IntegerArrays& arrays, void* scratch, const Parallel& parallel) const override {
     const DepthwisePlan& p = plan_;
     const ResultWriter writer(arrays, p.channels, scratch);
-    int32_t* const workers = static_cast<int32_t*>(scratch) + ResultWriter::scratch_size(p.channels) / sizeof(int32_t);
+    auto* const workers =
+        reinterpret_cast<int32_t*>(static_cast<char*>(scratch) + ResultWriter::scratch_size(p.channels));
     const int64_t pieces = ceil_div(p.x.output, p.piece);
     parallel(rows_ * pieces, grain_for(p.piece * p.channels * p.y.kernel * p.x.kernel / 2),
              [&](int64_t begin, int64_t end, int32_t worker) {

@@ -41,7 +41,12 @@ struct ResultWriter {
   ResultWriter(const IntegerArrays& arrays, int64_t filters, void* scratch);
 
   /// Writes the results of some neighbouring pixels, for up to a block's worth of filters.
-  void write(const int32_t* sums, Span pixels, Span block) const { loop(*this, sums, pixels, block); }
+  void write(const int32_t* sums, Span pixels, Span block) const {
+    loop(*this, sums, pixels, block);
+    if (arrays.finisher == nullptr) return;
+    finish(arrays.finisher, {static_cast<float*>(arrays.output) + pixels.begin * filters + block.begin, pixels.size(),
+                             block.size(), filters});
+  }
 
   const IntegerArrays& arrays;
   int64_t filters;

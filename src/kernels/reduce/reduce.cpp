@@ -139,12 +139,27 @@ void for_each_row(int64_t rows, int64_t n, const Parallel& parallel, Body body) 
   });
 }
 
+/// Turns at most kShortRows short rows into columns, where they fill the lanes.
+void turn_short_rows(const float* x, int64_t n, int64_t rows, float* columns) {
+  for (int64_t i = 0; i < n; ++i) {
+#pragma GCC unroll 4
+    for (int64_t row = 0; row < rows; ++row) columns[i * kShortRows + row] = x[row * n + i];
+  }
+}
+
 template <class Op>
 void reduce(const float* x, float* out, const AxisView& view, const Parallel& parallel) {
   const int64_t n = view.n, inner = view.inner;
   if (inner != 1) {
     for_each_strip(view, parallel, [=](int64_t outer, int64_t column, int64_t width) {
       reduce_columns<Op>(x + outer * n * inner + column, out + outer * inner + column, n, inner, width);
+    });
+  } else if (n <= kLanes / 2 && view.outer >= kShortRows) {
+    for_each_row(hwy::DivCeil(view.outer, kShortRows), kShortRows * n, parallel, [&](int64_t block) {
+      const int64_t row = block * kShortRows, rows = std::min(kShortRows, view.outer - row);
+      float columns[kLanes / 2 * kShortRows];
+      turn_short_rows(x + row * n, n, rows, columns);
+      reduce_columns<Op>(columns, out + row, n, kShortRows, rows);
     });
   } else if (n >= 4 * kGrain && view.outer < 16) {
     for (int64_t row = 0; row < view.outer; ++row) out[row] = reduce_long_row<Op>(x + row * n, n, parallel);
@@ -232,13 +247,10 @@ void softmax_columns(const float* x, float* out, int64_t n, int64_t stride, int6
   });
 }
 
-/// Turns at most kShortRows short rows into columns, where they fill the lanes.
 template <bool kLog>
 void softmax_short_rows(const float* x, float* out, int64_t n, int64_t rows) {
   float columns[kShortRowLength * kShortRows] = {};
-  for (int64_t i = 0; i < n; ++i) {
-    for (int64_t row = 0; row < rows; ++row) columns[i * kShortRows + row] = x[row * n + i];
-  }
+  turn_short_rows(x, n, rows, columns);
   softmax_columns<kLog>(columns, columns, n, kShortRows, rows);
   for (int64_t i = 0; i < n; ++i) {
     for (int64_t row = 0; row < rows; ++row) out[row * n + i] = columns[i * kShortRows + row];

@@ -183,6 +183,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("Attention")
       .doc("Averages the values for each query, weighted by the softmax of its scaled products with the keys.")
+      .precision(Precision::narrow)
       .input("Q", t)
       .input("K", t)
       .input("V", value)

@@ -197,7 +197,8 @@ FERRULE_PLUGIN_PART(plugin) {
       .attr("update_rule", "gated_delta")
       .pure()
       .infer(infer_linear_attention)
-      .kernel<float>([](Prepare& prepare) { return Recurrence(prepare); }, {.accepts = has_float32_state})
+      .kernel<float>([](Prepare& prepare) { return Recurrence(prepare); },
+                     {.flags = FRL_KERNEL_IGNORES_SIZES, .accepts = has_float32_state})
       .decompose(decompose_recurrence)
       .example({random({1, 3, 4}), random({1, 3, 4}), random({1, 3, 6})},
                {{"q_num_heads", 2}, {"kv_num_heads", 2}, {"update_rule", "linear"}})

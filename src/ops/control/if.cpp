@@ -84,7 +84,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .pure()
       .partial_types()
       .infer(infer_if)
-      .kernel(prepare_if, {.kinds = kAnyKind})
+      .kernel(prepare_if, {.kinds = kAnyKind, .growing_inputs = ~uint64_t{1}})
       .gradient(if_gradient)
       .example([](Editor& editor, uint64_t seed) { example_if(editor, seed, true); })
       .example([](Editor& editor, uint64_t seed) { example_if(editor, seed, false); });

@@ -76,19 +76,26 @@ void prepare_float32(Prepare& prepare, const ConvShape& shape, ConvKind kind, bo
                         (kind == ConvKind::kPlain ? shape.batch * WindowSizes(shape.window).output : positions));
   const bool pack_each_call = !weights && packed_bytes > 0;
   prepare.scratch(own_bytes + (pack_each_call ? packed_bytes : 0));
-  prepare.run([=, conv = std::move(conv), clamp = clamp_of(prepare.node())](Call& call) {
+  const RegisterSteps possible{
+      .bias_axis = has_bias ? std::nullopt : std::optional<int64_t>(shape.channels_last ? -1 : 1),
+      .residual = true,
+      .clamp = true};
+  prepare.run([=, conv = std::move(conv), plan = EpiloguePlan::take(prepare, possible)](Call& call) {
+    EpilogueRun epilogue(plan, call);
     kernels::ConvArrays arrays{.input = call.in<float>(0).data(),
                                .weights = packed != nullptr ? packed : call.in<float>(1).data(),
-                               .bias = has_bias ? call.in<float>(2).data() : nullptr,
-                               .residual = call.in<float>(3).data(),
+                               .bias = has_bias ? call.in<float>(2).data() : epilogue.bias,
+                               .residual = epilogue.residual,
                                .output = call.out<float>().data(),
-                               .clamp = clamp,
-                               .plain_weights = call.in<float>(1).data()};
+                               .clamp = epilogue.clamp,
+                               .plain_weights = call.in<float>(1).data(),
+                               .finisher = epilogue.finisher()};
     if (pack_each_call) {
       auto* memory = reinterpret_cast<float*>(call.scratch() + own_bytes);
       conv->pack(std::exchange(arrays.weights, memory), memory);
     }
     conv->run(arrays, call.scratch(), parallel(call));
+    epilogue.check_tiles();
   });
 }
 
@@ -110,35 +117,79 @@ void infer_forward(Infer& infer) {
   infer.set_shape(0, y);
 }
 
+/// The kind of the forward op that a node is, or belongs to.
+ConvKind kind_of(Node node) {
+  return node.op() == "ConvTranspose" || node.attr_or("transposed", false) ? ConvKind::kTransposed : ConvKind::kPlain;
+}
+
+/// Whether the kernels for channels that are last can run the node, whose weights have a known shape.
+bool has_pixel_kernel(Node node) {
+  const Ints w = to_ints(node.input(1).shape());
+  const int64_t rank = std::ssize(w) - 2;
+  if (rank <= 2 && kind_of(node) == ConvKind::kPlain) return true;
+  return product(w) > 0 && kernels::suits_rows(window_attr(node, "strides", rank, 1).back(),
+                                               w.back() * window_attr(node, "dilations", rank, 1).back());
+}
+
+/// Vectors run across the output channels of a group, or across all groups of a depthwise convolution.
+LayoutOffer offer_conv(const LayoutQuery& query) {
+  constexpr int64_t kVector = 16, kShortRow = 12;
+  const Node node = query.node();
+  const Array weights = node.input(1).constant();
+  if (query.device() != "cpu" || !query.is_channels_last() || node.attr_or("channels_last", false) || !weights ||
+      weights.size() == 0 || weights.dtype() != DType::float32 || weights.rank() != query.rank() ||
+      !has_pixel_kernel(node)) {
+    return {};
+  }
+  const bool is_transposed = kind_of(node) == ConvKind::kTransposed, works_on_rows = is_transposed || query.rank() > 4;
+  const int64_t groups = node.attr<int64_t>("group"),
+                outputs = is_transposed ? weights.dim(1) : weights.dim(0) / groups;
+  const bool is_depthwise = !works_on_rows && outputs == 1 && weights.dim(1) == 1;
+  const bool fills_vectors = (is_depthwise ? groups : outputs) >= kVector;
+  if (!fills_vectors && groups > 1) return {};
+  const Dim width = node.input().shape().back();
+  if (works_on_rows && width.known() && width.value() < kShortRow) return {1, 1, -LayoutOffer::kPrefers};
+  // A large window does so much for each element that it gains even between two transpositions.
+  constexpr double kGainsAlone = 1.25;
+  const int64_t taps = weights.size() / weights.dim(0) / weights.dim(1),
+                inputs = weights.size() / taps / groups / outputs;
+  const bool is_heavy =
+      is_depthwise ? taps > 25 && query.rank() == 4 : taps > 1 && taps * inputs * outputs >= 64 * (inputs + outputs);
+  // With few channels on both sides, only a row of pixels fills the vectors.
+  if (!fills_vectors && inputs < kVector) return {1, 1, -LayoutOffer::kPrefers};
+  return {1, 1, !fills_vectors ? 0 : is_heavy ? kGainsAlone : LayoutOffer::kPrefers};
+}
+
+Values rebuild_conv(const LayoutChange& change) {
+  return change.rebuilt(change.inputs(),
+                        {{"channels_last", 1}, {"transposed", kind_of(change.node()) == ConvKind::kTransposed}},
+                        "ferrule.internal::FusedConv");
+}
+
 void prepare_fused(Prepare& prepare) {
   const bool last = prepare.attr<bool>("channels_last");
+  const ConvKind kind = kind_of(prepare.node());
+  require(!last || has_pixel_kernel(prepare.node()), "the window is too wide for channels that are last");
   ConvShape shape =
-      conv_sizes(prepare.node(), last ? channels_first(prepare.dims(0)) : prepare.dims(0), prepare.dims(1));
+      conv_sizes(prepare.node(), last ? channels_first(prepare.dims(0)) : prepare.dims(0), prepare.dims(1), kind);
   shape.channels_last = last;
-  prepare_float32(prepare, shape, ConvKind::kPlain, prepare.has_input(2));
+  prepare_float32(prepare, shape, kind, prepare.has_input(2));
 }
 
 void infer_fused(Infer& infer) {
   const bool last = infer.attr<bool>("channels_last");
-  Shape y = conv_output_shape(infer.node(), last ? channels_first(infer.shape(0)) : infer.shape(0), infer.shape(1));
+  const Shape y = conv_output_shape(infer.node(), last ? channels_first(infer.shape(0)) : infer.shape(0),
+                                    infer.shape(1), kind_of(infer.node()));
   require_bias(infer, 2, y[1]);
-  if (last) y = channels_last(y);
-  if (infer.has_input(3)) require_shape("the residual", infer.shape(3), y);
-  infer.set_shape(0, y);
+  infer.set_shape(0, last ? channels_last(y) : y);
 }
 
 Value decompose_fused(Decomposition& d) {
   const auto convolve = [&](Value x) {
-    return apply("Conv", {x, d.input(1), d.input(2)},
-                 attrs_without(d.node(), {"min", "max", "channels_last", "winograd"}));
+    return apply(d.attr<bool>("transposed") ? "ConvTranspose" : "Conv", {x, d.input(1), d.input(2)},
+                 attrs_without(d.node(), {"channels_last", "transposed", "winograd"}));
   };
-  const Value y = d.attr<bool>("channels_last") ? with_channels_first(d.input(), convolve) : convolve(d.input());
-  return apply_clamp(d, d.input(3) ? y + d.input(3) : y);
-}
-
-/// The kind of the forward op that a node is, or belongs to.
-ConvKind kind_of(Node node) {
-  return node.op() == "ConvTranspose" || node.attr_or("transposed", false) ? ConvKind::kTransposed : ConvKind::kPlain;
+  return d.attr<bool>("channels_last") ? with_channels_first(d.input(), convolve) : convolve(d.input());
 }
 
 void prepare_input_grad(Prepare& prepare) {
@@ -209,7 +260,13 @@ OpBuilder& with_transposed_attrs(OpBuilder& op) {
 }
 
 OpBuilder& with_ports(OpBuilder& op, Accepts type) {
-  return op.input("X", type).input("W", type).optional_input("B", type).output("Y", type).pure();
+  return op.input("X", type)
+      .input("W", type)
+      .optional_input("B", type)
+      .output("Y", type)
+      .pure()
+      .hosts_epilogue()
+      .layout(offer_conv, rebuild_conv);
 }
 
 OpBuilder& backward_op(Plugin& plugin, const char* name, const char* first, const char* second, const char* result) {
@@ -230,6 +287,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   with_conv_attrs(with_ports(plugin.op("Conv"), same(kFloats)))
       .doc("Slides filters over the spatial axes of a batch of images.")
+      .precision(Precision::narrow)
       .infer(infer_forward<ConvKind::kPlain>)
       .kernel<float, double>(prepare_forward<ConvKind::kPlain>)
       .decompose(via_float32)
@@ -241,6 +299,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   with_transposed_attrs(with_ports(plugin.op("ConvTranspose"), same(kFloats)))
       .doc("Adds a filter, scaled by each input element, into a larger image: the transpose of Conv.")
+      .precision(Precision::narrow)
       .infer(infer_forward<ConvKind::kTransposed>)
       .kernel<float, double>(prepare_forward<ConvKind::kTransposed>)
       .decompose(via_float32)
@@ -282,16 +341,16 @@ FERRULE_PLUGIN_PART(plugin) {
       .example({S::random({2, 4, 5, 6}), S::random({2, 4, 3, 4}), S::ints({4, 2, 3, 3})}, {{"group", 2}})
       .example({S::random({2, 2, 4}), S::random({2, 3, 6}), S::ints({2, 3, 3})}, {{"transposed", 1}});
 
-  with_clamp_attrs(with_conv_attrs(with_ports(plugin.op("ferrule.internal", "FusedConv"), DType::float32)))
-      .doc("A Conv that adds a residual of its output's shape and then clamps, in one pass over memory.")
-      .optional_input("residual", DType::float32)
-      .attr("channels_last", 0, "Whether X, the residual and Y are [batch,height,width,channels].")
+  with_transposed_attrs(with_ports(plugin.op("ferrule.internal", "FusedConv"), DType::float32))
+      .doc("A Conv or a ConvTranspose with the choices that lowering has made for it.")
+      .attr("transposed", 0, "Whether it is a ConvTranspose.")
+      .attr("channels_last", 0, "Whether X and Y are [batch,spatial...,channels].")
       .attr("winograd", 0, "Whether it may use Winograd's method.")
       .infer(infer_fused)
       .kernel(prepare_fused)
       .decompose(decompose_fused)
-      .example({S::random({1, 2, 4, 4}), S::random({3, 2, 3, 3}, -0.5, 0.5), S::random({3}), S::random({1, 3, 2, 2})},
-               {{"min", 0.0}, {"max", 6.0}})
+      .example({S::random({1, 5, 2}), S::random({2, 3, 4}), S::random({3})},
+               {{"channels_last", 1}, {"transposed", 1}, {"strides", {2}}})
       .example({S::random({2, 5, 4, 2}), S::random({3, 2, 3, 3})}, {{"channels_last", 1}, {"pads", {1, 0, 1, 2}}});
 }
 

@@ -24,10 +24,42 @@ PoolKind average_kind(const Prepare& prepare) {
 auto prepare_channels_last(Prepare& prepare) {
   const Ints x = channels_first(prepare.dims());
   const PoolKind kind = prepare.attr<bool>("average") ? average_kind(prepare) : PoolKind::kMax;
-  return [=, window = pool_window(prepare.node(), x)](Call& call) {
+  Window window = pool_window(prepare.node(), x);
+  if (window.size() == 1) window.emplace_back();
+  return [=](Call& call) {
     kernels::pool_channels_last(kind, window, x[0], x[1], call.in<float>().data(), call.out<float>().data(),
                                 parallel(call));
   };
+}
+
+LayoutOffer offer_pool(const LayoutQuery& query) {
+  // Other devices are promised no more than three spatial axes.
+  const bool fits =
+      query.is_channels_last() && !query.node().output(1) && (query.device() == "cpu" || query.rank() <= 4);
+  return fits ? LayoutOffer{1, 1} : LayoutOffer();
+}
+
+Values rebuild_pool(const LayoutChange& change) {
+  if (change.device() == "cpu" && change.rank() <= 4 && change.input().dtype() == DType::float32) {
+    return change.rebuilt(change.inputs(), {{"average", change.node().is("AveragePool")}},
+                          "ferrule.internal::ChannelsLastPool");
+  }
+  // Such an image is also one with a single channel and one more axis, along which nothing is pooled.
+  const int64_t rank = change.rank() - 2;
+  Attrs wider;
+  for (const char* name : {"kernel_shape", "strides", "dilations"}) {
+    Ints values = window_attr(change.node(), name, rank, 1);
+    values.push_back(1);
+    wider.emplace_back(name, values);
+  }
+  if (change.attr<std::string>("auto_pad") == "NOTSET") {
+    Ints pads = window_attr(change.node(), "pads", 2 * rank, 0);
+    pads.insert(pads.begin() + rank, 0);
+    pads.push_back(0);
+    wider.emplace_back("pads", pads);
+  }
+  const Value axis = change.ints({1});
+  return {apply("Squeeze", {change.rebuilt({apply("Unsqueeze", {change.input(), axis})}, wider)[0], axis})};
 }
 
 void prepare_float32(Prepare& prepare, PoolKind kind) {
@@ -218,6 +250,8 @@ FERRULE_PLUGIN_PART(plugin) {
 
   with_pool_attrs(with_pool_ports(plugin.op("MaxPool"), kFloats | DType::int8 | DType::uint8))
       .doc("The greatest element or NaN under each position of a sliding window, and optionally its flat index.")
+      .layout(offer_pool, rebuild_pool)
+      .precision(Precision::as_inputs)
       .optional_output("Indices", DType::int64)
       .attr("storage_order", 0)
       .infer(infer_pool)
@@ -236,11 +270,12 @@ FERRULE_PLUGIN_PART(plugin) {
   Attrs averaging = overlapping;
   averaging.emplace_back("average", 1);
   with_pool_attrs(with_pool_ports(plugin.op("ferrule.internal", "ChannelsLastPool"), DType::float32))
-      .doc("A MaxPool or an AveragePool of images [batch,height,width,channels].")
+      .doc("A MaxPool or an AveragePool of [batch,length,channels] or [batch,height,width,channels].")
       .attr("average", 0)
       .attr("count_include_pad", 0)
       .attr("storage_order", 0)
       .infer([](Infer& infer) {
+        require(infer.rank() <= 4, "the input ", infer.shape(), " has more than two spatial axes");
         infer.set_shape(0, channels_last(pool_output_shape(infer.node(), channels_first(infer.shape()))));
       })
       .kernel(prepare_channels_last)
@@ -268,6 +303,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   with_pool_attrs(with_pool_ports(plugin.op("AveragePool")))
       .doc("The mean under each position of a sliding window.")
+      .layout(offer_pool, rebuild_pool)
       .attr("count_include_pad", 0)
       .infer(infer_pool)
       .kernel<float>([](Prepare& prepare) { prepare_float32(prepare, average_kind(prepare)); })

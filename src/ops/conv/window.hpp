@@ -26,18 +26,19 @@ enum class ConvKind { kPlain, kTransposed };
 Shape conv_output_shape(Node node, const Shape& x, const Shape& w, ConvKind kind = ConvKind::kPlain);
 kernels::ConvShape conv_sizes(Node node, const Ints& x, const Ints& w, ConvKind kind = ConvKind::kPlain);
 
-/// The shape `[batch, height, width, channels]` as `[batch, channels, height, width]`, and back.
+/// The shape `[batch, spatial..., channels]` as `[batch, channels, spatial...]`, and back.
 template <class Dims>
 Dims channels_first(const Dims& x) {
-  require(x.size() == 4, "the input ", x, " is not [batch,height,width,channels]");
-  return {x[0], x[3], x[1], x[2]};
+  require(x.size() > 2, "the input ", x, " is not [batch,spatial...,channels]");
+  return axes::permuted(x, axes::to_channels_first(std::ssize(x)));
 }
-inline Shape channels_last(const Shape& x) { return {x[0], x[2], x[3], x[1]}; }
+inline Shape channels_last(const Shape& x) { return axes::permuted(x, axes::to_channels_last(std::ssize(x))); }
 
 /// Applies `function` to images whose channels are last, between the two transpositions that it needs.
 template <class Function>
 Value with_channels_first(Value x, Function function) {
-  return apply("Transpose", {function(apply("Transpose", {x}, {{"perm", {0, 3, 1, 2}}}))}, {{"perm", {0, 2, 3, 1}}});
+  return axes::transposed(function(axes::transposed(x, axes::to_channels_first(x.rank()))),
+                          axes::to_channels_last(x.rank()));
 }
 
 /// Fails unless the input is left out or is a vector of `channels` elements.

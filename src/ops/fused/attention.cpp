@@ -16,7 +16,14 @@ Value expand_attention(Decomposition& d) {
     const Value x = turned(d.input(i), kOrders[i]);
     return i > 0 && d.attr<int64_t>("group") > 1 ? repeat_heads(x, d.ints({d.attr<int64_t>("group")})) : x;
   };
-  const Value scores = apply("MatMul", {operand(0), operand(1)}) * d.attr("scale");
+  Value scores = apply("MatMul", {operand(0), operand(1)}) * d.attr("scale");
+  if (const Value position = d.input(4)) {
+    const auto places = [&](int64_t axis) {
+      return apply("Range", {d.integer(0), apply("Gather", {apply("Shape", {scores}), d.integer(axis)}), d.integer(1)});
+    };
+    const Value is_seen = places(3) <= apply("Unsqueeze", {places(2), d.ints({1})}) + position;
+    scores = apply("Where", {is_seen, scores, d.scalar(-HUGE_VAL, scores)});
+  }
   Value weights = apply("Softmax", {d.input(3) ? scores + d.input(3) : scores});
   if (d.attr<bool>("nan_to_zero")) weights = apply("Where", {apply("IsNaN", {weights}), d.scalar(0, weights), weights});
   return turned(apply("MatMul", {weights, operand(2)}), "y_perm");
@@ -90,6 +97,7 @@ auto prepare_attention(Prepare& prepare) {
     const int64_t masked = call.input(3) && call.input(3).rank() > 0 ? call.input(3).dim(-1) : problem.keys;
     require(call.input(2).dim(value_order[2]) == problem.keys && masked == problem.keys,
             "the values and the mask must have one entry for each of ", problem.keys, " keys");
+    if (call.input(4)) problem.position = std::clamp<int64_t>(call.in<int64_t>(4)[0], 0, problem.keys);
     problem.q = heads_of<const float>(call.input(0), query_order);
     problem.mask = heads_of<const float>(call.input(3), {0, 1, 2, 3});
     problem.out = heads_of<float>(call.output(), out_order);
@@ -100,6 +108,7 @@ auto prepare_attention(Prepare& prepare) {
 
 void infer_attention(Infer& infer) {
   require(infer.attr<int64_t>("group") > 0, "group must be positive");
+  require(!infer.has_input(4) || !conflict(product(infer.shape(4)), 1), "position must be one number");
   const auto operand = [&](int64_t i) { return operand_shape(infer.node(), i); };
   const Shape scores = matmul_output_shape(operand(0), operand(1));
   const Shape y = matmul_output_shape(infer.has_input(3) ? broadcast(scores, infer.shape(3)) : scores, operand(2));
@@ -112,11 +121,12 @@ FERRULE_PLUGIN_PART(plugin) {
   using S = Sample;
   const Ints unchanged{0, 1, 2, 3};
   plugin.op("ferrule.internal", "FusedAttention")
-      .doc("softmax(scale Q K + mask) V, where each operand is transposed first, and the result afterwards.")
+      .doc("softmax(scale Q K + mask) V on transposed operands. Query i sees no key after position + i.")
       .input("Q", DType::float32)
       .input("K", DType::float32)
       .input("V", DType::float32)
       .optional_input("mask", DType::float32)
+      .optional_input("position", DType::int64)
       .output("Y", DType::float32)
       .attr("scale", 1.0f)
       .attr("q_perm", unchanged)
@@ -131,7 +141,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .decompose(expand_attention)
       .example({S::random({2, 7, 3, 4}), S::random({2, 5, 3, 4}), S::random({2, 3, 5, 6}), S::random({2, 1, 1, 5})},
                {{"scale", 0.5}, {"q_perm", {0, 2, 1, 3}}, {"k_perm", {0, 2, 3, 1}}, {"y_perm", {0, 2, 1, 3}}})
-      .example({S::random({1, 2, 1, 4}), S::random({1, 1, 4, 9}), S::random({1, 1, 9, 3})})
+      .example({S::random({1, 2, 1, 4}), S::random({1, 1, 4, 9}), S::random({1, 1, 9, 3}), {}, S::ints({5})})
       .example({S::random({1, 4, 2, 4}), S::random({1, 2, 4, 9}), S::random({1, 2, 9, 3})}, {{"group", 2}});
 }
 

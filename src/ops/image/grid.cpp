@@ -210,7 +210,7 @@ OpBuilder& sampling_op(OpBuilder& op) {
       .output("Y", same(kNumbersAndBool | DType::string))
       .infer([](Infer& infer) { infer.set_shape(0, sampled_shape(infer)); })
       .kernel<float, double>([]<class T>(Prepare& prepare) { prepare_sampling<T>(prepare); },
-                             {.accepts = has_one_dtype})
+                             {.flags = FRL_KERNEL_IGNORES_SIZES, .accepts = has_one_dtype})
       .decompose(decompose_grid_sample)
       .gradient([](Gradient& g) {
         const Value x = g.input(0), points = apply("CastLike", {g.input(1), x});

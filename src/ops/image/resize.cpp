@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "image/resampling.hpp"
+#include "support/layouts.hpp"
 #include "support/planning.hpp"
 #include "support/room.hpp"
 
@@ -276,10 +277,16 @@ FERRULE_PLUGIN_PART(plugin) {
 
   with_resize_schema(plugin.op("Resize").input("X", kAny))
       .doc("Changes the lengths of axes by nearest, linear or cubic interpolation.")
+      .layout(follows_first_input,
+              [](const LayoutChange& change) {
+                return change.rebuilt(change.inputs(),
+                                      {{"axes", change.moved(change.attr_or("axes", axes::unchanged(change.rank())))}});
+              })
       .output("Y", kAny)
       .attr("extrapolation_value", 0.0f)
       .infer([](Infer& infer) { infer.set_shape(0, resized_shape(infer, infer.shape())); })
-      .kernel(prepare_nearest, {.dtypes = kNumbersAndBool, .priority = 1, .accepts = only_picks})
+      .kernel(prepare_nearest,
+              {.dtypes = kNumbersAndBool, .priority = 1, .flags = FRL_KERNEL_IGNORES_SIZES, .accepts = only_picks})
       .kernel<float, double>([]<class T>(Prepare& prepare) { prepare_forward<T>(prepare); })
       .decompose(decompose_resize)
       .quantized([](QuantizedForm& form) { return only_picks(form.node()) ? on_bytes(form) : Values(); })

@@ -1,6 +1,7 @@
 // Reading and writing by arrays of indices. Each way of addressing has a gather and a scatter, which are one another's
 // gradients.
 #include "index/addressing.hpp"
+#include "support/layouts.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -214,6 +215,12 @@ FERRULE_PLUGIN_PART(plugin) {
 
   gather_op(plugin.op("Gather"), kSlices)
       .doc("Takes the slices at `indices` along an axis, which the indices' shape then replaces.")
+      .layout(
+          [](const LayoutQuery& query) {
+            return query.node().input(1).type().shape.size() == 1 ? LayoutOffer{1, 1} : LayoutOffer();
+          },
+          with_moved_axis)
+      .precision(Precision::as_inputs)
       .attr("axis", 0)
       .quantized(on_bytes)
       .gradient([](Gradient& g) {

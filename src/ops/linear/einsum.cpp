@@ -246,6 +246,7 @@ FERRULE_PLUGIN_PART(plugin) {
   const auto random = [](Ints dims) { return Sample::random(std::move(dims)); };
   plugin.op("Einsum")
       .doc("Multiplies its operands, and sums over the axes whose labels the equation's output lacks.")
+      .precision(Precision::narrow)
       .variadic_input("Inputs", same(kNumbers))
       .output("Output", same(kNumbers))
       .required_attr<std::string>("equation", "As in NumPy, such as \"...ij,jk->...ik\".")

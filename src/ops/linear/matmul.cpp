@@ -41,27 +41,25 @@ namespace {
 
 constexpr DTypes kFactors = kFloats | dtypes_of<int32_t, int64_t, uint32_t, uint64_t>;
 
-/// The `count` matrices of input 1, which are packed if they are float32 constants and that pays.
+/// The `count` matrices of input 1, which are packed if they are constants and that pays.
 class RightOperand {
  public:
   RightOperand(const Prepare& prepare, const kernels::Gemm& product, int64_t count)
       : stride_(kernels::packed_b_size(product.k, product.n) / sizeof(float)),
         half_(prepare.dtype(1) == DType::float16) {
     const Array constant = prepare.constant(1);
-    if (!constant || constant.size() == 0 || half_ || !prepare.attr_or("pack", true)) return;
-    if (!kernels::packing_pays(product.m, product.k, product.n)) return;
-    packed_ = prepare.pack<float>({1}, 0, count * stride_, [&](float* packed) {
-      kernels::Matrix matrix = product.b;
-      for (int64_t i = 0; i < count; ++i) {
-        matrix.data = constant.data<float>() + i * product.k * product.n;
-        kernels::pack_b(product.k, product.n, matrix, packed + i * stride_);
-      }
-    });
+    if (!constant || constant.size() == 0 || !prepare.attr_or("pack", true)) return;
+    // Float16 is chosen to save memory, so it takes more rows to repay a second copy.
+    constexpr int64_t kLeastRowsForHalves = 32;
+    if (half_ && product.m >= kLeastRowsForHalves) packed_halves_ = pack<kernels::Float16>(prepare, product, count);
+    if (!half_ && kernels::packing_pays(product.m, product.k, product.n))
+      packed_ = pack<float>(prepare, product, count);
   }
 
   /// Completes `product` with the matrix `index`, and runs it.
   void multiply(const Call& call, kernels::Gemm& product, int64_t index, const kernels::Parallel& pool) const {
     const int64_t offset = index * product.k * product.n;
+    if (packed_halves_ != nullptr) return kernels::gemm(product, packed_halves_ + index * stride_, pool);
     if (half_) {
       return kernels::gemm(
           product, {call.in<kernels::Float16>(1).data() + offset, product.b.row_stride, product.b.column_stride}, pool);
@@ -72,42 +70,91 @@ class RightOperand {
   }
 
  private:
+  template <class T>
+  const T* pack(const Prepare& prepare, const kernels::Gemm& product, int64_t count) const {
+    return prepare.pack<T>({1}, 0, count * stride_, [&](T* packed) {
+      for (int64_t i = 0; i < count; ++i) {
+        const T* matrix = prepare.constant(1).data<T>() + i * product.k * product.n;
+        kernels::pack_b(product.k, product.n,
+                        kernels::MatrixOf<T>{matrix, product.b.row_stride, product.b.column_stride},
+                        packed + i * stride_);
+      }
+    });
+  }
+
   int64_t stride_;
   bool half_;
   const float* packed_ = nullptr;
+  const kernels::Float16* packed_halves_ = nullptr;
 };
 
-/// Serves MatMul, and FusedMatMul with its bias and clamp.
+/// The shape of the right operand as it takes part in the product.
+template <class Dims>
+Dims right_shape(Node node, Dims b) {
+  if (!node.attr_or("transB", false)) return b;
+  require(b.size() > 1, "B cannot be transposed with the shape ", b);
+  std::swap(b.end()[-1], b.end()[-2]);
+  return b;
+}
+
+/// Serves MatMul and FusedMatMul.
 void prepare_matmul_float32(Prepare& prepare) {
-  const bool transposed = prepare.attr_or("transB", false);
-  Ints right = prepare.dims(1);
-  if (transposed) std::ranges::reverse(right);
-  const MatrixBatch batch(prepare.dims(0), right);
-  const kernels::Gemm plan{.m = batch.m,
-                           .n = batch.n,
-                           .k = batch.k,
-                           .a = {nullptr, batch.k},
-                           .b = transposed ? kernels::Matrix{nullptr, 1, batch.k} : kernels::Matrix{nullptr, batch.n},
-                           .c_stride = batch.n,
-                           .epilogue = {.clamp = clamp_of(prepare.node())}};
+  const MatrixBatch batch(prepare.dims(0), right_shape(prepare.node(), prepare.dims(1)));
+  const kernels::Gemm plan{
+      .m = batch.m,
+      .n = batch.n,
+      .k = batch.k,
+      .a = {nullptr, batch.k},
+      .b = prepare.attr_or("transB", false) ? kernels::Matrix{nullptr, 1, batch.k} : kernels::Matrix{nullptr, batch.n},
+      .c_stride = batch.n};
   const RightOperand b(prepare, plan, batch.right_count);
   prepare.multiply_adds(static_cast<double>(product(prepare.output_dims())) * plan.k);
-  prepare.run([=](Call& call) {
+  // With a vector on the right, the output's last axis is not that of the columns.
+  const RegisterSteps possible{.bias_axis = prepare.dims(1).size() > 1 ? std::optional<int64_t>(-1) : std::nullopt,
+                               .residual = true,
+                               .clamp = true};
+  prepare.run([=, epilogue_plan = EpiloguePlan::take(prepare, possible)](Call& call) {
+    EpilogueRun epilogue(epilogue_plan, call);
     const auto multiply = [&](int64_t begin, int64_t end, const kernels::Parallel& pool) {
       kernels::Gemm product = plan;
-      product.epilogue.column_bias = call.in<float>(2).data();
+      product.epilogue = {.column_bias = epilogue.bias,
+                          .residual_stride = plan.n,
+                          .clamp = epilogue.clamp,
+                          .finisher = epilogue.finisher()};
       for (int64_t i = begin; i < end; ++i) {
         const auto [left, right] = batch[i];
         product.a.data = call.in<float>(0).data() + left * plan.m * plan.k;
         product.c = call.out<float>().data() + i * plan.m * plan.n;
+        if (epilogue.residual != nullptr) product.epilogue.residual = epilogue.residual + i * plan.m * plan.n;
         b.multiply(call, product, right, pool);
       }
     };
     // Threads take whole products when there are enough to go round, and otherwise share each.
-    if (batch.count < 2 * call.threads()) return multiply(0, batch.count, parallel(call));
-    call.parallel_for(batch.count, items_per_task(plan.m * plan.n / 8 * plan.k),
-                      [&](int64_t begin, int64_t end) { multiply(begin, end, {}); });
+    if (batch.count < 2 * call.threads()) {
+      multiply(0, batch.count, parallel(call));
+    } else {
+      call.parallel_for(batch.count, items_per_task(plan.m * plan.n / 8 * plan.k),
+                        [&](int64_t begin, int64_t end) { multiply(begin, end, {}); });
+    }
+    epilogue.check_tiles();
   });
+}
+
+/// The CPU's products read large weights through a transposition or a widening, which spares a copy of them.
+bool reads_weights_in_place(const Folding& folding) {
+  constexpr int64_t kLeastWidened = 1 << 12, kLeastTransposed = 1 << 20;
+  const auto widens = [](Node node) {
+    return node.is("Cast") && node.input().dtype() == DType::float16 && node.output().dtype() == DType::float32;
+  };
+  const Type left = folding.node.input().type();
+  const Array weights = folding.source.input().constant();
+  if (folding.device != "cpu" || folding.input != 1 || !weights || left.kind != Kind::dense ||
+      (left.dtype != DType::float32 && left.dtype != DType::float16))
+    return false;
+  const Node direct = folding.node.input(1).producer();
+  if (widens(folding.source)) return direct == folding.source && weights.size() >= kLeastWidened && weights.rank() > 1;
+  return folding.source.is("Transpose") && axes::order_of(folding.source) == Ints{1, 0} &&
+         weights.size() > kLeastTransposed && (direct == folding.source || widens(direct));
 }
 
 template <class T>
@@ -229,14 +276,13 @@ void prepare_gemm(Prepare& prepare) {
   const Ints y = prepare.output_dims();
   const bool transpose_a = prepare.attr<bool>("transA"), transpose_b = prepare.attr<bool>("transB");
   const int64_t m = y[0], n = y[1], k = prepare.dims()[transpose_a ? 0 : 1];
-  const kernels::Gemm plan{
-      .m = m,
-      .n = n,
-      .k = k,
-      .a = transpose_a ? kernels::Matrix{nullptr, 1, m} : kernels::Matrix{nullptr, k, 1},
-      .b = transpose_b ? kernels::Matrix{nullptr, 1, k} : kernels::Matrix{nullptr, n, 1},
-      .c_stride = n,
-      .epilogue = {.alpha = prepare.attr<float>("alpha"), .residual_stride = n, .clamp = clamp_of(prepare.node())}};
+  const kernels::Gemm plan{.m = m,
+                           .n = n,
+                           .k = k,
+                           .a = transpose_a ? kernels::Matrix{nullptr, 1, m} : kernels::Matrix{nullptr, k, 1},
+                           .b = transpose_b ? kernels::Matrix{nullptr, 1, k} : kernels::Matrix{nullptr, n, 1},
+                           .c_stride = n,
+                           .epilogue = {.alpha = prepare.attr<float>("alpha"), .residual_stride = n}};
   const RightOperand b(prepare, plan, 1);
   prepare.multiply_adds(static_cast<double>(m * n) * k);
 
@@ -249,8 +295,17 @@ void prepare_gemm(Prepare& prepare) {
                         : c == Ints{m, 1}                  ? Addend::kRowBias
                         : c == y                           ? Addend::kResidual
                                                            : Addend::kSpread;
-  prepare.run([=, row_step = c[0] == 1 ? 0 : c[1], column_step = c[1] == 1 ? 0 : 1](Call& call) {
+  const RegisterSteps possible{.bias_axis = addend != Addend::kColumnBias ? std::optional<int64_t>(-1) : std::nullopt,
+                               .residual = addend != Addend::kResidual && addend != Addend::kSpread,
+                               .clamp = true};
+  prepare.run([=, epilogue_plan = EpiloguePlan::take(prepare, possible), row_step = c[0] == 1 ? 0 : c[1],
+               column_step = c[1] == 1 ? 0 : 1](Call& call) {
+    EpilogueRun epilogue(epilogue_plan, call);
     kernels::Gemm product = plan;
+    product.epilogue.column_bias = epilogue.bias;
+    product.epilogue.residual = epilogue.residual;
+    product.epilogue.clamp = epilogue.clamp;
+    product.epilogue.finisher = epilogue.finisher();
     product.a.data = call.in<float>(0).data();
     product.c = call.out<float>().data();
     const float* terms = call.in<float>(2).data();
@@ -266,6 +321,7 @@ void prepare_gemm(Prepare& prepare) {
         product.epilogue.residual = product.c;
     }
     b.multiply(call, product, 0, parallel(call));
+    epilogue.check_tiles();
   });
 }
 
@@ -296,7 +352,13 @@ Values gemm_gradient(Gradient& g) {
 
 OpBuilder& with_gemm_schema(OpBuilder& op, Accepts type, Accepts right) {
   op.input("A", type).input("B", right).optional_input("C", type).output("Y", type).pure();
-  return op.attr("alpha", 1.0f).attr("beta", 1.0f).attr("transA", 0).attr("transB", 0).infer(infer_gemm);
+  return op.attr("alpha", 1.0f)
+      .attr("beta", 1.0f)
+      .attr("transA", 0)
+      .attr("transB", 0)
+      .infer(infer_gemm)
+      .hosts_epilogue()
+      .unfolded_inputs(reads_weights_in_place);
 }
 
 }  // namespace
@@ -307,6 +369,9 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("MatMul")
       .doc("The matrix product, as NumPy's matmul. The first operand may be a CSR matrix.")
+      .hosts_epilogue(std::not_fn(has_csr_left))
+      .unfolded_inputs(reads_weights_in_place)
+      .precision(Precision::narrow)
       .input("A", same(kFactors).as(Kind::dense | Kind::csr))
       .input("B", same(kFactors))
       .output("Y", same(kFactors))
@@ -341,6 +406,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   with_gemm_schema(plugin.op("Gemm"), same(kFactors), same(kFactors))
       .doc("alpha A B + beta C, where either matrix may be transposed first.")
+      .precision(Precision::narrow)
       .kernel<float>(prepare_gemm)
       .decompose(decompose_gemm)
       .quantized(quantized_product)
@@ -351,39 +417,35 @@ FERRULE_PLUGIN_PART(plugin) {
 
   constexpr DTypes kWeights = DType::float32 | DType::float16;
   const auto fused = [&](const char* name) -> OpBuilder& {
-    return with_clamp_attrs(plugin.op("ferrule.internal", name)).attr("pack", 1, "Whether a constant B may be packed.");
+    return plugin.op("ferrule.internal", name).attr("pack", 1, "Whether a constant B may be packed.");
   };
   with_gemm_schema(fused("FusedGemm"), DType::float32, kWeights)
-      .doc("A Gemm that clamps its results as it writes them.")
+      .doc("A Gemm that reads its right operand as the model holds it.")
       .kernel(prepare_gemm)
       .decompose([](Decomposition& d) {
         const Values inputs{d.input(0), cast(d.input(1), DType::float32), d.input(2)};
-        return apply_clamp(d, apply("Gemm", inputs, attrs_without(d.node(), {"min", "max", "pack"})));
+        return apply("Gemm", inputs, attrs_without(d.node(), {"pack"}));
       })
-      .example({S::random({3, 4}), S::random({4, 5}), S::random({5})}, {{"min", 0.0}});
+      .example({S::random({3, 4}), S::random({4, 5}, DType::float16), S::random({5})});
 
   fused("FusedMatMul")
-      .doc("A MatMul that adds one bias to each column and then clamps, as it writes its results.")
+      .doc("A MatMul that reads its right operand as the model holds it.")
       .input("A", DType::float32)
       .input("B", kWeights)
-      .optional_input("bias", DType::float32)
       .output("Y", DType::float32)
       .pure()
-      .attr("transB", 0, "Whether B, which is then a matrix, is transposed first.")
+      .attr("transB", 0, "Whether the last two axes of B are swapped first.")
       .infer([](Infer& infer) {
-        Shape b = infer.shape(1);
-        require(infer.attr<bool>("transB") ? b.size() == 2 : b.size() > 1, "B cannot have the shape ", b);
-        if (infer.attr<bool>("transB")) std::ranges::reverse(b);
-        infer.set_shape(0, matmul_output_shape(infer.shape(0), b));
-        if (infer.has_input(2)) require_shape("the bias", infer.shape(2), {b.back()});
+        infer.set_shape(0, matmul_output_shape(infer.shape(0), right_shape(infer.node(), infer.shape(1))));
       })
       .kernel(prepare_matmul_float32)
+      .hosts_epilogue()
+      .unfolded_inputs(reads_weights_in_place)
       .decompose([](Decomposition& d) {
         const Value b = cast(d.input(1), DType::float32);
-        const Value y = apply("MatMul", {d.input(0), d.attr<bool>("transB") ? transpose_matrices(b) : b});
-        return apply_clamp(d, d.input(2) ? y + d.input(2) : y);
+        return apply("MatMul", {d.input(0), d.attr<bool>("transB") ? transpose_matrices(b) : b});
       })
-      .example({S::random({2, 3, 4}), S::random({4, 5}), S::random({5})}, {{"min", 0.0}})
+      .example({S::random({2, 3, 4}), S::random({2, 5, 4})}, {{"transB", 1}})
       .example({S::random({2, 3, 4}), S::random({5, 4}, DType::float16)}, {{"transB", 1}});
 }
 

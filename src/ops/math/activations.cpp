@@ -120,11 +120,13 @@ Values clip_gradient(Gradient& g) {
 void add_rectifiers(Plugin& plugin) {
   elementwise(plugin, "Relu", kXY, unary(kDouble + kSigned, [](auto x) { return x < 0 ? 0 : x; }) | Unary::kRelu)
       .doc("Replaces negative elements by zero.")
+      .precision(Precision::as_inputs)
       .gradient([](Gradient& g) { return g.output_grad() * (g.output() > 0); });
 
   const auto leaky = []<class T>(T x, T slope) { return x < T{0} ? kTimes(x, slope) : x; };
   elementwise(plugin, "LeakyRelu", kXY, unary(kDouble, leaky) | Unary::kLeakyRelu)
       .doc("Multiplies negative elements by alpha.")
+      .precision(Precision::as_inputs)
       .attr("alpha", 0.01f)
       .gradient([](Gradient& g) { return where(g.input() > 0, g.output_grad(), g.output_grad() * g.attr("alpha")); });
 
@@ -148,7 +150,9 @@ void add_rectifiers(Plugin& plugin) {
       })
       .example({Sample::random({2, 3, 4}), Sample::random({3, 1})});
 
-  elementwise(plugin, "ThresholdedRelu", kXY, unary(kReals, [](auto x, auto alpha) { return x > alpha ? x : 0; }))
+  elementwise(plugin, "ThresholdedRelu", kXY,
+              unary(kDouble, [](double x, double alpha) { return x > alpha ? x : 0; }) |
+                  on_vectors([](auto x, auto alpha) { return where(x > alpha, x, 0); }))
       .doc("Replaces elements that are not above alpha by zero.")
       .attr("alpha", 1.0f)
       .gradient([](Gradient& g) { return g.output_grad() * (g.input() > g.attr("alpha")); });
@@ -157,6 +161,7 @@ void add_rectifiers(Plugin& plugin) {
       .doc(
           "Limits each element to the range from min to max. Where those cross, max wins. By default, it is the finite "
           "range.")
+      .precision(Precision::as_inputs)
       .pure()
       .input("input", same(kNumbers))
       .optional_input("min", same(kNumbers))
@@ -170,9 +175,13 @@ void add_rectifiers(Plugin& plugin) {
       .example({Sample::random({3, 4}), Sample::scalar(-1), Sample::scalar(0.5)})
       .example({Sample::random({8}, DType::int32), Sample(), Sample::scalar(1, DType::int32)});
 
-  const Loops shrink = unary(kReals, [](auto x, auto bias, auto limit) {
-    return x < -limit ? x + bias : x > limit ? x - bias : 0;
-  });
+  const Loops shrink = unary(kDouble,
+                             [](double x, double bias, double limit) {
+                               return x < -limit ? x + bias : x > limit ? x - bias : 0;
+                             }) |
+                       on_vectors([](auto x, auto bias, auto limit) {
+                         return where(x < -limit, x + bias, where(x > limit, x - bias, 0));
+                       });
   plugin.op("Shrink")
       .doc("Gives zero for elements within lambd of zero, and moves the others towards it by bias.")
       .pure()
@@ -200,7 +209,8 @@ void add_exponential_units(Plugin& plugin) {
       .gradient([](Gradient& g) { return g.output_grad() * where(g.input() > 0, 1, g.output() + g.attr("alpha")); });
 
   elementwise(plugin, "Celu", kXY,
-              unary(kReals, [](auto x, auto alpha) { return x < 0 ? alpha * std::expm1(x / alpha) : x; }))
+              unary(kDouble, [](double x, double alpha) { return x < 0 ? alpha * std::expm1(x / alpha) : x; }) |
+                  on_vectors([](auto x, auto alpha) { return where(x < 0, alpha * expm1(x / alpha), x); }))
       .doc("Replaces each negative element x by alpha (exp(x / alpha) - 1).")
       .attr("alpha", 1.0f)
       .gradient(
@@ -221,16 +231,20 @@ void add_exponential_units(Plugin& plugin) {
 void add_sigmoids(Plugin& plugin) {
   elementwise(plugin, "Sigmoid", kXY, unary(kDouble, [](double x) { return logistic(x); }) | Unary::kSigmoid)
       .doc("Gives 1 / (1 + exp(-x)).")
+      .precision(Precision::as_inputs)
       .gradient([](Gradient& g) { return g.output_grad() * g.output() * (1 - g.output()); });
 
   const auto hard = [](double x, double alpha, double beta) { return hard_logistic(x, alpha, beta); };
   elementwise(plugin, "HardSigmoid", kXY, unary(kDouble, hard) | Unary::kHardSigmoid)
       .doc("Gives alpha x + beta, limited to the range from 0 to 1.")
+      .precision(Precision::as_inputs)
       .attr("alpha", 0.2f)
       .attr("beta", 0.5f)
       .gradient([](Gradient& g) { return g.output_grad() * g.attr("alpha") * (g.output() > 0) * (g.output() < 1); });
 
-  elementwise(plugin, "Softsign", kInputOutput, unary(kReals, [](auto x) { return x / (1 + std::abs(x)); }))
+  elementwise(plugin, "Softsign", kInputOutput,
+              unary(kDouble, [](double x) { return x / (1 + std::abs(x)); }) |
+                  on_vectors([](auto x) { return x / (1 + abs(x)); }))
       .doc("Gives x / (1 + |x|).")
       .gradient([](Gradient& g) { return g.output_grad() / pow(1 + abs(g.input()), 2); });
 }
@@ -274,6 +288,7 @@ void add_gated_units(Plugin& plugin) {
               [](Prepare& prepare) { gelu_loops(prepare.node())(prepare); })
       .tile([](Node node) { return gelu_loops(node).tile(node); })
       .doc("Multiplies each element by the probability that a standard normal variable is below it.")
+      .precision(Precision::as_inputs)
       .attr("approximate", "none", R"("tanh" replaces the normal distribution by a tanh of a cubic.)")
       .gradient(gelu_gradient)
       .example({Sample::random({2, 5})}, {{"approximate", "tanh"}});
@@ -281,6 +296,7 @@ void add_gated_units(Plugin& plugin) {
   elementwise(plugin, "HardSwish", kXY,
               unary(kDouble, [](double x) { return x * hard_logistic(x, 1.0 / 6, 0.5); }) | Unary::kHardSwish, {-5, 5})
       .doc("Multiplies each element x by x / 6 + 1 / 2, limited to the range from 0 to 1.")
+      .precision(Precision::as_inputs)
       .gradient([](Gradient& g) {
         const Value x = g.input();
         return g.output_grad() * where(x >= 3, 1, where(x <= -3, 0, x / 3 + 0.5));
@@ -290,7 +306,8 @@ void add_gated_units(Plugin& plugin) {
   composite(plugin, "Swish", decompose_swish)
       .doc("Gives x sigmoid(alpha x).")
       .attr("alpha", 1.0f)
-      .kernel(Loops(Unary::kSilu), {.dtypes = DType::float32, .in_place = 1, .accepts = has_unit_alpha})
+      .kernel(Loops(Unary::kSilu),
+              {.dtypes = DType::float32, .in_place = 1, .flags = FRL_KERNEL_IGNORES_SIZES, .accepts = has_unit_alpha})
       .tile([=](Node node) { return has_unit_alpha(node) ? Loops(Unary::kSilu).tile(node) : Tile(); })
       .example({Sample::random({2, 5})}, {{"alpha", 1.702}});
 

@@ -43,10 +43,15 @@ constexpr auto kModulo = []<class T>(T x, T y) -> T {
   return rest != 0 && (rest < T{0}) != (y < T{0}) ? rest + y : rest;
 };
 
-void prepare_mod(Prepare& prepare) {
-  const Loops signed_loops =
-      prepare.attr<bool>("fmod") ? binary(kReals + kSigned, kRemainder) : binary(kReals + kSigned, kModulo);
-  (signed_loops | binary(kUnsigned, kRemainder))(prepare);
+Loops mod_loops(Node node) {
+  const auto modulo = [](auto x, auto y) {
+    const auto rest = fmod(x, y);
+    return where((rest < 0 && y > 0) || (rest > 0 && y < 0), rest + y, rest);
+  };
+  const Loops signed_loops = node.attr<bool>("fmod") ? binary(kDouble + kSigned, kRemainder) |
+                                                           on_vectors<2>([](auto x, auto y) { return fmod(x, y); })
+                                                     : binary(kDouble + kSigned, kModulo) | on_vectors<2>(modulo);
+  return signed_loops | binary(kUnsigned, kRemainder);
 }
 
 constexpr auto kPower = []<class T>(T base, T exponent) -> T {
@@ -76,9 +81,11 @@ std::optional<double> constant_number(Value value) {
 
 Loops power_loops(Node node) {
   const std::optional<double> exponent = constant_number(node.input(1));
-  const Loops general = binary(kReals + Types<int32_t, int64_t>(), kPower);
-  if (exponent == 2) return binary(kReals, [](auto x, auto) { return x * x; }) | general;
-  if (exponent == 3) return binary(kReals, [](auto x, auto) { return x * x * x; }) | general;
+  const Loops general =
+      binary(kDouble + Types<int32_t, int64_t>(), kPower) | on_vectors<2>([](auto x, auto y) { return pow(x, y); });
+  const auto with = [&](auto product) { return binary(kDouble, product) | on_vectors<2>(product) | general; };
+  if (exponent == 2) return with([](auto x, auto) { return x * x; });
+  if (exponent == 3) return with([](auto x, auto) { return x * x * x; });
   return general;
 }
 
@@ -142,7 +149,9 @@ OpBuilder& variadic(Plugin& plugin, const char* name, const char* output, DTypes
 OpBuilder& variadic(Plugin& plugin, const char* name, const char* output, const Loops& loops) {
   const auto has_two_inputs = [](Node node) { return node.input_count() == 2; };
   return variadic(plugin, name, output, loops.dtypes() | kHalves)
-      .kernel(loops, {.dtypes = loops.dtypes(), .in_place = 0b11, .accepts = has_two_inputs})
+      .kernel(
+          loops,
+          {.dtypes = loops.dtypes(), .in_place = 0b11, .flags = FRL_KERNEL_IGNORES_SIZES, .accepts = has_two_inputs})
       .tile([=](Node node) { return has_two_inputs(node) ? loops.tile(node) : Tile(); })
       .decompose(widened(in_pairs));
 }
@@ -150,6 +159,7 @@ OpBuilder& variadic(Plugin& plugin, const char* name, const char* output, const 
 void add_binary_ops(Plugin& plugin) {
   elementwise(plugin, "Add", kABC, binary(kDouble + kUnsigned, kPlus).sign_blind() | Binary::kAdd)
       .doc("Adds two arrays.")
+      .precision(Precision::as_inputs)
       .commutative()
       .infer(infer_broadcast([](Elements x) { return x[0] + x[1]; }))
       .quantized(quantized_add)
@@ -158,6 +168,7 @@ void add_binary_ops(Plugin& plugin) {
   elementwise(plugin, "Sub", kABC,
               binary(kDouble + kUnsigned, [](auto x, auto y) { return x - y; }).sign_blind() | Binary::kSub)
       .doc("Subtracts B from A.")
+      .precision(Precision::as_inputs)
       .infer(infer_broadcast([](Elements x) { return x[0] - x[1]; }))
       .gradient([](Gradient& g) {
         return partials(g, [&](int64_t i) { return i == 0 ? g.output_grad() : -g.output_grad(); });
@@ -165,6 +176,7 @@ void add_binary_ops(Plugin& plugin) {
 
   elementwise(plugin, "Mul", kABC, binary(kDouble + kUnsigned, kTimes).sign_blind() | Binary::kMul)
       .doc("Multiplies two arrays, element by element.")
+      .precision(Precision::as_inputs)
       .commutative()
       .infer(infer_broadcast([](Elements x) { return x[0] * x[1]; }))
       .quantized(quantized_mul)
@@ -178,7 +190,9 @@ void add_binary_ops(Plugin& plugin) {
         return partials(g, [&](int64_t i) { return i == 0 ? scaled : -scaled * g.output(); });
       });
 
-  elementwise(plugin, "Mod", kABC, kNumbers - kHalves, prepare_mod, {1, 7})
+  elementwise(plugin, "Mod", kABC, kNumbers - kHalves, [](Prepare& prepare) { mod_loops(prepare.node())(prepare); },
+              {1, 7})
+      .tile([](Node node) { return mod_loops(node).tile(node); })
       .doc("Gives the remainder of A divided by B.")
       .attr("fmod", 0, "Whether the result has the sign of A, rather than that of B.")
       .example({Sample::random({6}, -9, 9), Sample::scalar(2.5)}, {{"fmod", 1}})
@@ -197,7 +211,7 @@ void add_binary_ops(Plugin& plugin) {
       .output("Z", same(kPowerDTypes | kHalves))
       .infer(infer_broadcast())
       .kernel([](Prepare& prepare) { power_loops(prepare.node())(prepare); },
-              {.dtypes = kPowerDTypes, .in_place = 0b11, .accepts = has_one_dtype})
+              {.dtypes = kPowerDTypes, .in_place = 0b11, .flags = FRL_KERNEL_IGNORES_SIZES, .accepts = has_one_dtype})
       .tile([](Node node) { return power_loops(node).tile(node); })
       .decompose(decompose_pow)
       .gradient(pow_gradient)

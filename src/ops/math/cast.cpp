@@ -122,6 +122,14 @@ void infer_bit_cast(Infer& infer) {
   infer.set_type(0, {to, infer.shape()});
 }
 
+Tile cast_tile(Node node) {
+  const DType from = node.input().dtype(), to = node.output().dtype();
+  if (from == to || !kWholeBytes.contains(from) || !kWholeBytes.contains(to)) return {};
+  return [convert = Converter(from, to, narrowing_of(node))](const void* const* x, void* out, int64_t count) {
+    convert(x[0], out, count);
+  };
+}
+
 void bit_cast(Call& call) {
   const View x = call.input(), y = call.output();
   // A bool may hold nothing but 0 and 1.
@@ -151,6 +159,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .partial_types()
       .infer([](Infer& infer) { infer_cast(infer, target_of(infer.node())); })
       .kernel(prepare_cast)
+      .tile(cast_tile)
       .example({Sample::random({2, 3})}, {{"to", DType::float64}})
       .example({Sample::random({5}, DType::int64)}, {{"to", DType::int4}})
       .example({Sample::random({5}, DType::int32)}, {{"to", DType::string}});

@@ -18,6 +18,7 @@ Value square(Value x) { return x * x; }
 void add_signs_and_rounding(Plugin& plugin) {
   elementwise(plugin, "Neg", kXY, unary(kDouble + kSigned, kNegate) | Unary::kNeg)
       .doc("Changes the sign of each element.")
+      .precision(Precision::as_inputs)
       .infer(infer_broadcast([](std::span<const Dim> x) { return 0 - x[0]; }))
       .gradient([](Gradient& g) { return -g.output_grad(); });
 
@@ -29,7 +30,9 @@ void add_signs_and_rounding(Plugin& plugin) {
   });
 
   const auto sign = []<class T>(T x) -> T { return x > T{0} ? T(1) : x < T{0} ? T(-1) : x; };
-  elementwise(plugin, "Sign", kInputOutput, unary(kReals + kSigned + kUnsigned, sign))
+  elementwise(plugin, "Sign", kInputOutput, unary(kDouble + kSigned + kUnsigned, sign) | on_vectors([](auto x) {
+                                              return where(x > 0, 1, where(x < 0, -1, x));
+                                            }))
       .doc("Gives -1, 0 or 1 as each element is negative, zero or positive. NaN stays NaN.")
       .gradient(zero_gradient);
 
@@ -70,53 +73,70 @@ void add_powers(Plugin& plugin) {
 }
 
 void add_circular(Plugin& plugin) {
-  elementwise(plugin, "Sin", kInputOutput, unary(kReals, [](auto x) { return std::sin(x); }))
+  elementwise(plugin, "Sin", kInputOutput,
+              unary(kDouble, [](double x) { return std::sin(x); }) | on_vectors([](auto x) { return sin(x); }))
       .doc("Gives the sine of angles in radians.")
       .gradient([](Gradient& g) { return g.output_grad() * g.op("Cos", g.inputs()); });
 
-  elementwise(plugin, "Cos", kInputOutput, unary(kReals, [](auto x) { return std::cos(x); }))
+  elementwise(plugin, "Cos", kInputOutput,
+              unary(kDouble, [](double x) { return std::cos(x); }) | on_vectors([](auto x) { return cos(x); }))
       .doc("Gives the cosine of angles in radians.")
       .gradient([](Gradient& g) { return -g.output_grad() * g.op("Sin", g.inputs()); });
 
-  elementwise(plugin, "Tan", kInputOutput, unary(kReals, [](auto x) { return std::tan(x); }), kWithinOne)
+  elementwise(plugin, "Tan", kInputOutput,
+              unary(kDouble, [](double x) { return std::tan(x); }) | on_vectors([](auto x) { return tan(x); }),
+              kWithinOne)
       .doc("Gives the tangent of angles in radians.")
       .gradient([](Gradient& g) { return g.output_grad() * (1 + square(g.output())); });
 
-  elementwise(plugin, "Asin", kInputOutput, unary(kReals, [](auto x) { return std::asin(x); }), kWithinOne)
+  elementwise(plugin, "Asin", kInputOutput,
+              unary(kDouble, [](double x) { return std::asin(x); }) | on_vectors([](auto x) { return asin(x); }),
+              kWithinOne)
       .doc("Gives the inverse sine, in radians.")
       .gradient([](Gradient& g) { return g.output_grad() / sqrt(1 - square(g.input())); });
 
-  elementwise(plugin, "Acos", kInputOutput, unary(kReals, [](auto x) { return std::acos(x); }), kWithinOne)
+  elementwise(plugin, "Acos", kInputOutput,
+              unary(kDouble, [](double x) { return std::acos(x); }) | on_vectors([](auto x) { return acos(x); }),
+              kWithinOne)
       .doc("Gives the inverse cosine, in radians.")
       .gradient([](Gradient& g) { return -g.output_grad() / sqrt(1 - square(g.input())); });
 
-  elementwise(plugin, "Atan", kInputOutput, unary(kReals, [](auto x) { return std::atan(x); }))
+  elementwise(plugin, "Atan", kInputOutput,
+              unary(kDouble, [](double x) { return std::atan(x); }) | on_vectors([](auto x) { return atan(x); }))
       .doc("Gives the inverse tangent, in radians.")
       .gradient([](Gradient& g) { return g.output_grad() / (1 + square(g.input())); });
 }
 
 void add_hyperbolic(Plugin& plugin) {
-  elementwise(plugin, "Sinh", kInputOutput, unary(kReals, [](auto x) { return std::sinh(x); }))
+  elementwise(plugin, "Sinh", kInputOutput,
+              unary(kDouble, [](double x) { return std::sinh(x); }) | on_vectors([](auto x) { return sinh(x); }))
       .doc("Gives the hyperbolic sine.")
       .gradient([](Gradient& g) { return g.output_grad() * g.op("Cosh", g.inputs()); });
 
-  elementwise(plugin, "Cosh", kInputOutput, unary(kReals, [](auto x) { return std::cosh(x); }))
+  elementwise(plugin, "Cosh", kInputOutput,
+              unary(kDouble, [](double x) { return std::cosh(x); }) | on_vectors([](auto x) { return cosh(x); }))
       .doc("Gives the hyperbolic cosine.")
       .gradient([](Gradient& g) { return g.output_grad() * g.op("Sinh", g.inputs()); });
 
   elementwise(plugin, "Tanh", kInputOutput, unary(kDouble, [](double x) { return std::tanh(x); }) | Unary::kTanh)
       .doc("Gives the hyperbolic tangent.")
+      .precision(Precision::as_inputs)
       .gradient([](Gradient& g) { return g.output_grad() * (1 - square(g.output())); });
 
-  elementwise(plugin, "Asinh", kInputOutput, unary(kReals, [](auto x) { return std::asinh(x); }))
+  elementwise(plugin, "Asinh", kInputOutput,
+              unary(kDouble, [](double x) { return std::asinh(x); }) | on_vectors([](auto x) { return asinh(x); }))
       .doc("Gives the inverse hyperbolic sine.")
       .gradient([](Gradient& g) { return g.output_grad() / sqrt(square(g.input()) + 1); });
 
-  elementwise(plugin, "Acosh", kInputOutput, unary(kReals, [](auto x) { return std::acosh(x); }), {1.25, 4})
+  elementwise(plugin, "Acosh", kInputOutput,
+              unary(kDouble, [](double x) { return std::acosh(x); }) | on_vectors([](auto x) { return acosh(x); }),
+              {1.25, 4})
       .doc("Gives the inverse hyperbolic cosine.")
       .gradient([](Gradient& g) { return g.output_grad() / sqrt(square(g.input()) - 1); });
 
-  elementwise(plugin, "Atanh", kInputOutput, unary(kReals, [](auto x) { return std::atanh(x); }), kWithinOne)
+  elementwise(plugin, "Atanh", kInputOutput,
+              unary(kDouble, [](double x) { return std::atanh(x); }) | on_vectors([](auto x) { return atanh(x); }),
+              kWithinOne)
       .doc("Gives the inverse hyperbolic tangent.")
       .gradient([](Gradient& g) { return g.output_grad() / (1 - square(g.input())); });
 }

@@ -58,14 +58,15 @@ void add_comparisons(Plugin& plugin) {
 }
 
 /// Declares a test of each element of a floating-point array.
-OpBuilder& classifier(Plugin& plugin, const char* name, std::function<void(Prepare&)> kernel) {
+OpBuilder& classifier(Plugin& plugin, const char* name, Loops (*loops_of)(Node)) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   return plugin.op(name)
       .pure()
       .input("X", (kFloats | kFloat8) - DType::float8_e8m0fnu)
       .output("Y", DType::boolean)
       .infer(infer_same_shape)
-      .kernel(std::move(kernel), {.dtypes = dtypes_of<float, double>})
+      .kernel([=](Prepare& prepare) { loops_of(prepare.node())(prepare); }, {.dtypes = dtypes_of<float, double>})
+      .tile([=](Node node) { return loops_of(node).tile(node); })
       .decompose([name](Decomposition& d) {
         if (kNative.contains(d.input().dtype())) return Value();
         return d.op(name, {cast(d.input(), DType::float32)}, d.attrs().given());
@@ -78,10 +79,10 @@ Loops infinity_test() {
   return unary(kReals, [](auto x) -> bool { return std::isinf(x) && (x < 0 ? kNegative : kPositive); });
 }
 
-void prepare_is_inf(Prepare& prepare) {
+Loops infinity_loops(Node node) {
   const Loops tests[2][2] = {{infinity_test<false, false>(), infinity_test<false, true>()},
                              {infinity_test<true, false>(), infinity_test<true, true>()}};
-  tests[prepare.attr<bool>("detect_negative")][prepare.attr<bool>("detect_positive")](prepare);
+  return tests[node.attr<bool>("detect_negative")][node.attr<bool>("detect_positive")];
 }
 
 template <class T>
@@ -91,14 +92,25 @@ void select(const Sources& sources, void* out, int64_t count, const Parameters& 
                                     static_cast<const T*>(sources[1]), static_cast<const T*>(sources[2]));
 }
 
-void prepare_where(Prepare& prepare) {
-  switch (bits_of(prepare.output_dtype())) {
-    case 8: return prepare.run(BroadcastLoop(prepare, select<uint8_t>));
-    case 16: return prepare.run(BroadcastLoop(prepare, select<uint16_t>));
-    case 32: return prepare.run(BroadcastLoop(prepare, select<uint32_t>));
-    case 64: return prepare.run(BroadcastLoop(prepare, select<uint64_t>));
-    default: break;
+/// Null for strings.
+Loop selection_loop(DType dtype) {
+  switch (bits_of(dtype)) {
+    case 8: return select<uint8_t>;
+    case 16: return select<uint16_t>;
+    case 32: return select<uint32_t>;
+    case 64: return select<uint64_t>;
+    default: return nullptr;
   }
+}
+
+Tile where_tile(Node node) {
+  const Loop loop = selection_loop(node.output().dtype());
+  if (loop == nullptr) return {};
+  return [loop](const void* const* x, void* out, int64_t count) { loop({x[0], x[1], x[2]}, out, count, {}); };
+}
+
+void prepare_where(Prepare& prepare) {
+  if (const Loop loop = selection_loop(prepare.output_dtype())) return prepare.run(BroadcastLoop(prepare, loop));
   prepare.run([choose = BroadcastLoop(prepare, select<Text>), dims = prepare.output_dims()](Call& call) {
     std::vector<Text> chosen(product(dims));
     choose(call, {call.input(0).data(), call.input(1).strings().data(), call.input(2).strings().data()}, chosen.data());
@@ -110,6 +122,7 @@ void add_selection(Plugin& plugin) {
   const Accepts choices = same(kNumbersAndBool | DType::string);
   plugin.op("Where")
       .doc("Takes X where the condition holds, and Y elsewhere.")
+      .precision(Precision::as_inputs)
       .pure()
       .input("condition", DType::boolean)
       .input("X", choices)
@@ -117,6 +130,7 @@ void add_selection(Plugin& plugin) {
       .output("output", choices)
       .infer(infer_broadcast([](Elements x) { return x[0].known() ? x[x[0] == 0 ? 2 : 1] : Dim(); }))
       .kernel(prepare_where, {.in_place = 0b110})
+      .tile(where_tile)
       .gradient([](Gradient& g) {
         const Value condition = g.input(0), dy = g.output_grad();
         return partials(g, [&](int64_t i) {
@@ -125,8 +139,10 @@ void add_selection(Plugin& plugin) {
       })
       .example({Sample::random({2, 1, 5}, DType::boolean), Sample::random({3, 1}), Sample::random({5})});
 
-  classifier(plugin, "IsNaN", unary(kReals, [](auto x) { return is_nan(x); })).doc("Tells where X is not a number.");
-  classifier(plugin, "IsInf", prepare_is_inf)
+  classifier(plugin, "IsNaN", [](Node) {
+    return unary(kReals, [](auto x) { return is_nan(x); });
+  }).doc("Tells where X is not a number.");
+  classifier(plugin, "IsInf", infinity_loops)
       .doc("Tells where X is infinite.")
       .attr("detect_negative", 1, "Whether negative infinity counts.")
       .attr("detect_positive", 1, "Whether positive infinity counts.");

@@ -26,6 +26,9 @@ kernels::Broadcast broadcast_of(const Prepare& prepare) {
   return {prepare.output_dims(), std::vector<kernels::Broadcast::Shape>(dims.begin(), dims.end())};
 }
 
+/// Such as the colours of pixels. A call for each run would cost more than writing the smaller operand out.
+bool has_many_short_runs(const kernels::Broadcast& nest) { return nest.size() > 1024 && nest.inner_size() <= 32; }
+
 void prepare_unary(const Prepare& prepare, kernels::Unary op) {
   const auto [a, b] = parameters_of(prepare.node());
   prepare.run([loop = kernels::unary_loop(op), a = static_cast<float>(a), b = static_cast<float>(b)](Call& call) {
@@ -125,6 +128,8 @@ Loops Loops::operator|(const Loops& other) const {
 void Loops::operator()(Prepare& prepare) const {
   const DType dtype = prepare.dtype();
   if (dtype == DType::float32 && unary_) return prepare_unary(prepare, *unary_);
+  if (dtype == DType::float32 && binary_ && has_many_short_runs(broadcast_of(prepare)))
+    return prepare.run(detail::TiledKernel(prepare, tile(prepare.node())));
   if (dtype == DType::float32 && binary_) return prepare_binary(prepare, *binary_);
   prepare.run(BroadcastLoop(prepare, at(dtype)));
 }
@@ -141,10 +146,16 @@ Tile Loops::tile(Node node) const {
     };
   }
   if (dtype == DType::float32 && binary_) {
-    return
-        [loop = kernels::binary_loop(*binary_, kernels::Operands::kVectorVector)](Inputs x, void* out, int64_t count) {
-          loop(static_cast<const float*>(x[0]), static_cast<const float*>(x[1]), static_cast<float*>(out), count);
-        };
+    // An operand of one element is the same all along a tile, so it is read once.
+    const auto is_single = [&](int64_t input) {
+      return node.input(input).constant() && node.input(input).constant().size() == 1;
+    };
+    using enum kernels::Operands;
+    return [loop = kernels::binary_loop(*binary_, is_single(1)   ? kVectorScalar
+                                                  : is_single(0) ? kScalarVector
+                                                                 : kVectorVector)](Inputs x, void* out, int64_t count) {
+      loop(static_cast<const float*>(x[0]), static_cast<const float*>(x[1]), static_cast<float*>(out), count);
+    };
   }
   return
       [=, loop = at(dtype)](Inputs x, void* out, int64_t count) { loop({x[0], x[arity - 1]}, out, count, parameters); };

@@ -116,6 +116,19 @@ Loops binary(Types<Ts...>, Function) {
   return {{dtype_of<Ts>, loop<2, Ts, Function>}...};
 }
 
+/// The float32 loop of a formula without captures, whose arguments are `kArity` elements and then any float attributes.
+template <size_t kArity = 1, class Formula>
+Loops on_vectors(Formula /*formula*/) {
+  using Body = simd::FormulaLoop<float, Formula, kArity, detail::arity<Formula, simd::Lanes<float, 16>>() - kArity>;
+  const Loop run = [](const Sources& sources, void* out, int64_t count, const Parameters& parameters) {
+    static const simd::Loop<Body> widest = simd::loop_for<Body>(simd::widest_vector_bytes());
+    Body body{};
+    std::copy_n(parameters.begin(), body.attrs.size(), body.attrs.begin());
+    widest(body, sources.data(), out, count);
+  };
+  return {{DType::float32, run}};
+}
+
 /// Runs a float32 loop from the first input to the output.
 inline void run_unary(const Call& call, kernels::UnaryLoop loop, float a, float b) {
   const auto* x = View(call.get()->inputs[0]).data<const float>();

@@ -1,6 +1,7 @@
 // Normalisations along chosen axes.
 #include "kernels/reduce.hpp"
 #include "norm/statistics.hpp"
+#include "support/epilogue.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -58,7 +59,7 @@ auto prepare_rows(kernels::Norm norm) {
     const kernels::NormArgs sizes{.rows = product(std::span(dims).first(axis)),
                                   .n = product(std::span(dims).subspan(axis)),
                                   .epsilon = prepare.attr<float>("epsilon")};
-    return [sizes, normalise = kernels::norm_kernel(norm)](Call& call) {
+    return [sizes, normalise = kernels::norm_kernel(norm), epilogue = EpiloguePlan::take(prepare)](Call& call) {
       kernels::NormArgs args = sizes;
       args.x = call.in<float>(0).data();
       args.scale = call.in<float>(1).data();
@@ -66,7 +67,18 @@ auto prepare_rows(kernels::Norm norm) {
       args.out = call.out<float>(0).data();
       args.mean = call.out<float>(1).data();
       args.inv_std_dev = call.out<float>(2).data();
-      normalise(args, parallel(call));
+      if (!epilogue.has_program()) return normalise(args, parallel(call));
+      const int64_t step = 1 + kCachedElements / std::max<int64_t>(args.n, 1);
+      call.parallel_for(
+          (args.rows + step - 1) / step, kTaskElements / kCachedElements, [&](int64_t begin, int64_t end) {
+            for (int64_t row = begin * step; row < std::min(end * step, args.rows); row += step) {
+              kernels::NormArgs some = args;  // A node with an epilogue has no use for its statistics.
+              some.x += row * args.n, some.out += row * args.n, some.mean = some.inv_std_dev = nullptr;
+              some.rows = std::min(step, args.rows - row);
+              normalise(some, {});
+              epilogue.finish(call.get()->follower_inputs, row * args.n, {some.out, some.rows, args.n, args.n});
+            }
+          });
     };
   };
 }
@@ -139,6 +151,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("LayerNormalization")
       .doc("Normalises over the axes from `axis` on by their mean and variance, then scales and shifts.")
+      .hosts_epilogue(has_row_parameters)
       .input("X", t)
       .input("Scale", t)
       .optional_input("B", t)
@@ -158,6 +171,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("RMSNormalization")
       .doc("Divides by the root mean square over the axes from `axis` on, then scales.")
+      .hosts_epilogue(has_row_parameters)
       .input("X", t)
       .input("scale", same(kFloats, 2))
       .output("Y", same(kFloats, 2))

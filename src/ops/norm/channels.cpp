@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "norm/statistics.hpp"
+#include "support/epilogue.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -95,6 +96,22 @@ Values decompose_batch_norm(Decomposition& d) {
           running(d.input(4), batch.variance)};
 }
 
+/// With the channels last, it is a product and a sum, which can join an epilogue.
+Value rebuild_batch_norm(const LayoutChange& change) {
+  const DType dtype = working_dtype(change.input());
+  const auto operand = [&](int64_t input) { return cast(change.input(input), dtype); };
+  const Value factor = operand(1) / sqrt(operand(4) + change.attr("epsilon"));
+  return cast(operand(0) * factor + (operand(2) - operand(3) * factor), change.input().dtype());
+}
+
+Values train_batch_norm(TrainingForm& form) {
+  const Attrs attrs{form.attr("epsilon"), form.attr("momentum"), {"training_mode", 1}};
+  Values outputs = form.add_node({form.node().op(), attrs, 3, {}, form.node().name()}, form.inputs()).outputs();
+  form.update(3, outputs[1]);
+  form.update(4, outputs[2]);
+  return outputs;
+}
+
 /// Each group is scaled right after it is normalised, while it is in the cache.
 auto prepare_groups(Prepare& prepare) {
   const kernels::AxisView view = by_channel(prepare.dims());
@@ -102,17 +119,29 @@ auto prepare_groups(Prepare& prepare) {
   const kernels::AxisView group{1, view.n / std::max<int64_t>(groups, 1), view.inner};
   const int64_t size = group.n * group.inner;
   return [=, epsilon = prepare.attr<float>("epsilon"), normalise = kernels::norm_kernel(kernels::Norm::kLayer),
-          affine = kernels::channel_affine_kernel()](Call& call) {
-    constexpr int64_t kTaskElements = 1 << 14;
+          affine = kernels::channel_affine_kernel(), epilogue = EpiloguePlan::take(prepare)](Call& call) {
     call.parallel_for(view.outer * groups, kTaskElements / size + 1, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) {
         float* y = &call.out<float>()[index * size];
         const int64_t channel = index % groups * group.n;
         normalise({.x = &call.in<float>()[index * size], .out = y, .rows = 1, .n = size, .epsilon = epsilon}, {});
         affine(y, &call.in<float>(1)[channel], &call.in<float>(2)[channel], y, group, {});
+        epilogue.finish(call.get()->follower_inputs, index * size, {y, 1, size, size});
       }
     });
   };
+}
+
+LayoutOffer offer_groups(const LayoutQuery& query) {
+  constexpr int64_t kFewChannels = 8;  // They would leave most of each vector empty.
+  const Dim channels = query.node().input().shape()[1];
+  const bool fits =
+      query.device() == "cpu" && query.is_channels_last() && query.node().input().dtype() == DType::float32;
+  return fits && !(channels.known() && channels.value() < kFewChannels) ? LayoutOffer{1, 1} : LayoutOffer();
+}
+
+Values rebuild_groups(const LayoutChange& change) {
+  return change.rebuilt(change.inputs(), {}, "ferrule.internal::ChannelsLastGroupNorm");
 }
 
 Value decompose_groups(Decomposition& d) {
@@ -140,6 +169,12 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("BatchNormalization")
       .doc("Normalises each channel by given statistics or, in training, by those of the batch.")
+      .layout(
+          [](const LayoutQuery& query) {
+            return query.is_channels_last() && !query.attr<bool>("training_mode") ? LayoutOffer{1, 1} : LayoutOffer();
+          },
+          rebuild_batch_norm)
+      .training_form(train_batch_norm, FRL_BIT(3) | FRL_BIT(4))
       .input("X", t)
       .input("scale", same(kFloats, 2))
       .input("B", same(kFloats, 2))
@@ -153,7 +188,8 @@ FERRULE_PLUGIN_PART(plugin) {
       .attr("training_mode", 0)
       .pure()
       .infer(infer_batch_norm)
-      .kernel<float>(prepare_batch_norm, {.in_place = 1, .accepts = is_float32_inference})
+      .kernel<float>(prepare_batch_norm,
+                     {.in_place = 1, .flags = FRL_KERNEL_IGNORES_SIZES, .accepts = is_float32_inference})
       .decompose(decompose_batch_norm)
       .example({Sample::random({2, 4, 3, 2}), vector, vector, vector, variance})
       .example({Sample::random({3, 4}), vector, vector, vector, variance})
@@ -161,6 +197,8 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("InstanceNormalization")
       .doc("Normalises each channel of each sample by its own mean and variance.")
+      .hosts_epilogue()
+      .layout(offer_groups, rebuild_groups)
       .input("input", t)
       .input("scale", t)
       .input("B", t)
@@ -174,6 +212,8 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("GroupNormalization")
       .doc("Normalises each group of adjacent channels of each sample by its own mean and variance.")
+      .hosts_epilogue()
+      .layout(offer_groups, rebuild_groups)
       .input("X", t)
       .input("scale", t)
       .input("bias", t)

@@ -11,6 +11,9 @@ namespace ferrule::ops {
 /// ONNX's default, which is a float.
 constexpr double kEpsilon = 1e-5F;
 
+/// How many elements stay in the first-level cache until an epilogue has run, and how many are worth another thread.
+constexpr int64_t kCachedElements = 1 << 11, kTaskElements = 1 << 14;
+
 /// The dtype that statistics of `x` are computed in.
 inline DType working_dtype(Value x) { return x.dtype() == DType::float64 ? DType::float64 : DType::float32; }
 

@@ -98,6 +98,7 @@ Tile binary_tile(Node node) {
 bool is_global(Node pool) { return !pool.has_attr("kernel_shape"); }
 
 void infer_byte_pool(Infer& infer) {
+  require(infer.rank() == 4, "the input ", infer.shape(), " is not [batch,height,width,channels]");
   const Shape x = channels_first(infer.shape());
   infer.set_shape(
       0, is_global(infer.node()) ? Shape{x[0], 1, 1, x[1]} : channels_last(pool_output_shape(infer.node(), x)));

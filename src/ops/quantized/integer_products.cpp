@@ -1,6 +1,4 @@
 // The two internal ops on which every product and convolution of 8-bit integers runs.
-#include <numeric>
-
 #include "conv/window.hpp"
 #include "kernels/integer_conv.hpp"
 #include "linear/product.hpp"
@@ -61,7 +59,12 @@ class IntegerKernel {
                .result = result_of(node),
                .residual_quantization = quantization_attr(node, "residual"),
                .total_quantization = quantization_attr(node, "total"),
-               .clamp = clamp_of(node)};
+               .clamp = {node.attr_or("min", kernels::Clamp().min), node.attr_or("max", kernels::Clamp().max)}};
+    if (arrays_.result == IntegerResult::kFloats) {
+      const bool takes_bias = !prepare.has_input(kBias) && prepare.dims(kW).size() > 1;
+      epilogue = EpiloguePlan::take(prepare, {.bias_axis = takes_bias ? std::optional<int64_t>(-1) : std::nullopt,
+                                              .clamp = !node.has_attr("min") && !node.has_attr("max")});
+    }
     prepare.multiply_adds(static_cast<double>(product(prepare.output_dims())) * set_size_ / shape.output_channels);
   }
 
@@ -74,7 +77,8 @@ class IntegerKernel {
     int64_t input_offset = 0, output_offset = 0, set = 0;
   };
 
-  void run(const Call& call, Part part, std::byte* scratch, const kernels::Parallel& threads) const {
+  void run(const Call& call, const EpilogueRun& following, Part part, std::byte* scratch,
+           const kernels::Parallel& threads) const {
     const auto quantization = [&](int64_t scale, int64_t zero_point) {
       return kernels::Quantization{call.input(scale) ? call.in<float>(scale)[0] : 1,
                                    zero_point_at(call.input(zero_point), kernels::ByteType::kUint8)};
@@ -84,7 +88,9 @@ class IntegerKernel {
     arrays.input_quantization = quantization(kXScale, kXZeroPoint);
     arrays.weight_scales = call.in<float>(kWScale).data();
     arrays.integer_bias = call.in<int32_t>(kIntegerBias).data();
-    arrays.bias = call.in<float>(kBias).data();
+    arrays.bias = following.bias != nullptr ? following.bias : call.in<float>(kBias).data();
+    arrays.clamp = {std::max(arrays.clamp.min, following.clamp.min), std::min(arrays.clamp.max, following.clamp.max)};
+    arrays.finisher = following.finisher();
     arrays.output = call.output().data<std::byte>() + bytes_of(call.output().dtype(), part.output_offset);
     arrays.output_quantization = quantization(kYScale, kYZeroPoint);
     if (call.input(kResidual)) arrays.residual = call.in<uint8_t>(kResidual).data() + part.output_offset;
@@ -96,6 +102,8 @@ class IntegerKernel {
     }
     conv_->run(arrays, scratch, threads);
   }
+
+  EpiloguePlan epilogue;
 
  private:
   /// Whether each zero point, or the 0 that stands for none, lies in the middle of the weights' type.
@@ -126,11 +134,7 @@ bool skips_empty_output(const Prepare& prepare) {
 }
 
 void infer_integer_conv(Infer& infer) {
-  Shape x = infer.shape(kX);
-  require(x.size() > 2, "the input ", x, " is not [batch,spatial...,channels]");
-  std::rotate(x.begin() + 1, x.end() - 1, x.end());
-  Shape y = conv_output_shape(infer.node(), x, infer.shape(kW));
-  std::rotate(y.begin() + 1, y.begin() + 2, y.end());
+  const Shape y = channels_last(conv_output_shape(infer.node(), channels_first(infer.shape(kX)), infer.shape(kW)));
   if (infer.has_input(kWZeroPoint) && !may_be_single(infer.shape(kWZeroPoint))) {
     require_shape("the zero point of the weights", infer.shape(kWZeroPoint), {y.back()});
   }
@@ -139,13 +143,15 @@ void infer_integer_conv(Infer& infer) {
 
 void prepare_integer_conv(Prepare& prepare) {
   if (skips_empty_output(prepare)) return;
-  Ints x = prepare.dims(kX);
-  std::rotate(x.begin() + 1, x.end() - 1, x.end());
-  const kernels::ConvShape shape = conv_sizes(prepare.node(), x, prepare.dims(kW));
+  const kernels::ConvShape shape = conv_sizes(prepare.node(), channels_first(prepare.dims(kX)), prepare.dims(kW));
   const int64_t taps = WindowSizes(shape.window).taps;
   const IntegerKernel kernel(prepare, shape, {.filter_stride = shape.group_inputs() * taps, .channel_stride = taps}, 1);
   prepare.scratch(kernel.scratch_size(prepare.threads()));
-  prepare.run([kernel](Call& call) { kernel.run(call, {}, call.scratch(), parallel(call)); });
+  prepare.run([kernel](Call& call) {
+    EpilogueRun epilogue(kernel.epilogue, call);
+    kernel.run(call, epilogue, {}, call.scratch(), parallel(call));
+    epilogue.check_tiles();
+  });
 }
 
 void infer_integer_matmul(Infer& infer) {
@@ -172,16 +178,22 @@ void prepare_integer_matmul(Prepare& prepare) {
   const bool whole_products = batch.count >= 2 * prepare.threads();
   prepare.scratch(whole_products ? prepare.threads() * kernel.scratch_size(1) : kernel.scratch_size(prepare.threads()));
   prepare.run([=](Call& call) {
+    EpilogueRun epilogue(kernel.epilogue, call);
     const auto multiply = [&](int64_t begin, int64_t end, std::byte* scratch, const kernels::Parallel& threads) {
       for (int64_t i = begin; i < end; ++i) {
-        kernel.run(call, {batch[i].left * batch.m * batch.k, i * batch.m * batch.n, batch[i].right}, scratch, threads);
+        kernel.run(call, epilogue, {batch[i].left * batch.m * batch.k, i * batch.m * batch.n, batch[i].right}, scratch,
+                   threads);
       }
     };
-    if (!whole_products) return multiply(0, batch.count, call.scratch(), parallel(call));
-    call.parallel_for(batch.count, items_per_task(batch.m * batch.n / 16 * batch.k),
-                      [&](int64_t begin, int64_t end, int32_t worker) {
-                        multiply(begin, end, call.scratch() + worker * kernel.scratch_size(1), {});
-                      });
+    if (whole_products) {
+      call.parallel_for(batch.count, items_per_task(batch.m * batch.n / 16 * batch.k),
+                        [&](int64_t begin, int64_t end, int32_t worker) {
+                          multiply(begin, end, call.scratch() + worker * kernel.scratch_size(1), {});
+                        });
+    } else {
+      multiply(0, batch.count, call.scratch(), parallel(call));
+    }
+    epilogue.check_tiles();
   });
 }
 
@@ -199,16 +211,19 @@ OpBuilder& integer_product_op(Plugin& plugin, const char* name) {
                       .optional_input("bias", DType::float32)
                       .optional_input("residual", DType::uint8)
                       .output("y", DType::int32 | DType::float32 | DType::uint8)
-                      .pure();
-  return with_quantization_attrs(with_clamp_attrs(op), {"residual", "total"});
+                      .optional_attr<float>("min", "The least result.")
+                      .optional_attr<float>("max", "The greatest result.")
+                      .pure()
+                      .hosts_epilogue();
+  return with_quantization_attrs(op, {"residual", "total"});
 }
 
 }  // namespace
 
 Value integer_conv(IntegerInputs inputs, Attrs attrs) {
   const Editor editor(inputs.x);
-  Ints order(inputs.x.rank());
-  require(order.size() > 2, "the input ", inputs.x.shape(), " is not [batch,channels,spatial...]");
+  const int64_t rank = inputs.x.rank();
+  require(rank > 2, "the input ", inputs.x.shape(), " is not [batch,channels,spatial...]");
 
   // Filters that each read one channel run as a depthwise convolution, once each has a copy of its channel.
   const Shape w = inputs.w.shape();
@@ -221,12 +236,8 @@ Value integer_conv(IntegerInputs inputs, Attrs attrs) {
     *group = {"group", w[0].value()};
   }
 
-  std::iota(order.begin(), order.end(), 0);
-  Ints to_last = order, to_first = order;
-  std::rotate(to_last.begin() + 1, to_last.begin() + 2, to_last.end());
-  std::rotate(to_first.begin() + 1, to_first.end() - 1, to_first.end());
-  inputs.x = apply("Transpose", {inputs.x}, {{"perm", to_last}});
-  return apply("Transpose", {apply("ferrule.internal::IntegerConv", inputs.list(), attrs)}, {{"perm", to_first}});
+  inputs.x = axes::transposed(inputs.x, axes::to_channels_last(rank));
+  return axes::transposed(apply("ferrule.internal::IntegerConv", inputs.list(), attrs), axes::to_channels_first(rank));
 }
 
 FERRULE_PLUGIN_PART(plugin) {

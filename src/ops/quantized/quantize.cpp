@@ -235,7 +235,7 @@ FERRULE_PLUGIN_PART(plugin) {
             const kernels::ByteType type = byte_type(prepare.output_dtype());
             prepare_spans<float, uint8_t>(prepare, type, kernels::quantize_loops(type).quantize);
           },
-          {.accepts = has_quantize_kernel})
+          {.flags = FRL_KERNEL_IGNORES_SIZES, .accepts = has_quantize_kernel})
       .tile(quantize_tile)
       .decompose(decompose_quantize)
       .example({S::random({2, 5}), scale, S::scalar(128, DType::uint8)})
@@ -258,7 +258,7 @@ FERRULE_PLUGIN_PART(plugin) {
             const kernels::ByteType type = byte_type(prepare.dtype());
             prepare_spans<uint8_t, float>(prepare, type, kernels::quantize_loops(type).dequantize);
           },
-          {.accepts = has_dequantize_kernel})
+          {.flags = FRL_KERNEL_IGNORES_SIZES, .accepts = has_dequantize_kernel})
       .tile(dequantize_tile)
       .decompose(decompose_dequantize)
       .example({S::random({2, 5}, 0, 255, DType::uint8), scale, S::scalar(128, DType::uint8)})

@@ -181,6 +181,29 @@ void prepare_dropout(Prepare& prepare) {
   });
 }
 
+/// The node loses its attribute `seed`, with which every step would drop the same elements. A mode that is no constant
+/// stays the caller's to choose.
+Values train_dropout(TrainingForm& form) {
+  constexpr double kUsualRatio = 0.5;
+  const Value x = form.input(), given = form.input(1),
+              mode = form.input(2) && !form.input(2).constant() ? form.input(2) : Value();
+  if (!form.noise()) {
+    return form
+        .add_node({"Dropout", {}, 2, {}, form.node().name()}, {x, given, mode ? mode : form.scalar(1, DType::boolean)})
+        .outputs();
+  }
+  if (given && given.constant()) {
+    const Floats ratios = given.constant().to_vector<double>();
+    require(ratios.size() == 1 && 0 <= ratios[0] && ratios[0] < 1, "the ratio must be at least 0 and below 1, not ",
+            ratios);
+  }
+  const auto as_number = [&](Value input) { return cast(apply("Reshape", {input, form.ints({})}), DType::float32); };
+  Value ratio = given ? as_number(given) : form.scalar(kUsualRatio, DType::float32);
+  if (mode) ratio = ratio * as_number(mode);
+  const Value mask = form.noise() >= ratio;
+  return {x * apply("CastLike", {cast(mask, DType::float32) / (1 - ratio), x}), mask};
+}
+
 Value dropout_gradient(Gradient& g) {
   const Value dy = g.output_grad();
   if (!dy || !g.input(2)) return dy;
@@ -273,6 +296,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .infer(infer_dropout)
       .kernel(prepare_dropout, {.in_place = 1})
       .gradient(dropout_gradient)
+      .training_form(train_dropout)
       .example({Sample::random({2, 3})})
       .example({Sample::random({4, 8}), Sample::scalar(0.25), Sample::scalar(1, DType::boolean)}, {}, 2);
 }

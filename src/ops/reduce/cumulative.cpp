@@ -25,6 +25,11 @@ struct Scan {
     const int64_t first = reverse ? (view.n - 1) * view.inner : 0, step = reverse ? -view.inner : view.inner;
     for (int64_t j = first; j < first + view.inner; ++j) y[j] = exclusive ? identity : x[j];
     const int64_t lag = exclusive ? step : 0;
+    if (view.inner == 1) {  // The total stays in a register.
+      T total = y[first];
+      for (int64_t i = 1, at = first + step; i < view.n; ++i, at += step) y[at] = total = join(total, x[at - lag]);
+      return;
+    }
     for (int64_t i = 1, row = first + step; i < view.n; ++i, row += step) {
       for (int64_t j = row; j < row + view.inner; ++j) y[j] = join(y[j - step], x[j - lag]);
     }

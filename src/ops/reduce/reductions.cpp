@@ -5,6 +5,7 @@
 #include "norm/statistics.hpp"
 #include "quantized/integer_ops.hpp"
 #include "reduce/axis.hpp"
+#include "support/layouts.hpp"
 
 namespace ferrule::ops::reduce {
 namespace {
@@ -329,6 +330,20 @@ Value product_gradient(Gradient& g) {
   return where(like(g, "ReduceSum", zeros, true) > zeros, 0, kept(g, g.output_grad()) * others);
 }
 
+/// Where the reduced axes go, the others must come out in their old order.
+LayoutOffer offer_reduction(const LayoutQuery& query) {
+  const Ints reduced = constant_axes(query.node(), 1, Dim()).value_or(Ints());
+  if (reduced.empty()) return {};
+  if (query.attr<bool>("keepdims")) return {1, 1};
+  Ints left = query.order();
+  for (const int64_t axis : reduced) std::erase(left, normalize_axis(axis, query.rank()));
+  return std::ranges::is_sorted(left) ? LayoutOffer{1, 0} : LayoutOffer();
+}
+
+Values rebuild_reduction(const LayoutChange& change) {
+  return change.rebuilt({change.input(), change.ints(change.moved(change.input(1).constant().to_vector<int64_t>()))});
+}
+
 OpBuilder& reduction(Plugin& plugin, const char* name, DTypes dtypes, Range range = {}) {
   const Sample data = Sample::random({2, 3, 4}, range.low, range.high);
   return plugin.op(name)
@@ -340,6 +355,7 @@ OpBuilder& reduction(Plugin& plugin, const char* name, DTypes dtypes, Range rang
       .attr("noop_with_empty_axes", 0, "Whether no axes means that none is reduced, rather than all.")
       .infer(infer_reduction)
       .decompose(via_float32)
+      .layout(offer_reduction, rebuild_reduction)
       .example({data})
       .example({data, Sample::ints({0, -1})}, {{"keepdims", 0}})
       .example({Sample::random({3, 2}, 1, 4, DType::int32), Sample::ints({0})});

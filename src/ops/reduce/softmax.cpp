@@ -2,6 +2,7 @@
 #include "math/numbers.hpp"
 #include "math/rules.hpp"
 #include "reduce/axis.hpp"
+#include "support/layouts.hpp"
 
 namespace ferrule::ops::reduce {
 namespace {
@@ -45,6 +46,7 @@ OpBuilder& softmax(Plugin& plugin, const char* name, void (*prepare)(Prepare&)) 
       .infer(infer_along_axis)
       .kernel(prepare, {.dtypes = dtypes_of<float, double>, .in_place = 1})
       .decompose(via_float32)
+      .layout(follows_first_input, with_moved_axis)
       .example({Sample::random({2, 5})})
       .example({Sample::random({2, 3, 4})}, {{"axis", 1}});
 }

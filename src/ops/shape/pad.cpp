@@ -1,6 +1,7 @@
 // Ops that add borders to an array, or take them off.
 #include "quantized/integer_ops.hpp"
 #include "shape/movement.hpp"
+#include "support/layouts.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -243,8 +244,9 @@ Values col2im(Decomposition& d) {
 }  // namespace
 
 FERRULE_PLUGIN_PART(plugin) {
-  plugin.op("Pad")
+  with_axes_input(plugin.op("Pad"), 3, [](Node pad) { return Dim(std::ssize(pad.input().type().shape)); })
       .doc("Adds elements at both ends of the given axes, or crops where an amount is negative.")
+      .precision(Precision::as_inputs)
       .input("data", kMoved)
       .input("pads", DType::int64)
       .optional_input("constant_value", kMoved)

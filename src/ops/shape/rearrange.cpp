@@ -1,21 +1,14 @@
 // Ops that reorder or repeat elements.
 #include "quantized/integer_ops.hpp"
 #include "shape/movement.hpp"
+#include "support/layouts.hpp"
 
 namespace ferrule::ops {
 namespace {
 
-template <class List>
-List permuted(const List& list, const Ints& order) {
-  List result;
-  result.reserve(order.size());
-  for (const int64_t axis : order) result.push_back(list[axis]);
-  return result;
-}
-
 Ints permutation(Node node, int64_t rank) {
-  const Ints axes = counting(rank);
-  Ints order = node.attr_or("perm", Ints(axes.rbegin(), axes.rend()));
+  const Ints all = counting(rank);
+  Ints order = node.attr_or("perm", Ints(all.rbegin(), all.rend()));
   require(std::ssize(order) == rank, "perm ", order, " does not list each of ", rank, " axes");
   return normalize_axes(std::move(order), rank);
 }
@@ -23,23 +16,21 @@ Ints permutation(Node node, int64_t rank) {
 Layout transposed_window(Node node) {
   Layout window(to_ints(node.input().shape()));
   const Ints order = permutation(node, std::ssize(window.dims));
-  window.dims = permuted(window.dims, order);
-  window.strides = permuted(window.strides, order);
+  window.dims = axes::permuted(window.dims, order);
+  window.strides = axes::permuted(window.strides, order);
   return window;
 }
 
 void infer_transpose(Infer& infer) {
   const Node node = infer.node();
-  infer_window(infer, permuted(infer.shape(), permutation(node, infer.rank())),
+  infer_window(infer, axes::permuted(infer.shape(), permutation(node, infer.rank())),
                [&] { return transposed_window(node); });
 }
 
 Value transpose_gradient(Gradient& g) {
   if (!g.has_attr("perm")) return g.op("Transpose", {g.output_grad()});
   const Ints order = permutation(g.node(), std::ssize(g.attr<Ints>("perm")));
-  Ints inverse(order.size());
-  for (int64_t i = 0; const int64_t axis : order) inverse[axis] = i++;
-  return g.op("Transpose", {g.output_grad()}, {{"perm", inverse}});
+  return g.op("Transpose", {g.output_grad()}, {{"perm", axes::inverse(order)}});
 }
 
 Layout expanded_window(Ints from, const Ints& to) {
@@ -135,6 +126,23 @@ Value space_to_depth(Decomposition& d) {
   return shuffle(x, {n, c, h, b, w, b}, {0, 3, 5, 1, 2, 4}, {n, c * b * b, h, w});
 }
 
+void infer_channel_shuffle(Infer& infer) {
+  const auto groups = infer.attr<int64_t>("groups");
+  require(groups > 0, "groups is ", groups, ", not positive");
+  divide_exactly(infer.shape()[axis_of(infer.node())], groups, "the size");
+  infer.set_shape(0, infer.shape());
+}
+
+auto prepare_channel_shuffle(Prepare& prepare) {
+  const Ints dims = prepare.dims();
+  const int64_t axis = axis_of(prepare.node()), groups = prepare.attr<int64_t>("groups");
+  Layout window(
+      {product(std::span(dims).first(axis)), groups, dims[axis] / groups, product(std::span(dims).subspan(axis + 1))});
+  std::swap(window.dims[1], window.dims[2]);
+  std::swap(window.strides[1], window.strides[2]);
+  return copy_window(prepare, window);
+}
+
 void infer_reverse_sequence(Infer& infer) {
   const auto batch = infer.attr<int64_t>("batch_axis"), time = infer.attr<int64_t>("time_axis");
   require((batch == 0 && time == 1) || (batch == 1 && time == 0), "batch_axis and time_axis must be 0 and 1 in either ",
@@ -205,6 +213,7 @@ Value same_op_on_gradient(Gradient& g) { return g.op(g.node().op(), {g.output_gr
 FERRULE_PLUGIN_PART(plugin) {
   plugin.op("Transpose")
       .doc("Reorders the axes, by default into reverse order.")
+      .precision(Precision::as_inputs)
       .input("data", kMoved)
       .output("transposed", kMoved)
       .optional_attr<Ints>("perm", "For each axis of the output, the input's axis.")
@@ -219,6 +228,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("Expand")
       .doc("Broadcasts the input together with a shape.")
+      .precision(Precision::as_inputs)
       .input("input", kMoved)
       .input("shape", DType::int64)
       .output("output", kMoved)
@@ -232,6 +242,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("Tile")
       .doc("Repeats the whole input a given number of times along each axis.")
+      .precision(Precision::as_inputs)
       .input("input", kMoved)
       .input("repeats", DType::int64)
       .output("output", kMoved)
@@ -266,6 +277,18 @@ FERRULE_PLUGIN_PART(plugin) {
       .decompose(space_to_depth)
       .quantized(on_bytes)
       .example({Sample::random({1, 2, 4, 6})}, {{"blocksize", 2}});
+
+  plugin.op("ferrule.internal", "ChannelShuffle")
+      .doc("Cuts an axis into groups, and interleaves them.")
+      .input("input", same(kWholeBytes))
+      .output("output", same(kWholeBytes))
+      .attr("axis", 1)
+      .required_attr<int64_t>("groups")
+      .pure()
+      .infer(infer_channel_shuffle)
+      .kernel(prepare_channel_shuffle, kBytewise)
+      .layout(follows_first_input, with_moved_axis)
+      .example({Sample::random({2, 6, 3})}, {{"groups", 2}});
 
   plugin.op("ReverseSequence")
       .doc("Reverses the first `sequence_lens` steps of each sequence in a batch.")

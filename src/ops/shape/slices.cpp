@@ -3,6 +3,7 @@
 
 #include "quantized/integer_ops.hpp"
 #include "shape/movement.hpp"
+#include "support/layouts.hpp"
 
 namespace ferrule::ops {
 namespace {
@@ -96,6 +97,30 @@ auto prepare_slice(Prepare& prepare) {
   return copy_window(prepare, sliced_window(dims, planned(read_cuts(prepare, 1, to_shape(dims)))));
 }
 
+/// For bounds that differ from call to call, each of which would need a plan of its own.
+void slice_at_run_time(Call& call) {
+  const Ints dims(call.input().dims().begin(), call.input().dims().end());
+  const int64_t count = call.input(1).size();
+  const auto entry = [&](int64_t input, int64_t i, int64_t otherwise) {
+    const View list = call.input(input);
+    if (!list) return otherwise;
+    require(list.size() == count, "starts, ends, axes and steps differ in their lengths");
+    const int64_t number = list.dtype() == DType::int32 ? list.data<int32_t>()[i] : list.data<int64_t>()[i];
+    return std::max(number, -(int64_t{1} << 62));  // As `dims_input` does.
+  };
+  Ints axes(count);
+  for (int64_t i = 0; i < count; ++i) axes[i] = entry(3, i, i);
+  std::vector<Cut> cuts;
+  for (int64_t i = 0; const int64_t axis : normalize_axes(axes, std::ssize(dims))) {
+    cuts.push_back(cut_axis(axis, dims[axis], entry(1, i, 0), entry(2, i, 0), entry(4, i, 1)));
+    ++i;
+  }
+  const Layout window = sliced_window(dims, cuts);
+  const View output = call.allocate(0, call.input().dtype(), window.dims);
+  if (output.size() == 0) return;
+  Copy(bytes_of(output.dtype()), window, Layout(window.dims))(call.input().data(), output.data(), parallel(call));
+}
+
 void infer_unslice(Infer& infer) {
   const std::optional<Shape> shape = shape_input(infer, 1);
   if (!shape) return infer.set_shape(0, Shape(infer.rank()));
@@ -114,6 +139,8 @@ auto prepare_unslice(Prepare& prepare) {
     copy(call.input().data(), call.output().data(), parallel(call));
   };
 }
+
+Dim count_starts(Node slice) { return slice.input(1).type().ranked ? product(slice.input(1).shape()) : Dim(); }
 
 OpBuilder& with_bounds(OpBuilder& op) {
   return op.input("starts", kIndex)
@@ -295,8 +322,23 @@ Value split_gradient(Gradient& g) {
 }  // namespace
 
 FERRULE_PLUGIN_PART(plugin) {
-  with_bounds(plugin.op("Slice").input("data", kMoved))
+  with_bounds(plugin.op("ferrule.internal", "SliceAtRunTime").input("data", same(kWholeBytes)))
+      .doc("A Slice whose kernel reads the bounds, so that they are no part of a plan.")
+      .output("output", same(kWholeBytes))
+      .pure()
+      .infer([](Infer& infer) {
+        Shape shape = infer.shape();
+        const Array axes = infer.has_input(3) ? infer.node().input(3).constant() : Array();
+        const Ints cut = axes ? axes.to_vector<int64_t>() : counting(infer.rank());
+        for (const int64_t axis : normalize_axes(cut, infer.rank())) shape[axis] = Dim();
+        infer.set_shape(0, shape);
+      })
+      .kernel(slice_at_run_time)
+      .example({Sample::random({4, 3}), Sample::ints({1}), Sample::ints({3}), Sample::ints({0})});
+
+  with_axes_input(with_bounds(plugin.op("Slice").input("data", kMoved)), 3, count_starts)
       .doc("Takes every `steps`-th element from `starts` up to `ends` along `axes`, with the bounds clamped.")
+      .precision(Precision::as_inputs)
       .output("output", kMoved)
       .pure()
       .infer(infer_slice)
@@ -323,6 +365,8 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("Concat")
       .doc("Joins arrays end to end along an axis.")
+      .layout([](const LayoutQuery&) { return LayoutOffer{UINT64_MAX, 1}; }, with_moved_axis)
+      .precision(Precision::as_inputs)
       .variadic_input("inputs", kMoved)
       .output("concat_result", kMoved)
       .required_attr<int64_t>("axis")
@@ -337,6 +381,8 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("Split")
       .doc("Cuts an array along an axis, into the given sizes or into equal parts of which the last may be smaller.")
+      .layout(follows_first_input, with_moved_axis)
+      .precision(Precision::as_inputs)
       .input("input", kMoved)
       .optional_input("split", DType::int64)
       .variadic_output("outputs", kMoved)

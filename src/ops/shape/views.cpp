@@ -179,6 +179,7 @@ bool is_made_of_parts(Node node) {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.op("Identity")
       .doc("Returns its input.")
+      .precision(Precision::as_inputs)
       .input("input", kMoved.as(kAnyKind))
       .output("output", kMoved.as(kAnyKind))
       .view()
@@ -194,6 +195,14 @@ FERRULE_PLUGIN_PART(plugin) {
 
   plugin.op("Shape")
       .doc("Lists the sizes of the input's axes, from `start` up to `end`.")
+      .layout([](const LayoutQuery&) { return LayoutOffer{1, 0}; },
+              [](const LayoutChange& change) {
+                const auto [first, end] = reported_axes(change.node(), change.rank());
+                const Ints all = change.moved(counting(change.rank()));
+                return change.op("Gather",
+                                 {shape_of(change.input()), change.ints({all.begin() + first, all.begin() + end})});
+              })
+      .precision(Precision::as_inputs)
       .input("data", {kAnyDType, kShaped})
       .output("shape", DType::int64)
       .attr("start", 0)
@@ -226,6 +235,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   view_as(plugin.op("Reshape"), reshaped)
       .doc("Gives the elements another shape, in which one -1 stands for whatever size is left.")
+      .precision(Precision::as_inputs)
       .input("data", kMoved)
       .input("shape", DType::int64)
       .output("reshaped", kMoved)
@@ -236,6 +246,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   view_as(plugin.op("Flatten"), flattened)
       .doc("Makes a matrix whose rows stand for the axes before `axis`, and its columns for the rest.")
+      .precision(Precision::as_inputs)
       .input("input", kMoved)
       .output("output", kMoved)
       .attr("axis", 1)
@@ -243,6 +254,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   view_as(plugin.op("Squeeze"), squeezed)
       .doc("Removes the given axes of size 1, or all of them if none is given.")
+      .precision(Precision::as_inputs)
       .input("data", kMoved)
       .optional_input("axes", DType::int64)
       .output("squeezed", kMoved)
@@ -251,6 +263,7 @@ FERRULE_PLUGIN_PART(plugin) {
 
   view_as(plugin.op("Unsqueeze"), unsqueezed)
       .doc("Adds axes of size 1, at the given positions of the output.")
+      .precision(Precision::as_inputs)
       .input("data", kMoved)
       .input("axes", DType::int64)
       .output("expanded", kMoved)

@@ -1,26 +1,88 @@
-/// The activation that fused ops apply to their results.
+/// The elementwise nodes that a kernel runs on its own results. See `frl_epilogue_v1`.
 #pragma once
 
+#include <atomic>
+
 #include "kernels/activation.hpp"
-#include "support/op.hpp"
+#include "kernels/finisher.hpp"
+#include "support/tile_program.hpp"
 
 namespace ferrule::ops {
 
-inline OpBuilder& with_clamp_attrs(OpBuilder& op) {
-  return op.optional_attr<float>("min", "The least result.").optional_attr<float>("max", "The greatest result.");
-}
+inline constexpr const char* kEpilogueOp = "ferrule.internal::Epilogue";
 
-/// Changes nothing for a node without those attributes.
-inline kernels::Clamp clamp_of(Node node) {
-  const kernels::Clamp open;
-  return {node.attr_or("min", open.min), node.attr_or("max", open.max)};
-}
+/// What a kernel can do in its registers: `clamp(result + bias + residual)`.
+struct RegisterSteps {
+  std::optional<int64_t> bias_axis;  ///< Of the output. It may count from the end.
+  bool residual = false, clamp = false;
+};
 
-/// The same, for a decomposition.
-inline Value apply_clamp(const Decomposition& d, Value y) {
-  if (!d.has_attr("min") && !d.has_attr("max")) return y;
-  const auto [low, high] = clamp_of(d.node());
-  return apply("Clip", {y, d.scalar(low, y), d.scalar(high, y)});
-}
+/// An epilogue in two parts: its first nodes, as far as the kernel can do them in its registers, and a tile program for
+/// the rest. Copies share it.
+class EpiloguePlan {
+ public:
+  /// It does nothing.
+  EpiloguePlan() = default;
+  EpiloguePlan(const FusedNode& fused, RegisterSteps possible);
+
+  /// Takes the node's epilogue from the plan, if it has one.
+  static std::optional<FusedNode> take_node(const Prepare& prepare);
+  static EpiloguePlan take(const Prepare& prepare, RegisterSteps possible = {});
+
+  bool has_bias() const { return bias_.has_value(); }
+  bool has_residual() const { return residual_.has_value(); }
+  bool has_program() const { return program_ != nullptr; }
+
+  /// Runs the tile program on a block, whose first element has this position in the output. It may throw.
+  void finish(Views views, int64_t position, kernels::ResultBlock block) const;
+
+ private:
+  friend class EpilogueRun;
+
+  /// Returns whether the kernel will do `node`, the only one to read `result`.
+  bool absorb(const FusedNode& fused, Node node, Value result, RegisterSteps& possible);
+
+  std::optional<FusedNode::Operand> bias_, residual_;
+  kernels::Clamp clamp_;
+  Graph body_;  // It holds the constants.
+  std::shared_ptr<const TileProgram> program_;
+};
+
+/// An epilogue during one call, in the forms that the kernel library takes.
+class EpilogueRun {
+ public:
+  EpilogueRun(const EpiloguePlan& plan, Views views, const float* output)
+      : bias(plan.bias_ ? static_cast<const float*>(plan.bias_->data(views)) : nullptr),
+        residual(plan.residual_ ? static_cast<const float*>(plan.residual_->data(views)) : nullptr),
+        clamp(plan.clamp_),
+        plan_(plan),
+        views_(views),
+        finisher_{apply, this, output} {}
+  /// For a kernel that has taken the epilogue of its own node.
+  EpilogueRun(const EpiloguePlan& plan, const Call& call)
+      : EpilogueRun(plan, call.get()->follower_inputs, call.output().data<const float>()) {}
+  EpilogueRun(const EpilogueRun&) = delete;
+  ~EpilogueRun() {
+    if (frl_error* error = error_.load(std::memory_order_relaxed)) api().error_release(error);
+  }
+
+  /// Null if the registers do it all.
+  const kernels::Finisher* finisher() const { return plan_.has_program() ? &finisher_ : nullptr; }
+  /// Throws the first error that a tile has given. Call it when the kernel has returned.
+  void check_tiles() {
+    if (error_.load(std::memory_order_relaxed) != nullptr) check(error_.exchange(nullptr));
+  }
+
+  const float *const bias, *const residual;
+  const kernels::Clamp clamp;
+
+ private:
+  static void apply(void* self, int64_t position, kernels::ResultBlock block);
+
+  const EpiloguePlan& plan_;
+  Views views_;
+  kernels::Finisher finisher_;
+  std::atomic<frl_error*> error_ = nullptr;
+};
 
 }  // namespace ferrule::ops

@@ -159,7 +159,8 @@ OpBuilder& optimizer(Plugin& plugin, const char* name, int64_t rows) {
       .attr("skips", 0, "Whether a rate that is NaN skips the step, and so changes nothing.")
       .infer([rows](Infer& infer) { infer_update(infer, rows); })
       .kernel([rows](Prepare& prepare) { prepare_update(prepare, rows); },
-              {.accepts = [](Node node) { return !kHalves.contains(node.output().dtype()); }})
+              {.flags = FRL_KERNEL_IGNORES_SIZES,
+               .accepts = [](Node node) { return !kHalves.contains(node.output().dtype()); }})
       .decompose([rows](Decomposition& d) { return decompose_update(d, rows); })
       .example(example, {{"weight_decay", 0.125}}, 2 * rows);
 }

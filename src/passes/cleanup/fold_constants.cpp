@@ -80,7 +80,10 @@ class GrowthLimit {
       unspent -= spent, new_elements -= spent;
     }
     const double growth = made->bytes * new_elements / std::max(made->elements, 1.0);
-    if (made->bytes > input_bytes + per_node_ || growth > left_) return false;
+    // Left unfolded, widened weights would take the same memory during each call, and could not be packed.
+    const bool widens_halves =
+        node.is("Cast") && bits_of(node.input().dtype()) == 16 && node.output().dtype() == DType::float32;
+    if ((made->bytes > input_bytes + per_node_ && !widens_halves) || growth > left_) return false;
     left_ -= growth;
     return true;
   }
@@ -111,29 +114,45 @@ std::optional<std::vector<Array>> computed_outputs(const Context& context, Node 
   }
 }
 
-/// Whether only products that can read it in place use the value, perhaps once it is widened.
-bool is_right_operand(Value value) {
-  return !value.is_output() && std::ranges::all_of(value.users(), [&](Node user) {
-    if (widens_halves(user)) return is_right_operand(user.output());
-    const Type left = user.input().type();
-    return is_product(user) && user.input() != value && user.input(2) != value && left.kind == Kind::dense &&
-           (left.dtype == DType::float32 || left.dtype == DType::float16);
-  });
+/// Whether the user's op wants `source` to stay, which gives it `value`. See `frl_unfolded_v1`.
+bool wants_unfolded(Node user, Value value, Node source, const std::string& device) {
+  const frl_interface* offered = user.find_interface(FRL_UNFOLDED_V1);
+  if (offered == nullptr || !has_own_kernels(user)) return false;
+  const auto keeps = static_cast<const frl_unfolded_v1*>(offered->table)->keeps;
+  for (int64_t i = 0; i < user.input_count(); ++i) {
+    if (user.input(i) == value &&
+        detail::get<int32_t>(keeps, offered->user_data, user.get(), i, source.get(), device.c_str()) == 0)
+      return false;
+  }
+  return true;
 }
 
-/// Compressed weights stay so in a graph that may be saved. The CPU's products read large weights through a
-/// transposition or a widening, which spares a copy of them. Where activations are quantised too, ops may take the
+bool is_wanted_unfolded(Value value, Node source, const std::string& device) {
+  return value && !value.is_output() && value.is_used() && std::ranges::all_of(value.users(), [&](Node user) {
+           const bool passes_on =
+               value.producer() == source && user.is_pure() && user.input_count() == 1 && user.output_count() == 1;
+           return wants_unfolded(user, value, source, device) ||
+                  (passes_on && is_wanted_unfolded(user.output(), source, device));
+         });
+}
+
+/// Compressed weights stay so in a graph that may be saved. Where activations are quantised too, ops may take the
 /// bytes.
 bool is_better_kept(const Pass& pass, Node node, bool has_quantized_activations) {
+  constexpr int64_t kLeastCompressed = 1 << 12;
   const Array weights = node.input() ? node.input().constant() : Array();
-  const bool widens = weights && weights.size() >= 1 << 12 && weights.rank() > 1 && widens_halves(node);
-  if (pass.device().empty()) return widens || node.is("DequantizeLinear");
+  if (!weights) return false;
+  if (pass.device().empty()) {
+    const bool widens = node.is("Cast") && bits_of(weights.dtype()) == 16 && kFloats.contains(weights.dtype()) &&
+                        node.output().dtype() == DType::float32;
+    return node.is("DequantizeLinear") || (widens && weights.size() >= kLeastCompressed && weights.rank() > 1);
+  }
   if (pass.device() == "cpu" && has_quantized_activations && node.is("DequantizeLinear") && is_bytes(node.input())) {
     return std::ranges::all_of(node.output().users(),
                                [](Node user) { return user.find_interface(FRL_QUANTIZED_V1) != nullptr; });
   }
-  const bool transposes = weights && weights.size() > 1 << 20 && transposes_weights(node);
-  return pass.device() == "cpu" && (widens || transposes) && is_right_operand(node.output());
+  return node.output_count() == 1 && has_own_kernels(node) &&
+         is_wanted_unfolded(node.output(), node, std::string(pass.device()));
 }
 
 void fold_constants(Pass& pass) {
@@ -162,7 +181,7 @@ FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("fold_constants")
       .doc("Replaces pure nodes whose outputs are the same on every call by constants.")
       .option("max_growth", 1 << 20, "By how many bytes the constants may grow.")
-      .stage(FRL_STAGE_CLEAN_UP, 20)
+      .stage(FRL_STAGE_CLEAN_UP, FRL_ORDER_FOLD_CONSTANTS)
       .run(fold_constants)
       .example([](Editor& graph, uint64_t) {
         const Value x = graph.add_input("x", {DType::float32, {3}});

@@ -1,39 +1,39 @@
 // Joins convolutions that are bound by memory, so that the images between them stay in the cache.
 #include <ranges>
 
-#include "lowering/image_convs.hpp"
+#include "lowering/replacing.hpp"
 
 namespace ferrule::passes {
 namespace {
 
+constexpr const char* kFusedConv = "ferrule.internal::FusedConv";
+
 /// Whether the node does so little for each pixel that moving its images costs as much as computing them.
 bool is_memory_bound(Node node) {
-  if (!node.is(kFusedConv) || !node.attr<bool>("channels_last") || !is_image_conv(node)) return false;
+  if (!node.is(kFusedConv) || !node.attr<bool>("channels_last") || node.attr<bool>("transposed") ||
+      node.input().type().shape.size() != 4)
+    return false;
   const Array weights = node.input(1).constant();
   const Dim height = node.input().shape()[1];
   return weights && weights.size() <= 16 * 1024 && (weights.dim(1) < 8 || weights.dim(2) * weights.dim(3) == 1) &&
          (!height.known() || height.value() >= 24);
 }
 
-/// Whether it is an elementwise op of one float32 input, whoever provides it.
-bool is_activation(Node node) {
-  return node && node.input_count() == 1 && node.output_count() == 1 && node.is_pure() && is_replaceable(node) &&
-         is_dense_float32(node.input()) && is_dense_float32(node.output()) && Tile::of(node);
-}
-
-/// The longest chain that ends in `last` and starts with a convolution, from its end backwards.
-std::vector<Node> chain_ending_in(Node last) {
-  constexpr size_t kMostConvs = 6, kMostNodes = 4 * kMostConvs;
-  std::vector<Node> chain;
+/// The longest chain of such convolutions and their epilogues that ends in `last`, from its end backwards.
+Group chain_ending_in(Node last) {
+  constexpr size_t kMostConvs = 6;
+  Group chain;
   size_t convs = 0, length = 0;
-  for (Node node = last; convs < kMostConvs && chain.size() < kMostNodes; node = node.input().producer()) {
+  for (Node node = last; convs < kMostConvs; node = node.input().producer()) {
     const bool is_conv = is_memory_bound(node);
-    if (!is_conv && !is_activation(node)) break;
+    if (!is_conv &&
+        !(node.is("ferrule.internal::Epilogue") && node.input_count() > 0 && is_memory_bound(node.input().producer())))
+      break;
     chain.push_back(node);
     if (is_conv) ++convs, length = chain.size();
     if (node.input().users().size() != 1 || node.input().is_output()) break;
   }
-  chain.resize(length);
+  chain.resize(convs > 1 ? length : 0);
   return chain;
 }
 
@@ -42,8 +42,8 @@ void chain_convs(Pass& pass) {
   if (std::ranges::none_of(nodes, is_memory_bound)) return;
   for (const Node last : nodes | std::views::reverse) {
     if (last.is_removed()) continue;
-    if (const auto chain = chain_ending_in(last); chain.size() > 1)
-      fuse_tree(pass, chain, "ferrule.internal::ConvChain");
+    if (const Group chain = chain_ending_in(last); !chain.empty())
+      outline_group(pass, chain, "ferrule.internal::ConvChain");
   }
 }
 
@@ -51,8 +51,8 @@ void chain_convs(Pass& pass) {
 
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("chain_convs")
-      .doc("Runs chains of pointwise and depthwise convolutions, with their activations, on a few rows at a time.")
-      .stage(FRL_STAGE_LOWERING, 45)
+      .doc("Runs chains of pointwise and depthwise convolutions, with their epilogues, on a few rows at a time.")
+      .stage(FRL_STAGE_LOWERING, FRL_ORDER_CONV_CHAINS)
       .run(chain_convs)
       .example([](Editor& graph, uint64_t seed) {
         const auto conv = [&](Value x, const Ints& dims) {

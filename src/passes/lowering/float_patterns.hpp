@@ -9,7 +9,7 @@ namespace ferrule::passes {
 inline void fuse(const Pass& pass, const std::string& pattern, Value (*replace)(Match&)) {
   pass.rewrite(pattern, [replace](Match& m) {
     const auto is_plain = [](Node node) {
-      return is_replaceable(node) && node.output().type().ranked && is_dense_float32(node.input(node.is("Where")));
+      return is_replaceable(node) && node.output().type().ranked && is_dense_float32(node.input());
     };
     return std::ranges::all_of(m.matched_nodes(), is_plain) ? replace(m) : m.decline("it is not all plain float32");
   });

@@ -1,60 +1,59 @@
-#include "lowering/float_products.hpp"
+// Gathers the elementwise nodes after each op that offers `frl_epilogue_v1` into one node. A plan then offers that to
+// the op's kernel.
+#include "lowering/tile_groups.hpp"
 
 namespace ferrule::passes {
 namespace {
 
-void fuse_conv(const Pass& pass, Node conv) {
-  Chain chain(conv);
-  Value residual = chain.operand_of("Add");
-  if (residual && is_dense_float32(residual) && residual.shape() == chain.value().shape()) {
-    chain.absorb();
-  } else {
-    residual = {};
-  }
-  const Attrs attrs = attrs_with(conv, absorb_clamp(chain));
-  if (!chain.has_grown()) return;
-  chain.replace(pass, "ferrule.internal::FusedConv", {conv.input(0), conv.input(1), conv.input(2), residual}, attrs);
+bool hosts_epilogue(Node node) {
+  const frl_interface* offered = node ? node.find_interface(FRL_EPILOGUE_V1) : nullptr;
+  if (offered == nullptr || !node.is_pure() || !is_dense_float32(node.output()) || !has_own_kernels(node)) return false;
+  const auto accepts = static_cast<const frl_epilogue_v1*>(offered->table)->accepts;
+  int32_t accepted = 1;
+  if (accepts != nullptr) check(accepts(offered->user_data, node.get(), &accepted));
+  return accepted != 0;
 }
 
-void fuse_matmul(const Pass& pass, Node matmul) {
-  if (matmul.input(1).rank() < 2) return;
-  Chain chain(matmul);
-  const Value y = chain.value();
-  Value bias = chain.operand_of("Add");
-  if (runs_along(bias, y, y.rank() - 1) && bias.rank() > 0 && bias.shape().back() == y.shape().back()) {
-    chain.absorb();
-    bias = as_vector(bias);
-  } else {
-    bias = {};
+/// The results of hosts that go nowhere but into the group, and are as large as its own.
+Values hosted_inputs(const Group& group) {
+  const auto is_inside = [&](Node node) { return std::ranges::count(group, node) > 0; };
+  Values found;
+  for (const Node node : group) {
+    for (const Value input : node.inputs()) {
+      if (!input || !hosts_epilogue(input.producer()) || input != input.producer().output() || input.is_output())
+        continue;
+      const Value result = group.front().output();
+      if (std::ranges::all_of(input.users(), is_inside) && input.rank() == result.rank() && !is_smaller(input, result))
+        found.push_back(input);
+    }
   }
-  const Attrs attrs = attrs_with(matmul, absorb_clamp(chain));
-  if (chain.has_grown())
-    chain.replace(pass, "ferrule.internal::FusedMatMul", {matmul.input(0), matmul.input(1), bias}, attrs);
+  return found;
 }
 
-void fuse_gemm(const Pass& pass, Node gemm) {
-  Chain chain(gemm);
-  const Attrs attrs = attrs_with(gemm, absorb_clamp(chain));
-  if (chain.has_grown()) chain.replace(pass, "ferrule.internal::FusedGemm", gemm.inputs(), attrs);
+void fuse_epilogues(Pass& pass) {
+  if (!targets_cpu(pass)) return;
+  std::unordered_map<const frl_node*, size_t> positions;
+  for (const Node node : pass.nodes()) positions.emplace(node.get(), positions.size());
+  for_each_group(pass, tile_groups(), [&](const Group& group) {
+    const Values hosted = hosted_inputs(group);
+    if (hosted.empty()) return;
+    // The last one to run has the results of the others at hand.
+    const Value last = std::ranges::max(hosted, {}, [&](Value input) { return positions.at(input.producer().get()); });
+    outline_group(pass, group, "ferrule.internal::Epilogue", last);
+  });
 }
 
 }  // namespace
 
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("fuse_epilogues")
-      .doc("Fuses a Conv with a residual Add, a MatMul with a bias, and either or a Gemm with a Relu or Clip.")
-      .stage(FRL_STAGE_LOWERING, 20)
-      .run([](Pass& pass) {
-        if (!targets_cpu(pass)) return;
-        rewrite_each(pass, "Conv", fuse_conv);
-        rewrite_each(pass, "MatMul", fuse_matmul);
-        rewrite_each(pass, "Gemm", fuse_gemm);
-      })
+      .doc("Lets a convolution, a product, a normalisation or a plugin's op run the elementwise nodes after it.")
+      .stage(FRL_STAGE_LOWERING, FRL_ORDER_EPILOGUES)
+      .run(fuse_epilogues)
       .example([](Editor& graph, uint64_t seed) {
-        const Value x = graph.add_input("x", {DType::float32, {1, 2, 4, 4}});
-        const Value block = apply("Relu", {example_conv(graph, x, seed) + x});
-        const Value product = apply("MatMul", {block, Sample::random({4, 3}).add_to(graph, seed)});
-        graph.add_output(product + Sample::random({3}).add_to(graph, seed), "y");
+        const Value x = graph.add_input("x", {DType::float32, {5, 4}});
+        const Value product = apply("MatMul", {x, Sample::random({4, 4}).add_to(graph, seed)});
+        graph.add_output(tanh(product + Sample::random({4}).add_to(graph, seed)) + x, "y");
       });
 }
 

@@ -21,7 +21,7 @@ void fuse_gelu(Pass& pass) {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("fuse_gelu")
       .doc("Replaces a float32 GELU that is spelt out, with Erf or with Tanh, by one Gelu.")
-      .stage(FRL_STAGE_LOWERING, 2)
+      .stage(FRL_STAGE_LOWERING, FRL_ORDER_FORMULAS)
       .run(fuse_gelu)
       .example([](Editor& graph, uint64_t /*seed*/) {
         const Value x = graph.add_input("x", {DType::float32, {3, 8}});

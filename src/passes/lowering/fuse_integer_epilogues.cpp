@@ -1,6 +1,6 @@
 // Moves what follows an integer product into its kernel, which then finishes each block of sums while it is in the
-// cache: scaling to floats, a bias, a clamp, quantising again, and the sum with a residual.
-#include "lowering/chain.hpp"
+// cache: scaling to floats, a bias, quantising again, the sum with a residual, and a clamp of the bytes. Floats can go
+// on into an ordinary epilogue.
 #include "lowering/lookup_tables.hpp"
 
 namespace ferrule::passes {
@@ -8,7 +8,7 @@ namespace {
 
 class IntegerEpilogue {
  public:
-  explicit IntegerEpilogue(Node product) : product_(product), chain_(product), inputs_(product.inputs()) {
+  explicit IntegerEpilogue(Node product) : product_(product), chain_(chain_from(product)), inputs_(product.inputs()) {
     inputs_.resize(kInputCount);
   }
 
@@ -17,13 +17,14 @@ class IntegerEpilogue {
     if (chain_.value().dtype() == DType::int32) absorb_scale();
     if (chain_.value().dtype() == DType::float32) {
       absorb_bias();
-      if (!absorb_quantization()) changes_ = absorb_clamp(chain_);
+      absorb_quantization();
     }
     if (chain_.value().dtype() == DType::uint8) {
       absorb_residual();
       absorb_byte_clamp();
     }
-    if (chain_.has_grown()) chain_.replace(pass, product_.op(), inputs_, attrs_with(product_, changes_));
+    if (chain_.has_grown())
+      chain_.replace(pass, chain_.add(pass, product_.op(), inputs_, product_.attrs().given_with(changes_)));
   }
 
  private:
@@ -56,14 +57,13 @@ class IntegerEpilogue {
     inputs_[kBias] = as_vector(bias);
   }
 
-  bool absorb_quantization() {
+  void absorb_quantization() {
     const Node quantize = chain_.next("QuantizeLinear");
-    if (!quantize || quantize.input() != chain_.value() || quantize.output().dtype() != DType::uint8) return false;
-    if (!Tile::of(quantize)) return false;  // It has none unless it divides by one float32 scale.
+    if (!quantize || quantize.input() != chain_.value() || quantize.output().dtype() != DType::uint8) return;
+    if (!Tile::of(quantize)) return;  // It has none unless it divides by one float32 scale.
     inputs_[kYScale] = quantize.input(1);
     inputs_[kYZeroPoint] = quantize.input(2);
     chain_.absorb();
-    return true;
   }
 
   void absorb_residual() {
@@ -110,7 +110,7 @@ class IntegerEpilogue {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("fuse_integer_epilogues")
       .doc("Fuses an integer product with the scaling, bias, clamp, quantisation and residual sum that follow it.")
-      .stage(FRL_STAGE_LOWERING, 35)
+      .stage(FRL_STAGE_LOWERING, FRL_ORDER_INTEGER_EPILOGUES)
       .run([](Pass& pass) {
         for (const Node node : pass.nodes()) {
           if (node.is_removed()) continue;

@@ -1,3 +1,5 @@
+#include "lowering/fuse_layer_norm.hpp"
+
 #include "lowering/float_patterns.hpp"
 
 namespace ferrule::passes {
@@ -18,18 +20,18 @@ Value layer_norm(Match& m) {
   return m.op("LayerNormalization", {m["x"], m["scale"], m["bias"]}, {{"epsilon", *epsilon}});
 }
 
+}  // namespace
+
 void fuse_layer_norm(Pass& pass) {
   const std::string centred = "d=Sub(x, ReduceMean[keepdims=1](x, #axes))";
   const std::string variance = "ReduceMean[keepdims=1](Pow(d, 2) | Mul(d, d), #other_axes)";
   fuse(pass, concat("Add?(Mul(Div(", centred, ", Sqrt(Add(", variance, ", #epsilon))), #scale), #bias)"), layer_norm);
 }
 
-}  // namespace
-
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("fuse_layer_norm")
       .doc("Replaces a float32 layer normalisation that is spelt out by one LayerNormalization.")
-      .stage(FRL_STAGE_LOWERING, 1)
+      .stage(FRL_STAGE_LOWERING, FRL_ORDER_FORMULAS)
       .run(fuse_layer_norm)
       .example([](Editor& graph, uint64_t seed) {
         const auto mean = [&](Value x) { return apply("ReduceMean", {x, graph.ints({-1})}); };

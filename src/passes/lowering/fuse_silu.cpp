@@ -12,7 +12,7 @@ void fuse_silu(Pass& pass) {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("fuse_silu")
       .doc("Replaces a float32 x * Sigmoid(x) by one Swish.")
-      .stage(FRL_STAGE_LOWERING, 2)
+      .stage(FRL_STAGE_LOWERING, FRL_ORDER_FORMULAS)
       .run(fuse_silu)
       .example([](Editor& graph, uint64_t /*seed*/) {
         const Value x = graph.add_input("x", {DType::float32, {3, 8}});

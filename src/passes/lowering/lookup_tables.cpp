@@ -25,7 +25,7 @@ class Tables {
  public:
   /// Works out the table of the node's output, if its inputs are single numbers and functions of the same bytes.
   const Table* add(Node node) {
-    if (!node.is_pure() || node.output_count() != 1 || !node.output() || !is_replaceable(node)) return nullptr;
+    if (!node.is_pure() || node.output_count() != 1 || !node.output() || !has_own_kernels(node)) return nullptr;
     Value source;
     std::vector<Table> inputs;
     for (const Value input : node.inputs()) {
@@ -109,7 +109,7 @@ Value flip_sign(Value bytes) {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("lookup_tables")
       .doc("Replaces elementwise ops between two arrays of bytes, those of plugins too, by a table of 256 entries.")
-      .stage(FRL_STAGE_LOWERING, 6)
+      .stage(FRL_STAGE_LOWERING, FRL_ORDER_LOOKUP_TABLES)
       .run([](Pass& pass) {
         if (targets_cpu(pass)) make_lookup_tables(pass);
       })

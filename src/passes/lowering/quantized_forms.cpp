@@ -119,7 +119,7 @@ void use_quantized_forms(Pass& pass) {
   // First, so that an op whose inputs all come from the same bytes, as in `x * sigmoid(x)`, becomes part of a table.
   make_lookup_tables(pass);
   for (const Node node : nodes) {
-    if (node.is_removed() || !node.is_pure() || !is_replaceable(node)) continue;
+    if (node.is_removed() || !node.is_pure() || !has_own_kernels(node)) continue;
     if (const frl_interface* offered = node.find_interface(FRL_QUANTIZED_V1)) {
       ask_for_form(pass, node, *offered);
     } else {
@@ -134,7 +134,7 @@ void use_quantized_forms(Pass& pass) {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("quantized_forms")
       .doc("Runs each op whose inputs come from DequantizeLinear on the bytes themselves, if the op can do that.")
-      .stage(FRL_STAGE_LOWERING, 5)
+      .stage(FRL_STAGE_LOWERING, FRL_ORDER_QUANTIZED_FORMS)
       .run(use_quantized_forms)
       .example([](Editor& graph, uint64_t seed) {
         const auto real = [&](Value bytes) {

@@ -18,20 +18,25 @@ bool extends_cache(Node node) {
   return false;
 }
 
+bool is_matrix_product(Node node) { return is_replaceable(node, "MatMul") || is_replaceable(node, "Gemm"); }
+
 void read_in_place(const Pass& pass, Node product, bool packs) {
   Value b = product.input(1);
   Attrs changes;
-  if (widens_halves(b.producer())) b = b.producer().input();
-  if (transposes_weights(b.producer())) {
+  if (const Node widen = b.producer(); is_replaceable(widen, "Cast") && widen.input().dtype() == DType::float16)
+    b = widen.input();
+  if (transposes_matrices(b.producer()) && is_replaceable(b.producer())) {
     b = b.producer().input();
     changes.emplace_back("transB", !product.attr_or("transB", false));
   }
-  if (!packs && b.constant() && product.attr_or("pack", true)) changes.emplace_back("pack", 0);
+  if (!packs && b.constant()) changes.emplace_back("pack", 0);
   if (changes.empty() && b == product.input(1)) return;
 
   const char* op = product.op().ends_with("Gemm") ? "ferrule.internal::FusedGemm" : "ferrule.internal::FusedMatMul";
-  const NodeDesc desc{.op = op, .attrs = attrs_with(product, changes), .name = product.name()};
-  pass.replace(product, pass.add_node(desc, {product.input(0), b, product.input(2)}).outputs());
+  const NodeDesc desc{.op = op, .attrs = product.attrs().given_with(changes), .name = product.name()};
+  Values inputs = product.inputs();
+  inputs[1] = b;
+  pass.replace(product, pass.add_node(desc, inputs).outputs());
   pass.count_match();
 }
 
@@ -41,18 +46,19 @@ void keep_weights_in_place(Pass& pass) {
   // Most of a decoder's calls have one row, which gains nothing by packing. Its prompts would not repay the memory.
   const bool packs = pass.option<bool>("pack") && std::ranges::none_of(nodes, extends_cache);
   for (const Node node : nodes) {
-    if (!is_product(node) || !is_dense_float32(node.input(0)) || !is_dense_float32(node.input(1))) continue;
+    if (!is_matrix_product(node) || !is_dense_float32(node.input(0)) || !is_dense_float32(node.input(1))) continue;
     if (node.input(1).rank() > 1) read_in_place(pass, node, packs);
   }
+  remove_unused_nodes(pass);
 }
 
 }  // namespace
 
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("weights_in_place")
-      .doc("Lets products read float16 and transposed weights as they are, and keeps a decoder's weights unpacked.")
+      .doc("Lets products read a float16 or transposed right operand as it is, and keeps a decoder's weights unpacked.")
       .option("pack", 1, "0 keeps any model's weights unpacked, which halves their memory and costs some speed.")
-      .stage(FRL_STAGE_LOWERING, 25)
+      .stage(FRL_STAGE_LOWERING, FRL_ORDER_WEIGHTS_IN_PLACE)
       .run(keep_weights_in_place)
       .example([](Editor& graph, uint64_t /*seed*/) {
         const Value x = graph.add_input("x", {DType::float32, {3, 4}}),

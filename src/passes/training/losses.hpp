@@ -6,9 +6,9 @@
 namespace ferrule::passes {
 
 /// With an output's name after it: the loss that the model defines for that output, as in "cross_entropy ignore=255".
-inline const std::string kLossKeyPrefix = "training.loss.";
+constexpr const char* kLossKeyPrefix = "training.loss.";
 
 /// Why the model cannot be trained as its own framework would train it.
-inline const std::string kObstacleKey = "training.obstacle";
+constexpr const char* kObstacleKey = "training.obstacle";
 
 }  // namespace ferrule::passes

@@ -8,33 +8,59 @@
 namespace ferrule::passes {
 namespace {
 
-constexpr double kDefaultRatio = 0.5;
+/// A node whose op has a training form. See `frl_training_v1`.
+class Layer {
+ public:
+  static bool is_one(Node node) { return node.find_interface(FRL_TRAINING_V1) != nullptr; }
 
-/// The Dropout and BatchNormalization nodes in the node's subgraphs.
+  explicit Layer(Node node) : node_(node), offered_(*node.find_interface(FRL_TRAINING_V1)) {}
+
+  bool draws_numbers() const { return (node_.info().op->flags & FRL_OP_RANDOM) != 0; }
+
+  /// The inputs that each step updates, by position.
+  Ints statistics() const {
+    Ints positions;
+    for (int64_t i = 0; i < std::min<int64_t>(node_.input_count(), 64); ++i) {
+      if ((table().statistics & FRL_BIT(i)) != 0 && node_.input(i)) positions.push_back(i);
+    }
+    return positions;
+  }
+
+  /// Replaces the node by its training form. Returns what stands for its outputs, and the next value of each input.
+  std::pair<Values, Values> train(const Editor& editor, Value noise) const {
+    std::vector<const frl_value*> outputs(node_.output_count()), next(node_.input_count());
+    const frl_training_form form{sizeof form, editor.get(), node_.get(), noise.get(), outputs.data(), next.data()};
+    if (frl_error* error = table().expand(offered_.user_data, &form)) throw Error(error).within(label(node_));
+    for (const int64_t input : statistics())
+      require(next[input] != nullptr, "the training form of ", label(node_), " does not update input ", input);
+    const Values results(outputs.begin(), outputs.end());
+    editor.replace(node_, results);
+    return {results, Values(next.begin(), next.end())};
+  }
+
+ private:
+  const frl_training_v1& table() const { return *static_cast<const frl_training_v1*>(offered_.table); }
+
+  Node node_;
+  const frl_interface& offered_;
+};
+
+/// The layers in the node's subgraphs.
 std::vector<Node> inner_layers(Node node) {
   std::vector<Node> layers;
   for (const Graph& graph : subgraphs_of(node)) {
     for (const Node inner : graph.nodes()) {
-      if (inner.is("Dropout") || inner.is("BatchNormalization")) layers.push_back(inner);
+      if (Layer::is_one(inner)) layers.push_back(inner);
       std::ranges::copy(inner_layers(inner), std::back_inserter(layers));
     }
   }
   return layers;
 }
 
-/// A Dropout's input `training_mode`, unless it is a constant: then the caller cannot choose.
-Value chosen_mode(Value mode) { return mode && !mode.constant() ? mode : Value(); }
-
-void require_own_statistic(Node batch_norm, Value statistic, bool is_unique = true) {
+void require_own_statistic(Node layer, Value statistic, bool is_unique = true) {
   require((statistic.constant() || statistic.is_parameter()) && statistic.info().user_count == 1 && is_unique,
-          label(batch_norm), " needs running statistics that are constants of its own, which \"", statistic.name(),
+          label(layer), " needs running statistics that are constants of its own, which \"", statistic.name(),
           "\" is not");
-}
-
-/// The result, the next mean and the next variance.
-Values add_batch_norm(const Editor& editor, Node original, const Values& inputs) {
-  const Attrs attrs{original.attr("epsilon"), original.attr("momentum"), {"training_mode", 1}};
-  return editor.add_node({original.op(), attrs, 3, {}, original.name()}, inputs).outputs();
 }
 
 /// Numbers in [0, 1) with the shape of `like`, from the generator SplitMix64. It advances `counter` by as many.
@@ -56,23 +82,6 @@ Value draw_units(Value& counter, Value like) {
   counter = counter + cast(count, DType::uint64);
   const Value units = cast(shifted(bits, 40), DType::float32) * 0x1p-24;
   return apply("Reshape", {units, apply("Shape", {like})}, {{"allowzero", 1}});
-}
-
-/// The result and the mask of a Dropout with these inputs.
-Values add_counted_dropout(Node original, Values inputs, Value& counter) {
-  inputs.resize(3);
-  const Value x = inputs[0];
-  const Editor editor(x);
-  const auto as_number = [&](Value input) { return cast(apply("Reshape", {input, editor.ints({})}), DType::float32); };
-  if (const Array given = inputs[1] ? inputs[1].constant() : Array()) {
-    const Floats ratios = given.to_vector<double>();
-    require(ratios.size() == 1 && 0 <= ratios[0] && ratios[0] < 1, label(original),
-            ": the ratio must be at least 0 and below 1, not ", ratios);
-  }
-  Value ratio = inputs[1] ? as_number(inputs[1]) : editor.scalar(kDefaultRatio, DType::float32);
-  if (const Value mode = chosen_mode(inputs[2])) ratio = ratio * as_number(mode);
-  const Value mask = draw_units(counter, x) >= ratio;
-  return {x * apply("CastLike", {cast(mask, DType::float32) / (1 - ratio), x}), mask};
 }
 
 /// Where further values go in a node that has subgraphs. They come first among its outputs.
@@ -151,12 +160,12 @@ class SubgraphRewriter {
   }
 
   Values add_inner_node(const Editor& editor, Node node, Values inputs, Values& state) const {
-    if (node.is("Dropout")) return add_counted_dropout(node, inputs, state[0]);
-    if (node.is("BatchNormalization")) {
-      Value &mean = state[place_of(node.input(3))], &variance = state[place_of(node.input(4))];
-      inputs[3] = mean, inputs[4] = variance;
-      const Values outputs = add_batch_norm(editor, node, inputs);
-      mean = outputs[1], variance = outputs[2];
+    if (Layer::is_one(node)) {
+      const Ints statistics = Layer(node).statistics();
+      for (const int64_t input : statistics) inputs[input] = state[place_of(node.input(input))];
+      const Layer copy(editor.add_node(NodeDesc::like(node), inputs));
+      const auto [outputs, next] = copy.train(editor, copy.draws_numbers() ? draw_units(state[0], inputs[0]) : Value());
+      for (const int64_t input : statistics) state[place_of(node.input(input))] = next[input];
       return outputs;
     }
     if (!inner_layers(node).empty()) return add_node(editor, node, inputs, state);
@@ -175,10 +184,8 @@ class TrainingMode {
   explicit TrainingMode(const Editor& editor) : editor_(editor) {}
 
   void visit(Node node) {
-    if (node.is("Dropout")) {
-      visit_dropout(node);
-    } else if (node.is("BatchNormalization")) {
-      visit_batch_norm(node);
+    if (Layer::is_one(node)) {
+      visit_layer(node);
     } else if (const std::vector<Node> layers = inner_layers(node); !layers.empty()) {
       visit_subgraphs(node, layers);
     }
@@ -187,21 +194,15 @@ class TrainingMode {
   const std::vector<Update>& updates() const { return updates_; }
 
  private:
-  /// The node loses its attribute `seed`, with which every step would drop the same elements.
-  void visit_dropout(Node node) const {
-    const Value mode = chosen_mode(node.input(2));
-    const Values inputs{node.input(), node.input(1), mode ? mode : editor_.scalar(1, DType::boolean)};
-    editor_.replace(node, editor_.add_node({node.op(), {}, 2, {}, node.name()}, inputs).outputs());
-  }
-
-  void visit_batch_norm(Node node) {
-    for (const int64_t index : {3, 4}) {
-      require_own_statistic(node, node.input(index));
-      as_parameter(editor_, node.input(index));
+  void visit_layer(Node node) {
+    const Layer layer(node);
+    const Ints statistics = layer.statistics();
+    for (const int64_t input : statistics) {
+      require_own_statistic(node, node.input(input));
+      as_parameter(editor_, node.input(input));
     }
-    const Values outputs = add_batch_norm(editor_, node, node.inputs());
-    updates_.insert(updates_.end(), {{node.input(3), outputs[1]}, {node.input(4), outputs[2]}});
-    editor_.replace(node, outputs);
+    const Values inputs = node.inputs(), next = layer.train(editor_, {}).second;
+    for (const int64_t input : statistics) updates_.push_back({inputs[input], next[input]});
   }
 
   void visit_subgraphs(Node node, const std::vector<Node>& layers) {
@@ -210,8 +211,8 @@ class TrainingMode {
     Strings names;
     const Scope scope(editor_);
     for (const Node layer : layers) {
-      if (layer.is("Dropout")) continue;
-      for (const Value statistic : {layer.input(3), layer.input(4)}) {
+      for (const int64_t input : Layer(layer).statistics()) {
+        const Value statistic = layer.input(input);
         const std::string& name = names.emplace_back(statistic.name());
         require_own_statistic(layer, statistic, !scope.find(name) && std::ranges::count(names, name) == 1);
         state.push_back(editor_.add_parameter(name, statistic.constant()));

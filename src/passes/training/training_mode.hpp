@@ -1,4 +1,4 @@
-/// Switching Dropout and BatchNormalization to their training forms, at any depth of a graph.
+/// Switching layers such as Dropout and BatchNormalization to their training forms, at any depth of a graph.
 #pragma once
 
 #include <ferrule/plugin.hpp>

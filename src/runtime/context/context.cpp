@@ -65,6 +65,16 @@ Context::NamedDevice Context::find_device(const char* name) {
   return {current, &find_named(current->devices, kind, "device"), index};
 }
 
+void Context::load_passes(const frl_optimize_options* raw) {
+  const frl_optimize_options options = read_options(raw, "the optimize options");
+  for (const frl_pass_request* request : list(options.passes, options.pass_count, "passes")) {
+    const std::string name = required_text(read_struct(request, "a pass request").name, "a pass's name");
+    const Turns::Turn turn(loading_);
+    const auto path = registry()->passes.contains(name) ? std::nullopt : find_first_party_plugin(name);
+    if (path) plugins_.load(*path, false);
+  }
+}
+
 std::shared_ptr<Device> Context::device(const char* name) {
   const NamedDevice named = find_device(name);
   return named.entry != nullptr ? open(*named.entry, named.index) : nullptr;

@@ -56,6 +56,11 @@ class Context final : public Environment {
   /// A new contiguous array on `target`, complete on return.
   Ref<Array> copy(const View& view, const std::shared_ptr<Device>& target);
 
+  /// Loads the first-party plugin of each requested pass's name, if no loaded plugin has that pass.
+  void load_passes(const frl_optimize_options* options);
+
+  const frl_host_kernels_v1* host_kernels = nullptr;
+
  private:
   static frl_error* poll_plugins(void* context);
   std::shared_ptr<Device> open(const DeviceEntry& entry, int32_t index);

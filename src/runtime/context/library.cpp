@@ -35,15 +35,20 @@ std::atomic<int64_t> loader_calls{0};
        ". A library for another framework needs that framework's plugin to be loaded first");
 }
 
+/// Where the first-party plugins are. Empty if the loader cannot tell.
+fs::path own_folder() {
+  Dl_info own;
+  return dladdr(reinterpret_cast<void*>(&find_library), &own) != 0 ? fs::path(own.dli_fname).parent_path() / "ferrule"
+                                                                   : "";
+}
+
 std::vector<fs::path> search_folders() {
   std::vector<fs::path> folders;
   const std::string variable = text_or_empty(std::getenv("FERRULE_PLUGIN_PATH"));
   for (const auto folder : std::views::split(variable, ':')) {
     if (!folder.empty()) folders.emplace_back(folder.begin(), folder.end());
   }
-  if (Dl_info own; dladdr(reinterpret_cast<void*>(&find_library), &own) != 0) {
-    folders.push_back(fs::path(own.dli_fname).parent_path() / "ferrule");
-  }
+  if (const fs::path own = own_folder(); !own.empty()) folders.push_back(own);
   return folders;
 }
 
@@ -163,6 +168,13 @@ bool is_plugin_name(const std::string& name) {
   } catch (const Error&) {
     return false;
   }
+}
+
+std::optional<fs::path> find_first_party_plugin(const std::string& name) {
+  const fs::path folder = own_folder(), path = folder / (name + ".so");
+  std::error_code error;
+  const bool exists = !folder.empty() && name.find('/') == std::string::npos && fs::is_regular_file(path, error);
+  return exists ? std::optional(path) : std::nullopt;
 }
 
 Library::Identity Library::identify(const InputFile& file) {

@@ -21,6 +21,9 @@ std::vector<std::string> find_providers(const std::set<std::string>& ops);
 /// Whether `name` is a plain word, under which `find_library` finds something.
 bool is_plugin_name(const std::string& name);
 
+/// The plugin of this name in the folder beside the library.
+std::optional<std::filesystem::path> find_first_party_plugin(const std::string& name);
+
 struct AddressRange {
   uintptr_t begin = 0;
   uintptr_t size = 0;

@@ -1,14 +1,11 @@
 #include "runtime/execute/call.hpp"
 
-#include <chrono>
-
 #include "runtime/execute/executable.hpp"
 #include "runtime/execute/philox.hpp"
+#include "runtime/execute/profile.hpp"
 
 namespace frl {
 namespace {
-
-int64_t now() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 double count_elements(const View* const* views, int64_t count) {
   double total = 0;
@@ -18,19 +15,6 @@ double count_elements(const View* const* views, int64_t count) {
 }
 
 }  // namespace
-
-frl_error* Call::run_copy(void*, const frl_call* raw) {
-  const Call& call = of(raw);
-  return guard([&] { call.frame->transfer(*call.inputs[0], *call.outputs[0]); });
-}
-
-frl_error* Call::run_expansion(void* executable, const frl_call* raw) {
-  const Call& call = of(raw);
-  return guard([&] {
-    call.call_subgraph(*static_cast<Executable*>(executable), {call.inputs, static_cast<size_t>(call.input_count)},
-                       nullptr, call.output_count);
-  });
-}
 
 void Call::run_with_services(Run& current) {
   frl_run_options& options = current.options;
@@ -48,7 +32,7 @@ void Call::run_with_services(Run& current) {
     if (step->makes_arrays && slot != kNoSlot) frame->unset_if_dynamic(slot);
   }
 
-  const int64_t start = options.trace != nullptr ? now() : 0;
+  const int64_t start = options.trace != nullptr ? steady_nanoseconds() : 0;
   check(run(data, this));
 
   for (int64_t i = 0; step->makes_arrays && i < output_count; ++i) {
@@ -70,9 +54,10 @@ void Call::trace(const Run& current, int64_t start) const {
                               .plugin = step->kernel->plugin,
                               .device = step->on_device ? program.device_name() : "cpu",
                               .start_ns = start,
-                              .duration_ns = now() - start,
+                              .duration_ns = steady_nanoseconds() - start,
                               .operations = step->operations,
-                              .call = this};
+                              .call = this,
+                              .remark = program.remarks->find(spec)};
   check(current.options.trace(current.options.trace_data, &event));
 }
 
@@ -210,7 +195,11 @@ void Call::call_subgraph(Executable& subgraph, std::span<const View* const> view
   inner->given.resize(views.size());
   for (size_t i = 0; i < views.size(); ++i) {
     inner->inputs[i] = &(inner->given[i] = read_struct(views[i], "an input of the subgraph"));
-    if (inner->given[i].strides != nullptr) invalid("input ", i, " of the subgraph is not contiguous");
+    if (inner->given[i].strides == nullptr) continue;
+    // A cache with room to grow.
+    if (!on_host(inner->given[i])) invalid("input ", i, " of the subgraph is not contiguous");
+    inner->inputs[i] =
+        &inner->staged.emplace_back(Array::copy_of(frame->program.memory(false), inner->given[i]))->view();
   }
   for (int64_t i = 0; i < count; ++i) {
     Output& output = inner->outputs[i];

@@ -10,10 +10,6 @@ class Frame;
 struct Call : frl_call, TaggedAs<Tag::call> {
   static const Call& of(const frl_call* raw) { return object_around<const Call>(raw, "call"); }
 
-  /// The kernels of the host's own steps.
-  static frl_error* run_copy(void*, const frl_call* raw);
-  static frl_error* run_expansion(void* executable, const frl_call* raw);
-
   /// Runs the step with all that the plain `run(data, this)` leaves out: state, randomness, stream, checks and tracing.
   void run_with_services(Run& current);
 

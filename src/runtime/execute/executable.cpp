@@ -2,21 +2,18 @@
 
 namespace frl {
 
-Executable::Executable(Program& program, GraphPtr graph, Inputs inputs)
-    : program(program), graph(std::move(graph)), inputs_(inputs) {
-  require_ops(*this->graph);
-}
+Executable::Executable(Program& program, Segment segment, Inputs inputs)
+    : program(program), segment(std::move(segment)), inputs_(inputs) {}
 
 Executable::~Executable() { delete ready_frame_.load(); }
 
 void Executable::fail_for_counts(int64_t input_count, int64_t output_count, int64_t hidden) const {
-  const std::span outputs(graph->output_names.data(), graph->outputs.size() - hidden);
+  const std::span outputs(segment.output_names.data(), segment.outputs.size() - hidden);
   if (output_count != std::ssize(outputs)) {
     invalid("the graph has ", counted(outputs.size(), "output"), " (", listed(outputs), "), not ", output_count);
   }
-  std::vector<std::string_view> names;
-  for (const Value* input : graph->inputs) names.push_back(input->name);
-  names.resize(names.size() - hidden);
+  std::vector<std::string_view> names(segment.inputs.size() - hidden);
+  for (size_t i = 0; i < names.size(); ++i) names[i] = segment.inputs[i]->name;
   invalid("the graph takes ", counted(names.size(), "input"), " (", listed(names), "), not ", input_count);
 }
 
@@ -58,7 +55,7 @@ std::shared_ptr<const Plan> Executable::plan_for(std::span<const View* const> in
 
   check_declared_types(inputs);
   // Made before any is evicted, so that it can share their packed weights.
-  std::shared_ptr<const Plan> plan = make_plan(program, *graph, inputs, growth, segments_);
+  std::shared_ptr<const Plan> plan = make_plan(program, segment, inputs, growth, segments_);
   stopper.confirm_complete();
   std::shared_ptr<const Plan> evicted;
   const std::scoped_lock lock(mutex_);
@@ -73,20 +70,20 @@ std::shared_ptr<const Plan> Executable::plan_for(std::span<const View* const> in
 void Executable::check_declared_types(std::span<const View* const> inputs) const {
   if (inputs_ != Inputs::as_declared) return;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Value& input = *graph->inputs[i];
+    const Value& input = *segment.inputs[i];
     if (!conflict(input.type, Type::of(*inputs[i]))) continue;
-    invalid("input ", quote(input.name), " must be ", describe(input.type, graph->dims.get()), ", not ",
+    invalid("input ", quote(input.name), " must be ", describe(input.type, segment.graph->dims.get()), ", not ",
             describe(*inputs[i]));
   }
   // Passes may have relied on a symbol being one size, wherever a builder used it.
   std::map<Dim, std::pair<int64_t, const Value*>> sizes;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Value& input = *graph->inputs[i];
+    const Value& input = *segment.inputs[i];
     for (size_t axis = 0; axis < input.type.dims.size() && !is_container(inputs[i]->kind); ++axis) {
       const int64_t size = inputs[i]->dims[axis];
       const auto [first_size, first] = sizes.try_emplace(input.type.dims[axis], size, &input).first->second;
       if (first_size == size) continue;
-      invalid("the dim ", graph->dims->format(input.type.dims[axis]), " is ", first_size, " in input ",
+      invalid("the dim ", segment.graph->dims->format(input.type.dims[axis]), " is ", first_size, " in input ",
               quote(first->name), ", but ", size, " in input ", quote(input.name));
     }
   }

@@ -19,13 +19,13 @@ class Executable : public TaggedAs<Tag::subgraph> {
   /// Whether the declared types of the graph's inputs are a contract, or only hints.
   enum class Inputs : uint8_t { as_given, as_declared };
 
-  Executable(Program& program, GraphPtr graph, Inputs inputs = Inputs::as_given);
+  Executable(Program& program, Segment segment, Inputs inputs = Inputs::as_given);
   Executable(const Executable&) = delete;
   ~Executable();
 
   /// Checks the counts that a caller has, apart from the last `hidden` of each, and takes a frame.
   Lease lease(int64_t input_count, int64_t output_count, int64_t hidden = 0) {
-    if (input_count + hidden != std::ssize(graph->inputs) || output_count + hidden != std::ssize(graph->outputs))
+    if (input_count + hidden != std::ssize(segment.inputs) || output_count + hidden != std::ssize(segment.outputs))
         [[unlikely]] {
       fail_for_counts(input_count, output_count, hidden);
     }
@@ -33,6 +33,8 @@ class Executable : public TaggedAs<Tag::subgraph> {
     return {frame != nullptr ? frame : take_other_frame(), {this}};
   }
 
+  /// Null if there is none for these inputs.
+  std::shared_ptr<const Plan> find_plan(std::span<const View* const> inputs, const Growth* growth);
   /// Finds or makes the plan for these inputs.
   std::shared_ptr<const Plan> plan_for(std::span<const View* const> inputs, const Growth* growth, Stopper& stopper);
   /// Marks a plan as just used. It writes only after the cache was consulted, so warm calls share no dirty cache line.
@@ -44,14 +46,13 @@ class Executable : public TaggedAs<Tag::subgraph> {
   void check_declared_types(std::span<const View* const> inputs) const;
 
   Program& program;
-  const GraphPtr graph;
+  const Segment segment;
 
  private:
   friend FrameReturner;
 
   [[noreturn]] void fail_for_counts(int64_t input_count, int64_t output_count, int64_t hidden) const;
   Frame* take_other_frame();
-  std::shared_ptr<const Plan> find_plan(std::span<const View* const> inputs, const Growth* growth);
 
   const Inputs inputs_;
   Segments segments_;

@@ -1,9 +1,13 @@
 #include "runtime/execute/frame.hpp"
 
 #include "runtime/execute/executable.hpp"
+#include "runtime/execute/profile.hpp"
 
 namespace frl {
 namespace {
+
+// An arena is given back once so many calls in a row have used less than a quarter of it, unless it is small.
+constexpr int64_t kCallsBeforeShrinking = 32, kSmallArena = 16 << 20;
 
 /// Memory that is not allocated by a step goes by the name of the one that needs the most of it: of those slots that
 /// `in_it` accepts, the largest. Empty if no step writes there.
@@ -27,8 +31,8 @@ std::string largest_need(const Plan& plan, Test in_it) {
 
 Frame::Frame(Executable& executable)
     : program(executable.program),
-      inputs(executable.graph->inputs.size()),
-      outputs(executable.graph->outputs.size()),
+      inputs(executable.segment.inputs.size()),
+      outputs(executable.segment.outputs.size()),
       executable_(executable) {}
 
 void Frame::bind(std::shared_ptr<const Plan> plan) {
@@ -43,6 +47,10 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
     arena = within([&] { return "the intermediates, above all of " + largest_need(*plan, in_arena); },
                    [&] { return Buffer(program.memory(on_device), plan->arena_size[on_device]); });
   }
+
+  const bool is_oversized =
+      arenas_[0].size() + arenas_[1].size() > std::max(kSmallArena, 4 * (plan->arena_size[0] + plan->arena_size[1]));
+  calls_in_oversized_arena_ = is_oversized ? std::max<int64_t>(calls_in_oversized_arena_, 1) : 0;
 
   views_.resize(plan->slots.size());
   dynamic_.resize(plan->dynamic_count);
@@ -79,6 +87,7 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
                                     .scratch = step.scratch != kNoSlot ? views_[step.scratch].data : Buffer::nothing(),
                                     .threads = program.threads,
                                     .context = program.context->handle()};
+    if (step.follower_offset > 0) call.follower_inputs = call.inputs + step.follower_offset;
     call.run = step.run;
     call.data = step.prepared.get();
     call.needs_services = step.on_device || step.makes_arrays || (step.spec && !step.spec->pure);
@@ -101,8 +110,43 @@ inline void Frame::choose_plan() {
   if (plan_ && plan_->matches(inputs, growth)) [[likely]] {
     executable_.touch(*plan_);
   } else {
-    bind(executable_.plan_for(inputs, growth, run_->stopper));
+    const int64_t start = Profile::records(run_->options) ? steady_nanoseconds() : 0;
+    change_plan();
+    if (Profile::records(run_->options)) static_cast<Profile*>(run_->options.trace_data)->add_planning(start);
   }
+  if (calls_in_oversized_arena_ == 0) [[likely]]
+    return;
+  if (++calls_in_oversized_arena_ > kCallsBeforeShrinking) {
+    for (Buffer& arena : arenas_) arena = {};
+    bind(plan_);
+  }
+}
+
+void Frame::change_plan() {
+  std::shared_ptr<const Plan> plan = executable_.find_plan(inputs, growth);
+  if (!plan && growth == nullptr && !program.device && !executable_.segment.is_for_one_length)
+    plan = plan_for_all_lengths();
+  if (!plan) plan = executable_.plan_for(inputs, growth, run_->stopper);
+  if (plan != plan_) bind(std::move(plan));
+}
+
+/// Null unless inputs are growing, and most nodes can be planned without their length. It sets `growth` to match.
+std::shared_ptr<const Plan> Frame::plan_for_all_lengths() {
+  Growth* const found = trend_.follow(executable_.segment, inputs);
+  if (found == nullptr) return nullptr;
+  executable_.check_declared_types(inputs);
+  try {
+    if (auto plan = executable_.plan_for(inputs, found, run_->stopper); plan->postponed_share < 0.5) {
+      growth = found;
+      return plan;
+    }
+  } catch (const Error& error) {
+    // An op may need numbers where it now got a symbol. If the inputs are to blame, the usual plan says so.
+    if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
+    run_->stopper.confirm_complete();
+  }
+  trend_.give_up();
+  return nullptr;
 }
 
 void Frame::run_on_device() {
@@ -215,7 +259,7 @@ void Frame::deliver(size_t index) {
 void Frame::allocate_result(size_t index, const View& like) {
   const auto where = [&] {
     const std::string need = largest_need(*plan_, [&](const Slot& slot) { return std::cmp_equal(slot.output, index); });
-    return concat("output ", quote(executable_.graph->output_names[index]), need.empty() ? "" : " of ", need);
+    return concat("output ", quote(executable_.segment.output_names[index]), need.empty() ? "" : " of ", need);
   };
   Output& output = outputs[index];
   output.result =
@@ -225,7 +269,7 @@ void Frame::allocate_result(size_t index, const View& like) {
 void Frame::check_target(size_t index, const View& result) const {
   const View& target = *outputs[index].target;
   if (!same_type(target, result) || !is_plain(target)) [[unlikely]] {
-    invalid("output ", quote(executable_.graph->output_names[index]), " is ", describe(result),
+    invalid("output ", quote(executable_.segment.output_names[index]), " is ", describe(result),
             is_plain(result) ? ", but the array given for it is " + describe(target)
                              : ", which cannot be written in place");
   }

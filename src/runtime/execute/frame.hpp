@@ -3,6 +3,7 @@
 
 #include "runtime/execute/call.hpp"
 #include "runtime/execute/replay.hpp"
+#include "runtime/execute/trend.hpp"
 
 namespace frl {
 
@@ -44,7 +45,7 @@ class Frame {
   Program& program;
   std::vector<const View*> inputs;
   std::vector<Output> outputs;
-  Growth* growth = nullptr;  // The state's, if the call reads its caches in place.
+  Growth* growth = nullptr;  // The state's if the call reads its caches in place, or else the trend's.
   /// Temporary copies of the caller's arrays.
   std::vector<Ref<Array>> staged;
   /// The views that a kernel gave to a subgraph, in this version's form.
@@ -62,6 +63,8 @@ class Frame {
 
   void bind(std::shared_ptr<const Plan> plan);
   void choose_plan();
+  void change_plan();
+  std::shared_ptr<const Plan> plan_for_all_lengths();
   void run_on_device();
   void execute();
   void link_growing_inputs();
@@ -76,6 +79,7 @@ class Frame {
   std::shared_ptr<const Plan> plan_;
   Run* run_ = nullptr;
   Buffer arenas_[2];
+  int64_t calls_in_oversized_arena_ = 0;
   std::vector<View> views_;  // By slot.
   std::vector<const View*> view_lists_;
   std::vector<Call> calls_;
@@ -84,6 +88,7 @@ class Frame {
   Device::Handle stream_;
   Device::Handle last_use_;  // An event: the device's arena is free once it has passed.
   Replayer replayer_;
+  Trend trend_;
 };
 
 }  // namespace frl

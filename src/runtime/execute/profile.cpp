@@ -12,11 +12,18 @@ frl_error* Profile::record(void* profile, const frl_trace_event* event) {
   return guard([&] { static_cast<Profile*>(profile)->add(*event); });
 }
 
+void Profile::add_planning(int64_t start_ns) {
+  planning_.calls += 1;
+  planning_.duration_ns += outermost_.emplace_back(&planning_, start_ns, steady_nanoseconds() - start_ns).duration_ns;
+}
+
 void Profile::add(const frl_trace_event& event) {
   auto& [texts, row] =
-      *rows_.try_emplace({event.node_name, event.domain, event.op_name, event.plugin, event.device}).first;
+      *rows_.try_emplace({event.node_name, event.domain, event.op_name, event.plugin, event.device, event.remark})
+           .first;
   if (row.calls == 0) {
     row = {sizeof row, texts[0].c_str(), texts[1].c_str(), texts[2].c_str(), texts[3].c_str(), texts[4].c_str()};
+    row.remark = texts[5].c_str();
     order_.push_back(&row);
   }
   row.calls += 1;
@@ -29,7 +36,9 @@ void Profile::add(const frl_trace_event& event) {
   outermost_.push_back(events_.emplace_back(&row, event.start_ns, event.duration_ns));
 }
 
-frl_profile_info Profile::info() const { return {.rows = order_.data(), .row_count = std::ssize(order_)}; }
+frl_profile_info Profile::info() const {
+  return {.rows = order_.data(), .row_count = std::ssize(order_), .planning = &planning_};
+}
 
 void Profile::save_trace(const std::filesystem::path& path) const {
   // Not as one document: the destructor of that allocates, and so would end the process when memory runs out.

@@ -41,7 +41,7 @@ void survey_placement(const Graph& graph, const frl_compile_options* raw,
   const frl_compile_options options = read_options(raw, "the compile options");
   check_flags(options.flags, FRL_COMPILE_NO_CPU_FALLBACK | FRL_COMPILE_NO_REPLAY, "the compile options");
   const Context::NamedDevice named = Context::of(*graph.environment).find_device(options.device);
-  const GraphPtr lowered = lower_for(graph, options.optimize, named.entry);
+  const GraphPtr lowered = lower_for(graph, options.optimize, named.entry, [](const Node&) {});
   require_ops(*lowered);
   lowered->publish();
   visit_all(*lowered, named.entry, visit);

@@ -3,6 +3,8 @@
 
 #include <ferrule/run.h>
 
+#include <functional>
+
 #include "graph/graph.hpp"
 
 namespace frl {

@@ -1,7 +1,8 @@
 #include "runtime/plan/growing_steps.hpp"
 
 #include "graph/inference.hpp"
-#include "runtime/execute/executable.hpp"
+#include "runtime/plan/execution.hpp"
+#include "runtime/plan/segment.hpp"
 #include "runtime/plan/selection.hpp"
 
 namespace frl {
@@ -12,10 +13,9 @@ struct Formula {
   static frl_error* run(void* self, const frl_call* raw) {
     return guard([&] {
       const auto& [table, symbol, elements] = *static_cast<const Formula*>(self);
-      const Call& call = Call::of(raw);
       Dim numbers[FRL_MAX_RANK];
-      const auto evaluate = [&](Dim dim) { return table->evaluate(dim, symbol, call.frame->growth->length); };
-      store_elements({numbers, std::ranges::transform(elements, numbers, evaluate).out}, *call.outputs[0]);
+      const auto evaluate = [&](Dim dim) { return table->evaluate(dim, symbol, cache_length(raw)); };
+      store_elements({numbers, std::ranges::transform(elements, numbers, evaluate).out}, *raw->outputs[0]);
     });
   }
 
@@ -23,20 +23,6 @@ struct Formula {
   Dim symbol;
   std::vector<Dim> elements;
 };
-
-/// Ordinary kernels need their inputs contiguous.
-frl_error* run_postponed(void* executable, const frl_call* raw) {
-  const Call& call = Call::of(raw);
-  return guard([&] {
-    std::vector<const View*> views(call.inputs, call.inputs + call.input_count);
-    std::vector<Ref<Array>> copies;
-    for (const View*& view : views) {
-      if (view->strides != nullptr)
-        view = &copies.emplace_back(Array::copy_of(call.frame->program.memory(false), *view))->view();
-    }
-    call.call_subgraph(*static_cast<Executable*>(executable), views, nullptr, call.output_count);
-  });
-}
 
 bool is_unsized(const Value* value) { return value != nullptr && !value->type.is_resolved(); }
 
@@ -46,7 +32,7 @@ bool has_growing_kernel(const Node& node) {
   const frl_kernel_desc* kernel = find_kernel(node, nullptr);
   if (kernel == nullptr || kernel->growing_inputs == 0) return false;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (is_unsized(node.inputs[i]) && !(i < 64 && contains(kernel->growing_inputs, i))) return false;
+    if (is_unsized(node.inputs[i]) && !contains(kernel->growing_inputs, std::min<size_t>(i, 63))) return false;
   }
   return true;
 }
@@ -71,15 +57,12 @@ void GrowingSteps::add_formula(const Value& value) {
                        .output_count = 1});
 }
 
-bool GrowingSteps::postpone(const Node& node) {
+bool GrowingSteps::must_wait(const Node& node) const {
   // Inference may have gone by symbolic elements, which `prepare` would then expect to be a constant.
   const auto varies = [](const Value* input) {
     return is_unsized(input) || (input && input->elements && !input->constant);
   };
-  const bool waits =
-      specialized_.is_waiting(node) || (std::ranges::any_of(node.inputs, varies) && !has_growing_kernel(node));
-  if (waits) postponed_.push_back(&node);
-  return waits;
+  return specialized_.is_waiting(node) || (std::ranges::any_of(node.inputs, varies) && !has_growing_kernel(node));
 }
 
 void GrowingSteps::flush() {
@@ -97,12 +80,17 @@ void GrowingSteps::flush() {
       names.push_back(results.emplace_back(output)->name);
     }
   }
-  const Segment segment(program_, specialized_.graph(), nodes, results, names);
-  plan_.dependencies.push_back(segment.executable);
+  std::vector<bool> chosen(specialized_.graph().nodes.size());
+  for (const Node* node : nodes) chosen[node->id] = true;
+  Segment part(&specialized_.graph(), chosen, results, names);
+  part.is_for_one_length = true;
+  const auto executable = make_executable(program_, std::move(part));
+  const Segment& segment = segment_of(*executable);
+  plan_.dependencies.push_back(executable);
 
   Step step{.output_name = std::string(nodes.back()->output_name()),
-            .run = run_postponed,
-            .prepared = {segment.executable.get(), nullptr},
+            .run = run_subgraph,
+            .prepared = {executable.get(), nullptr},
             .input_count = std::ssize(segment.inputs),
             .output_count = std::ssize(results)};
   for (const Value* input : segment.inputs) step.inputs.push_back(placement_.find_anywhere(*input));

@@ -11,8 +11,9 @@ class GrowingSteps {
   /// Adds a step for each formula that is used.
   GrowingSteps(Program& program, Plan& plan, Placement& placement, const Specialization& specialized);
 
-  /// Holds the node back if it cannot be prepared without the length, and its kernel cannot do without that either.
-  bool postpone(const Node& node);
+  /// Whether the node cannot be prepared without the length, and its kernel cannot do without that either.
+  bool must_wait(const Node& node) const;
+  void postpone(const Node& node) { postponed_.push_back(&node); }
   /// Adds one step that plans and runs the nodes which were held back.
   void flush();
 

@@ -1,6 +1,6 @@
 #include "runtime/plan/placement.hpp"
 
-#include "runtime/execute/call.hpp"
+#include "runtime/plan/execution.hpp"
 
 namespace frl {
 
@@ -82,7 +82,7 @@ SlotId Placement::copy(const Value& value, SlotId from, bool on_device) {
     blocks_.back().lifetime.first = 0;
   }
   add_step({.output_name = value.name,
-            .run = Call::run_copy,
+            .run = run_copy,
             .inputs = {from},
             .outputs = {to},
             .input_count = 1,

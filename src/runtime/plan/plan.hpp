@@ -45,6 +45,8 @@ struct Step {
 
   std::vector<SlotId> inputs, outputs;  // Padded as `frl_call` promises.
   int64_t input_count = 0, output_count = 0;
+  /// Where in `inputs` those of an absorbed follower start, or 0.
+  int64_t follower_offset = 0;
   SlotId scratch = kNoSlot;
 
   std::string label() const { return spec ? spec->label(output_name) : "computing " + quote(output_name); }
@@ -74,6 +76,7 @@ struct Plan {
   /// The inputs whose contents determine shapes.
   std::vector<std::pair<size_t, Ref<Array>>> keyed_inputs;
   std::vector<Type> growing_types;  // See `Growth`. Empty for a plan of one size.
+  double postponed_share = 0;       // Of its nodes, which are then planned for each length.
   std::vector<Slot> slots;          // The inputs' are the first.
   std::vector<Step> steps;
   int64_t arena_size[2] = {};  // On the host and on the device.

@@ -3,21 +3,16 @@
 #include <ranges>
 
 #include "graph/rules.hpp"
-#include "runtime/execute/call.hpp"
-#include "runtime/execute/executable.hpp"
+#include "runtime/plan/execution.hpp"
+#include "runtime/plan/followers.hpp"
 #include "runtime/plan/growing_steps.hpp"
+#include "runtime/plan/inner_graphs.hpp"
 #include "runtime/plan/preparation.hpp"
 #include "runtime/plan/selection.hpp"
 #include "runtime/plan/specialize.hpp"
 
 namespace frl {
 namespace {
-
-std::shared_ptr<const Segment> split_off(Program& program, const Graph& graph, const std::vector<bool>& deferred) {
-  std::vector<const Node*> nodes;
-  std::ranges::copy_if(graph.nodes, std::back_inserter(nodes), [&](const Node* node) { return deferred[node->id]; });
-  return std::make_shared<Segment>(program, graph, nodes, graph.outputs, graph.output_names);
-}
 
 /// The nodes that have to run to give `results`, in order. `uses` gets how often each value is read.
 std::vector<const Node*> needed_nodes(const Graph& graph, std::span<const Value* const> results,
@@ -52,8 +47,10 @@ class Scheduler {
   Scheduler(Program& program, Plan& plan, Placement& placement)
       : program_(program), plan_(plan), placement_(placement) {}
 
-  void add(const Node& node, bool prefers_host) {
-    within([&] { return node.label(); }, [&] { choose(node, prefers_host); });
+  /// The kernel may absorb `follower`, which may be null. That must be the next node to be added.
+  void add(const Node& node, bool prefers_host, const Node* follower) {
+    follower_ = follower;
+    if (&node != absorbed_) within([&] { return node.label(); }, [&] { choose(node, prefers_host); });
     placement_.release_inputs(node);
   }
 
@@ -106,7 +103,9 @@ class Scheduler {
     Step step = step_for(node, on_device);
     step.kernel = &kernel;
     Preparation preparation(program_, plan_, node, kernel, on_device);
+    preparation.follower = to_handle<frl_node>(follower_);
     preparation.fill(step);
+    if (preparation.absorbs_follower != 0) absorbed_ = follower_;
 
     step.input_count = std::ssize(node.inputs);
     step.inputs.assign(std::max(node.inputs.size(), schema.inputs.size()), kNoSlot);
@@ -114,6 +113,7 @@ class Scheduler {
       const bool on_host = i < 64 && contains(kernel.host_inputs, i);
       if (node.inputs[i] != nullptr) step.inputs[i] = placement_.find(*node.inputs[i], on_device && !on_host);
     }
+    if (preparation.absorbs_follower != 0) add_follower_inputs(step);
     step.output_count = std::ssize(node.outputs);
     step.outputs.assign(std::max(node.outputs.size(), schema.outputs.size()), kNoSlot);
     for (const Value* output : node.outputs) {
@@ -127,7 +127,17 @@ class Scheduler {
     placement_.add_step(std::move(step));
   }
 
-  SlotId place_output(const Node& node, const Value& output, Step& step) {
+  void add_follower_inputs(Step& step) {
+    step.inputs.resize(std::max<size_t>(step.inputs.size(), 1), kNoSlot);
+    step.follower_offset = std::ssize(step.inputs);
+    step.inputs.push_back(kNoSlot);
+    for (const Value* input : follower_->inputs | std::views::drop(1)) {
+      step.inputs.push_back(input != nullptr ? placement_.find(*input, step.on_device) : kNoSlot);
+    }
+  }
+
+  SlotId place_output(const Node& node, const Value& own, Step& step) {
+    const Value& output = step.follower_offset > 0 && own.output_index == 0 ? *follower_->outputs[0] : own;
     if (const int64_t index = mutated_input(node.spec->op->schema, output.output_index); index >= 0) {
       if (!output.type.is_plain() || output.type != node.inputs[index]->type) {
         fail(FRL_ERROR_PLUGIN, "output ", output.output_index,
@@ -184,9 +194,10 @@ class Scheduler {
     step.input_count = std::ssize(step.inputs);
     step.output_count = std::ssize(step.outputs);
 
-    const auto executable = std::make_shared<Executable>(program_, editor.finish());
+    program_.remarks->add(node, kind_of(program_.device ? &program_.device->entry() : nullptr));
+    const auto executable = make_executable(program_, Segment(sharing_nodes(program_, *node.spec, editor.finish())));
     plan_.dependencies.push_back(executable);
-    step.run = Call::run_expansion;
+    step.run = run_subgraph;
     step.prepared = {executable.get(), nullptr};
     placement_.add_step(std::move(step));
   }
@@ -194,40 +205,49 @@ class Scheduler {
   Program& program_;
   Plan& plan_;
   Placement& placement_;
+  const Node *follower_ = nullptr, *absorbed_ = nullptr;
 };
 
 }  // namespace
 
-std::shared_ptr<const Plan> make_plan(Program& program, const Graph& graph, std::span<const View* const> inputs,
+std::shared_ptr<const Plan> make_plan(Program& program, const Segment& source, std::span<const View* const> inputs,
                                       const Growth* growth, Segments& segments) {
-  Specialization specialized(program, graph, inputs, growth);
+  Specialization specialized(program, source, inputs, growth);
   auto plan = std::make_shared<Plan>();
   plan->keyed_inputs = specialized.keyed_inputs;
   if (growth != nullptr) plan->growing_types = growth->types;
 
-  std::vector<const Value*> results(graph.outputs.begin(), graph.outputs.end());
+  std::vector<const Value*> results(source.outputs.begin(), source.outputs.end());
   if (const std::vector<bool>& deferred = specialized.deferred(); std::ranges::count(deferred, true) > 0) {
-    const auto segment = segments.get(deferred, [&] { return split_off(program, graph, deferred); });
-    plan->dependencies.push_back(segment);
-    plan->rest = segment->executable;
-    results = segment->inputs;
+    plan->rest = segments.get(deferred, [&] {
+      return make_executable(program, {source.graph, deferred, source.outputs, source.output_names});
+    });
+    results.assign(segment_of(*plan->rest).inputs.begin(), segment_of(*plan->rest).inputs.end());
   }
   for (const Value*& result : results) result = &specialized.value_for(*result);
 
   std::vector<int64_t> uses;
-  const std::vector<const Node*> nodes = needed_nodes(specialized.graph(), results, uses);
+  std::vector<const Node*> nodes = needed_nodes(specialized.graph(), results, uses);
+  const Followers followers = pair_with_followers(nodes, uses);
   Placement placement(program, *plan, std::move(uses));
   for (size_t i = 0; i < inputs.size(); ++i) {
-    placement.add_input(*specialized.graph().inputs[i], *inputs[i], graph.inputs[i]->update);
+    placement.add_input(*specialized.graph().inputs[i], *inputs[i], source.inputs[i]->update);
   }
   Scheduler scheduler(program, *plan, placement);
   const std::vector<bool> for_shapes = find_shape_arithmetic(nodes, specialized.awaited());
   GrowingSteps growing(program, *plan, placement, specialized);
+  const auto must_wait = [&](const Node* node) { return growth != nullptr && growing.must_wait(*node); };
   for (const Node* node : nodes) {
     check_for_stop();
-    if (growth != nullptr && growing.postpone(*node)) continue;
+    if (must_wait(node)) {
+      growing.postpone(*node);
+      plan->postponed_share += 1.0 / static_cast<double>(nodes.size());
+      continue;
+    }
     growing.flush();
-    scheduler.add(*node, !for_shapes.empty() && for_shapes[node->id]);
+    const auto pair = followers.find(node);
+    const Node* follower = pair != followers.end() && !must_wait(pair->second) ? pair->second : nullptr;
+    scheduler.add(*node, !for_shapes.empty() && for_shapes[node->id], follower);
   }
   growing.flush();
   for (const Value* result : results) {

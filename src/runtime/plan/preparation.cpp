@@ -1,6 +1,7 @@
 #include "runtime/plan/preparation.hpp"
 
-#include "runtime/execute/executable.hpp"
+#include "runtime/plan/execution.hpp"
+#include "runtime/plan/inner_graphs.hpp"
 
 namespace frl {
 
@@ -24,6 +25,8 @@ void Preparation::fill(Step& step) {
   check(error);
   if (run == nullptr) fail(FRL_ERROR_PLUGIN, "its kernel prepared nothing to run");
   if (scratch_size < 0) fail(FRL_ERROR_PLUGIN, "its kernel asks for ", scratch_size, " bytes of scratch");
+  if (absorbs_follower != 0 && follower == nullptr)
+    fail(FRL_ERROR_PLUGIN, "its kernel absorbs a follower, and it has none");
   step.run = run;
   step.operations = operations;
 }
@@ -50,7 +53,8 @@ const void* Preparation::pack(const frl_pack_desc& desc) {
 
 Executable& Preparation::subgraph(const Graph& graph) {
   if (graph.environment.get() != program_.context.get()) invalid("the subgraph belongs to another context");
-  const auto shared = program_.subgraphs.get(&graph, [&] { return std::make_shared<Executable>(program_, &graph); });
+  const GraphPtr own = sharing_nodes(program_, *node_.spec, &graph);
+  const auto shared = program_.subgraphs.get(own.get(), [&] { return make_executable(program_, Segment(own)); });
   plan_.dependencies.push_back(shared);
   return *shared;
 }

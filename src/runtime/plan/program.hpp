@@ -3,6 +3,7 @@
 
 #include "graph/graph.hpp"
 #include "runtime/context/context.hpp"
+#include "runtime/plan/remarks.hpp"
 #include "runtime/plan/weak_cache.hpp"
 
 namespace frl {
@@ -46,6 +47,10 @@ struct Program {
 
   WeakCache<Derived::Key, const Derived> derived;
   WeakCache<const Graph*, Executable> subgraphs;
+  /// The nodes of the graphs that are made anew for each plan: by the node that they stand for, their position, and
+  /// their description.
+  WeakCache<std::tuple<const NodeSpec*, size_t, std::string>, const NodeSpec> inner_nodes;
+  std::shared_ptr<Remarks> remarks = std::make_shared<Remarks>();
   std::atomic<int64_t> plans_made{0};
 };
 

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "graph/pass_manager.hpp"
+#include "runtime/context/context.hpp"
 
 namespace frl {
 namespace {
@@ -14,28 +15,54 @@ DType deciding_dtype(const Node& node) {
 }
 
 bool accepts(const frl_kernel_desc& kernel, const Node& node) {
-  const auto takes_kind = [&](const Value* input) {
-    return input == nullptr || contains(kernel.kinds, input->type.kind);
-  };
-  if (kernel.dtypes != 0 && !contains(kernel.dtypes, deciding_dtype(node))) return false;
-  if (!std::ranges::all_of(node.inputs, takes_kind)) return false;
+  if (!takes_types(kernel, node)) return false;
   int32_t accepted = 1;
   if (kernel.accepts != nullptr) check(kernel.accepts(kernel.user_data, to_handle<frl_node>(&node), &accepted));
   return accepted != 0;
 }
 
+/// Whether a kernel that declines the node now might accept it once a plan gives numbers for its symbols.
+bool may_accept_later(const Node& node, const DeviceEntry* device) {
+  const auto is_open = [](const Value* input) { return input != nullptr && !input->type.is_resolved(); };
+  const auto looks_at_sizes = [&](const frl_kernel_desc* kernel) {
+    return kernel->device == std::string_view(kind_of(device)) && takes_types(*kernel, node) &&
+           (kernel->flags & FRL_KERNEL_IGNORES_SIZES) == 0;
+  };
+  return std::ranges::any_of(node.inputs, is_open) && std::ranges::any_of(node.spec->op->kernels, looks_at_sizes);
+}
+
 }  // namespace
 
-GraphPtr lower_for(const Graph& graph, const frl_optimize_options* options, const DeviceEntry* device) {
+GraphPtr lower_for(const Graph& graph, const frl_optimize_options* options, const DeviceEntry* device,
+                   const std::function<void(const Node&)>& on_decomposing) {
+  Context::of(*graph.environment).load_passes(options);
   PassManager passes(graph, options, kind_of(device));
   passes.optimize();
+  const auto may_have_kernel = [&](const Node& node) {
+    return !has_typed_inputs(node) || is_view(node) || find_kernel(node, device) != nullptr ||
+           may_accept_later(node, device);
+  };
   passes.lower(
-      {.has_kernel =
-           [&](const Node& node) {
-             return !has_typed_inputs(node) || is_view(node) || find_kernel(node, device) != nullptr;
-           },
-       .gains = [&](const Node& node, const Graph& parts) { return gains_by_decomposing(node, parts, device); }});
+      {.has_kernel = may_have_kernel,
+       .gains = [&](const Node& node, const Graph& parts) { return gains_by_decomposing(node, parts, device); },
+       .on_decomposing = on_decomposing});
   return passes.graph();
+}
+
+bool takes_types(const frl_kernel_desc& kernel, const Node& node) {
+  const auto takes_kind = [&](const Value* input) {
+    return input == nullptr || contains(kernel.kinds, input->type.kind);
+  };
+  return (kernel.dtypes == 0 || contains(kernel.dtypes, deciding_dtype(node))) &&
+         std::ranges::all_of(node.inputs, takes_kind);
+}
+
+std::string describe_inputs(const Node& node) {
+  std::vector<std::string> types;
+  for (const Value* input : node.inputs) {
+    if (input != nullptr) types.push_back(describe(input->type, node.graph->dims.get()));
+  }
+  return listed(types);
 }
 
 bool has_typed_inputs(const Node& node) {
@@ -83,14 +110,10 @@ bool is_view(const Node& node) {
 }
 
 void fail_for_lack_of_kernel(const Node& node, std::string_view device) {
-  std::vector<std::string> types;
-  bool sparse = false;
-  for (const Value* input : node.inputs) {
-    if (input == nullptr) continue;
-    types.push_back(describe(input->type));
-    sparse = sparse || input->type.kind == FRL_KIND_CSR || input->type.kind == FRL_KIND_ROW_SPARSE;
-  }
-  fail(FRL_ERROR_UNSUPPORTED, "the op has no ", device, " kernel for (", listed(types), ")",
+  const bool sparse = std::ranges::any_of(node.inputs, [](const Value* input) {
+    return input != nullptr && (input->type.kind == FRL_KIND_CSR || input->type.kind == FRL_KIND_ROW_SPARSE);
+  });
+  fail(FRL_ERROR_UNSUPPORTED, "the op has no ", device, " kernel for (", describe_inputs(node), ")",
        sparse ? "; convert the sparse input with ferrule::ToDense" : "");
 }
 

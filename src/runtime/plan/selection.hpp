@@ -11,9 +11,16 @@ namespace frl {
 inline const char* kind_of(const DeviceEntry* device) { return device != nullptr ? device->desc.name : "cpu"; }
 
 /// Runs every pass, and decomposes what the device has no kernel for.
-GraphPtr lower_for(const Graph& graph, const frl_optimize_options* options, const DeviceEntry* device);
+GraphPtr lower_for(const Graph& graph, const frl_optimize_options* options, const DeviceEntry* device,
+                   const std::function<void(const Node&)>& on_decomposing);
 
 bool has_typed_inputs(const Node& node);
+
+/// Whether the kernel is declared for the node's dtype and kinds, whatever its `accepts` says.
+bool takes_types(const frl_kernel_desc& kernel, const Node& node);
+
+/// Such as "float32[2,3], int64[]".
+std::string describe_inputs(const Node& node);
 
 /// The first kernel on the device that accepts the node, or null. The dtypes of its inputs must be known.
 const frl_kernel_desc* find_kernel(const Node& node, const DeviceEntry* device);

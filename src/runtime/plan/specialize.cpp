@@ -1,7 +1,7 @@
 #include "runtime/plan/specialize.hpp"
 
 #include "graph/inference.hpp"
-#include "runtime/state/eager.hpp"
+#include "runtime/plan/execution.hpp"
 
 namespace frl {
 namespace {
@@ -16,22 +16,22 @@ bool is_small(const Type& type) { return type.is_plain() && type.is_resolved() &
 
 }  // namespace
 
-Specialization::Specialization(Program& program, const Graph& source, std::span<const View* const> inputs,
+Specialization::Specialization(Program& program, const Segment& source, std::span<const View* const> inputs,
                                const Growth* growth)
     : program_(program),
       inputs_(inputs),
       growth_(growth),
-      editor_(source.environment),
+      editor_(source.graph->environment),
       length_(growth != nullptr ? graph().dims->create_symbol("cached") : FRL_DIM_UNKNOWN),
-      map_(source.values.size()),
-      deferred_(source.nodes.size()) {
+      map_(source.graph->values.size()),
+      deferred_(source.graph->nodes.size()) {
   editor_.require_contents = [this](Value& value) { return require(value); };
   for (size_t i = 0; i < inputs.size(); ++i) {
     Value& input = *(map_[source.inputs[i]->id] = &editor_.add_input({}, input_type(i)));
     input.name = source.inputs[i]->name;
   }
-  for (const Node* original : source.nodes) {
-    if (original->removed || (is_ready(*original) && try_add(*original))) continue;
+  for (const Node* original : source.graph->nodes) {
+    if (!source.contains(*original) || (is_ready(*original) && try_add(*original))) continue;
     deferred_[original->id] = true;
     effect_deferred_ = effect_deferred_ || !original->spec->pure;
   }
@@ -56,7 +56,7 @@ bool Specialization::is_formula(const Node& node) const {
 bool Specialization::is_ready(const Node& original) const {
   if (growth_ != nullptr) return true;
   const auto is_resolved = [&](const Value* input) {
-    if (input == nullptr || input->producer == nullptr) return true;
+    if (input == nullptr || input->producer == nullptr || input->constant) return true;
     return !deferred_[input->producer->id] && map_[input->id]->type.is_resolved();
   };
   return (original.spec->pure || !effect_deferred_) && std::ranges::all_of(original.inputs, is_resolved);

@@ -3,14 +3,14 @@
 
 #include <set>
 
-#include "runtime/plan/plan.hpp"
+#include "runtime/plan/segment.hpp"
 
 namespace frl {
 
 class Specialization {
  public:
   /// With `growth`, the caches' length stays a symbol, and no node is deferred, whatever is unknown about it.
-  Specialization(Program& program, const Graph& source, std::span<const View* const> inputs, const Growth* growth);
+  Specialization(Program& program, const Segment& source, std::span<const View* const> inputs, const Growth* growth);
 
   /// The nodes that can be planned now. Their inputs have resolved types, and outputs that were folded are constants.
   Graph& graph() const { return editor_.graph(); }

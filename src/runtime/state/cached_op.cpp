@@ -35,8 +35,11 @@ Ref<CachedOp> CachedOp::compile(const Graph& graph, const frl_compile_options* r
   const int64_t threads = thread_count(options.threads, context.threads());
   const std::shared_ptr<Device> device = context.device(options.device);
 
-  auto op =
-      make_ref<CachedOp>(lower_for(graph, options.optimize, device ? &device->entry() : nullptr), device, threads);
+  const DeviceEntry* entry = device ? &device->entry() : nullptr;
+  const auto remarks = std::make_shared<Remarks>();
+  const auto add_remark = [&](const Node& node) { remarks->add(node, kind_of(entry)); };
+  auto op = make_ref<CachedOp>(lower_for(graph, options.optimize, entry, add_remark), device, threads);
+  op->program_.remarks = remarks;
   op->program_.max_plans = limit(options.max_plans, op->program_.max_plans, "max_plans");
   op->program_.max_frames = limit(options.max_frames, op->program_.max_frames, "max_frames");
   op->program_.cpu_fallback = (options.flags & FRL_COMPILE_NO_CPU_FALLBACK) == 0;
@@ -48,7 +51,7 @@ Ref<CachedOp> CachedOp::compile(const Graph& graph, const frl_compile_options* r
 CachedOp::CachedOp(const GraphPtr& graph, std::shared_ptr<Device> device, int64_t threads)
     : program_(Context::of(*graph->environment), std::move(device), threads), graph_(graph) {
   if (!graph->has_parameters()) {
-    executable_.emplace(program_, graph, Executable::Inputs::as_declared);
+    executable_.emplace(program_, Segment(graph), Executable::Inputs::as_declared);
     return;
   }
   require_ops(*graph);

@@ -1,5 +1,6 @@
 #include "runtime/state/eager.hpp"
 
+#include "runtime/plan/execution.hpp"
 #include "runtime/state/cached_op.hpp"
 
 namespace frl {

@@ -11,7 +11,4 @@ namespace frl {
 void run_op(Context& context, frl_node_desc desc, const frl_run_options* options, std::span<frl_array* const> inputs,
             std::span<frl_array*> outputs);
 
-/// The outputs of a node whose inputs are all constants, computed on the CPU.
-std::vector<Ref<Array>> evaluate(Context& context, const Node& node);
-
 }  // namespace frl

@@ -1,7 +1,7 @@
 #include "runtime/state/parameter_set.hpp"
 
 #include "graph/parameters.hpp"
-#include "runtime/state/eager.hpp"
+#include "runtime/plan/execution.hpp"
 
 namespace frl {
 namespace {
@@ -128,8 +128,8 @@ std::shared_ptr<const Snapshot> ParameterSet::make_snapshot(std::vector<Ref<Arra
   Editor editor(*graph_);
   bind(editor, values, Updates::last);
   GraphPtr graph = Memoizer(*program_.context, values).apply(editor);
-  return std::make_shared<Snapshot>(
-      std::move(values), std::make_unique<Executable>(program_, std::move(graph), Executable::Inputs::as_declared));
+  return std::make_shared<Snapshot>(std::move(values), std::make_unique<Executable>(program_, Segment(std::move(graph)),
+                                                                                    Executable::Inputs::as_declared));
 }
 
 void ParameterSet::replace(std::span<const char* const> names, std::span<frl_array* const> arrays) {

@@ -42,8 +42,10 @@ def test_schemas_are_listed(context):
     context.load_plugin("softshrink")
     ops = {op.op: op for op in context.ops()}
     shrink = ops["example::SoftShrink"]
-    assert (shrink.plugin, shrink.version, shrink.pure, shrink.has_gradient) == ("softshrink", 1, True, True)
-    assert shrink.inputs == (ferrule.PortInfo("X", "", ("float32", "float64"), ("dense",), False, False, 1),)
+    assert (shrink.plugin, shrink.version, shrink.pure, shrink.has_decomposition) == ("softshrink", 1, True, True)
+    assert ops["Tanh"].has_gradient
+    floats = ("float32", "float16", "float64", "bfloat16")
+    assert shrink.inputs == (ferrule.PortInfo("X", "", floats, ("dense",), False, False, 1),)
     assert shrink.attrs == (ferrule.AttrInfo("lambda", "", "float", False, 0.5),)
     assert ops["Concat"].inputs[0].variadic
     assert ops["Concat"].attrs[0].required

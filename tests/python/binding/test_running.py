@@ -220,6 +220,8 @@ def test_a_profile_adds_up_the_runs_that_are_given_it(tmp_path):
     op(x)
     op.run([x], profile=profile)
     assert [(row.op, row.device, row.calls) for row in profile.rows] == [("MatMul", "cpu", 2), ("Softmax", "cpu", 2)]
+    assert profile.planning.calls == 1
+    assert "(planning)" in str(profile)
     assert profile.rows[0].operations == 2 * 2 * 4**3
     assert "(Softmax)" in str(profile)
     profile.save(tmp_path / "é trace.json")

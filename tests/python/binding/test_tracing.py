@@ -54,7 +54,7 @@ def test_a_plugins_ops_come_and_go_with_signature_and_docstring(context):
         shrink = ops.example.SoftShrink
         assert str(inspect.signature(shrink)) == "(X: Any, *, lambda_: float = 0.5) -> Any"
         assert shrink.__doc__.startswith("Moves each value towards zero")
-        assert "X (float32 or float64)" in shrink.__doc__
+        assert "X (float32 or float16 or float64 or bfloat16)" in shrink.__doc__
         assert_close(shrink(X, lambda_=1), X - X.clip(-1, 1))
         with pytest.raises(TypeError, match="'lambd'"):
             shrink(X, lambd=1)

@@ -72,8 +72,8 @@ def test_an_array_file_is_described():
 
 def test_a_plugin_is_described_by_name():
     (op,) = inspect_json("softshrink")["ops"]
-    assert (op["name"], op["traits"]) == ("example::SoftShrink", ["pure", "gradient"])
-    assert op["inputs"][0]["dtypes"] == op["kernels"][0]["dtypes"] == ["float32", "float64"]
+    assert (op["name"], op["traits"]) == ("example::SoftShrink", ["pure", "decomposition"])
+    assert op["inputs"][0]["dtypes"] == op["kernels"][0]["dtypes"] == ["float32", "float16", "float64", "bfloat16"]
     assert [(a["name"], a["type"], a["default"]) for a in op["attributes"]] == [("lambda", "float", "0.5")]
     assert re.search(r"attribute +lambda +float = 0.5", run_command("inspect", "softshrink").stdout)
 

@@ -119,13 +119,13 @@ def test_4_bit_weights_are_never_expanded_or_copied(rows, parameters, rng):
 
 @pytest.mark.parametrize("zero_points", ["", "zeros"])
 @pytest.mark.parametrize("codes", [ml_dtypes.int4, ml_dtypes.uint4])
-def test_dequantize_and_matmul_become_one_4_bit_product(codes, zero_points, rng, contrib):
+def test_dequantize_and_matmul_become_one_4_bit_product(codes, zero_points, rng):
     w, zeros = (rng.integers(0, 16, (rows, 31)).astype(np.uint8).astype(codes) for rows in (70, 3))
     constants = {"w": w, "scales": rng.uniform(0.01, 0.1, (3, 31)).astype(np.float32), "zeros": zeros}
     dequantize = node("DequantizeLinear", f"w scales {zero_points}", "wide", axis=0, block_size=32)
     x = rng.standard_normal((2, 70), np.float32)
     model = make_model([dequantize, node("MatMul", "x wide", "y")], {"x": x}, "y", constants)
-    check(model, {"x": x}, context=contrib)
-    graph = load(model, contrib)
-    assert [each.op for each in ferrule.compile(graph).graph.nodes] == [PRODUCT]
+    check(model, {"x": x})
+    graph = load(model)
+    assert [each.op for each in ferrule.compile(graph).graph.nodes] == ["ferrule.internal::BlockMatMul"]
     assert [each.op for each in graph.optimize().nodes] == ["DequantizeLinear", "MatMul"]

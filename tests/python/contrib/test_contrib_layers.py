@@ -23,7 +23,6 @@ def draw(rng, dtype):
 def test_the_checker_passes_the_plugin():
     report = run_command("check", "contrib").stdout
     assert "op com.microsoft::GroupQueryAttention: ok" in report
-    assert "pass fuse_4_bit_matmul: ok" in report
 
 
 def test_a_missing_op_error_names_the_plugin_only_for_its_ops(contrib, context):

@@ -11,7 +11,19 @@ from ml_dtypes import bfloat16
 import ferrule
 from cuda_cases import CASES, assert_agree, attention, hidden_keys, real
 from onnx_cases import poisoned, readable_cases
-from support import BUILD, assert_close, const, load, make_model, node, one_node, run, run_command, run_reference
+from support import (
+    BUILD,
+    TWIN_OPS,
+    assert_close,
+    const,
+    load,
+    make_model,
+    node,
+    one_node,
+    run,
+    run_command,
+    run_reference,
+)
 
 
 def lowered(gpu, name, **options):
@@ -174,7 +186,16 @@ def test_the_expression_of_a_plugin_runs_alone_and_fused(context, calls):
     assert calls("launch") == 1 + 3
 
 
-@pytest.mark.parametrize("example", ["deformable_attention", "noisy_relu", "softshrink"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_formula_is_one_kernel(dtype, context, calls):
+    context.load_plugin(TWIN_OPS)
+    feeds = {"x": real(3, 50, dtype=dtype), "y": real(50, dtype=dtype)}
+    model = make_model([node("twin::Ripple", "x y", "z", edge=0.1)], feeds, "z")
+    assert_agree(run(model, feeds, context=context, device="cuda"), run(model, feeds, context=context))
+    assert calls("launch") == 1
+
+
+@pytest.mark.parametrize("example", ["deformable_attention", "noisy_relu", "snake", "softshrink"])
 def test_the_checker_finds_the_examples_equal_on_both_devices(example):
     report = run_command("check", example, "--device", "cuda", "--verbose").stdout
     assert "passed: device" in report

@@ -7,7 +7,9 @@ from support import assert_close, check, check_op, const, load, make_model, node
 
 @pytest.fixture
 def context(context):
-    names = "cube softshrink noisy_relu streaming_filter sparse_transpose nms deformable_attention fuse_swish"
+    names = (
+        "cube softshrink noisy_relu streaming_filter sparse_transpose nms deformable_attention fuse_swish snake lora"
+    )
     for name in names.split():
         context.load_plugin(name)
     return context
@@ -90,3 +92,31 @@ def test_deformable_attention_is_a_weighted_sum_of_grid_samples(context, rng):
     check_op(op, value, shapes, locations, weights, reference=[expected], context=context)
     with pytest.raises(ferrule.Error, match="do not fit in 30 pixels"):
         check_op(op, value, shapes + 1, locations, weights, reference=[expected], context=context)
+
+
+def spelt_out_snake(rng, mistake=1.0):
+    a = rng.uniform(0.5, 2, (1, 6, 1)).astype(np.float32)
+    nodes = [
+        node("Mul", "a x", "angle"),
+        node("Sin", "angle", "sine"),
+        node("Pow", "sine two", "square"),
+        node("Reciprocal", "divisor", "inverse"),
+        node("Mul", "inverse square", "ripple"),
+        node("Add", "x ripple", "y"),
+    ]
+    feeds = {"x": rng.normal(size=(2, 6, 50)).astype(np.float32)}
+    return make_model(nodes, feeds, "y", {"a": a, "divisor": a * np.float32(mistake), "two": np.float32(2)}), feeds
+
+
+@pytest.mark.parametrize(("mistake", "fused"), [(1, True), (1.01, False)])
+def test_fuse_snake(mistake, fused, context, rng):
+    model, feeds = spelt_out_snake(rng, mistake)
+    assert ([n.op for n in load(model, context).optimize(["fuse_snake"]).nodes] == ["audio::Snake"]) == fused
+    check(model, feeds, context=context, passes=["fuse_snake"])
+
+
+@pytest.mark.parametrize("adapter", [const, np.asarray], ids=["constant", "input"])
+def test_lora(adapter, context, rng):
+    x, w, a, b = (rng.normal(size=shape).astype(np.float32) for shape in [(2, 9, 40), (40, 70), (40, 4), (4, 70)])
+    expected = x @ w + 0.5 * (x @ a @ b)
+    check_op("example::LoRA", x, const(w), adapter(a), adapter(b), scale=0.5, reference=[expected], context=context)

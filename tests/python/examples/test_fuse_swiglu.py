@@ -42,6 +42,7 @@ def test_the_kernel_is_accurate_over_the_whole_range(context):
     a = np.float32([*np.linspace(-110, 110, 20001), -3e38, 3e38, np.inf, -np.inf, np.nan])
     with np.errstate(all="ignore"):
         expected = (a / (1 + np.exp(-a.astype(float)))).astype(np.float32)
+    expected[a == -np.inf] = 0  # The limit, which Swish gives too.
     assert_close(run_node("example::SwiGLU", a, np.ones_like(a), context=context), [expected], rtol=1e-6, atol=1e-36)
 
 

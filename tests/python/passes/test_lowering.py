@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from support import assert_close, check, load, make_model, node, run, run_onnxruntime, typed
+from support import assert_close, check, load, make_model, node, normal, run, run_onnxruntime, typed
 
 
 def lowered(model, context=None, **options):
@@ -13,10 +13,6 @@ def lowered(model, context=None, **options):
 
 def ops(model, context=None, **options):
     return [n.op.rpartition("::")[2] for n in lowered(model, context, **options)]
-
-
-def normal(rng, *shape, scale=1.0):
-    return (rng.normal(size=shape) * scale).astype(np.float32)
 
 
 # Layout
@@ -49,6 +45,20 @@ MIDDLES = {
     "nearest": [node("Resize", ["a", "", "scales"], "b")],
     "linear": [node("Resize", ["a", "", "scales"], "b", mode="linear")],
     "concat": [node("Neg", "a", "n"), node("Concat", "a n", "b", axis=-1)],
+    "split": [node("Split", "a", "p q", axis=1, num_outputs=2), node("Concat", "q p", "b", axis=1)],
+    "slice": [node("Slice", "a one three two", "b")],
+    "pad": [node("Pad", "a border", "b", mode="edge")],
+    "softmax": [node("Softmax", "a", "b", axis=1)],
+    "reduction": [node("ReduceSum", "a two", "s"), node("Add", "a s", "b")],
+    "instance norm": [node("InstanceNormalization", "a gain shift", "b")],
+    "transposed": [node("ConvTranspose", "a dense shift", "b", strides=[2, 1], pads=[1, 0, 0, 1])],
+    "group norm": [
+        node("Reshape", "a groups", "g"),
+        node("InstanceNormalization", "g ones zeros", "n"),
+        node("Shape", "a", "dims"),
+        node("Reshape", "n dims", "r"),
+        node("Mul", "r slopes", "b"),
+    ],
 }
 
 
@@ -61,11 +71,31 @@ def test_the_channels_stay_last_from_one_convolution_to_the_next(middle, rng):
         "gain": rng.uniform(0.5, 2, 20).astype(np.float32),
         "shift": normal(rng, 20),
         "scales": np.float32([1, 1, 2, 1.5]),
+        "border": np.int64([0, 0, 1, 2, 0, 0, 0, 1]),
+        "groups": np.int64([0, 4, -1]),
+        "ones": np.ones(4, np.float32),
+        "zeros": np.zeros(4, np.float32),
     }
+    constants |= {"one": np.int64([1]), "two": np.int64([2]), "three": np.int64([3])}
     model = between_convs(rng, MIDDLES[middle], **constants)
     assert ops(model).count("Transpose") == 2
     for shape in [(1, 3, 17, 22), (2, 3, 4, 6)]:
         check(model, {"x": normal(rng, *shape)}, atol=1e-4)
+
+
+@pytest.mark.parametrize("sides", [(90,), (5, 6, 14)])
+def test_signals_and_volumes_keep_their_channels_last_too(sides, rng):
+    rank = len(sides)
+    nodes = [
+        node("Conv", "x w", "a", dilations=[2] * rank, pads=[2] * 2 * rank),
+        node("LeakyRelu", "a", "b"),
+        node("MaxPool", "b", "c", kernel_shape=[2] * rank),
+        node("ConvTranspose", "c w", "y", strides=[1] * (rank - 1) + [2]),
+    ]
+    feeds = {"x": normal(rng, 2, 32, *sides)}
+    model = make_model(nodes, feeds, "y", {"w": normal(rng, 32, 32, *[3] * rank, scale=0.05)})
+    assert ops(model).count("Transpose") == 2
+    check(model, feeds, atol=1e-4)
 
 
 def test_lowering_twice_changes_nothing(rng):
@@ -73,14 +103,11 @@ def test_lowering_twice_changes_nothing(rng):
     check(model, {"x": normal(rng, 1, 3, 20, 20)}, passes=["channels_last", "chain_convs", "fuse_elementwise"])
 
 
-def test_an_output_in_the_middle_and_a_plugin_op_see_the_usual_layout(context, rng):
-    context.load_plugin("cube")
+def test_an_output_in_the_middle_and_an_op_without_the_interface_see_the_usual_layout(rng):
     feeds = {"x": normal(rng, 1, 3, 5, 6)}
-    with_plugin = between_convs(
-        rng, [node("Conv", "a w", "c"), node("example::Cube", "c", "b")], w=normal(rng, 20, 20, 1, 1)
-    )
-    (cube,) = (n for n in lowered(with_plugin, context) if n.op == "example::Cube")
-    assert cube.inputs[0].shape[1] == 20
+    model = between_convs(rng, [node("Trilu", "a", "b")])
+    (triangle,) = (n for n in lowered(model) if n.op == "Trilu")
+    assert triangle.inputs[0].shape[1] == 20
     check(between_convs(rng, [node("Relu", "a", "b")], outputs="y a b"), feeds)
 
 

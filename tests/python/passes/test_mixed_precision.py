@@ -1,8 +1,9 @@
 import numpy as np
+import onnx
 import pytest
 
 import ferrule
-from support import assert_close, load, make_model, node, run
+from support import assert_close, load, make_model, node, normal, onnxruntime_session, run, run_onnxruntime
 
 
 @pytest.fixture
@@ -51,3 +52,35 @@ def test_results_are_close_and_keep_their_dtype(graph, feeds, dtype, tolerance):
 def test_another_dtype_is_refused(graph):
     with pytest.raises(ferrule.Error, match='dtype is "int8", not float16 or bfloat16'):
         dtypes(graph, dtype="int8")
+
+
+def test_all_large_weights_are_narrowed_so_that_the_file_halves(rng, tmp_path):
+    nodes = [node("Gather", "table ids", "rows"), node("Mul", "rows gain", "scaled"), node("Softmax", "scaled", "y")]
+    constants = {"table": normal(rng, 2000, 64), "gain": normal(rng, 500, 64)}
+    feeds = {"ids": rng.integers(2000, size=500)}
+    model = make_model(nodes, feeds, "y", constants, opset=21)
+    load(model).optimize(["mixed_precision"]).save(tmp_path / "half.onnx")
+    assert (tmp_path / "half.onnx").stat().st_size < 0.51 * model.ByteSize()
+    assert_close(run_onnxruntime(tmp_path / "half.onnx", feeds), run_onnxruntime(model, feeds), rtol=0.02, atol=1e-3)
+
+
+def test_onnx_runtime_optimises_a_result_that_had_a_layer_norm_spelt_out(rng, feeds, tmp_path):
+    nodes = [
+        node("MatMul", "x w", "h"),
+        node("ReduceMean", "h last", "mean"),
+        node("Sub", "h mean", "centred"),
+        node("Pow", "centred two", "squares"),
+        node("ReduceMean", "squares last", "variance"),
+        node("Add", "variance epsilon", "safe"),
+        node("Sqrt", "safe", "deviation"),
+        node("Div", "centred deviation", "normalised"),
+        node("Mul", "normalised scale", "scaled"),
+        node("Add", "scaled bias", "y"),
+    ]
+    weights = {"w": normal(rng, 8, 8), "scale": normal(rng, 8), "bias": normal(rng, 8)}
+    numbers = {"last": np.array([-1]), "two": np.float32(2), "epsilon": np.float32(1e-5)}
+    model = make_model(nodes, feeds, "y", weights | numbers, opset=21)
+    load(model).optimize(["mixed_precision"]).save(tmp_path / "narrow.onnx")
+    narrow = onnx.load(tmp_path / "narrow.onnx")
+    results = onnxruntime_session(narrow, optimize=True).run(None, feeds)
+    assert_close(results, run_onnxruntime(model, feeds), rtol=5e-3, atol=5e-3)

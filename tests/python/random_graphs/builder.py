@@ -63,6 +63,10 @@ class Builder:
         """An integer from `low` to `high`, both included."""
         return low + int(self.rng.random() * (high - low + 1))
 
+    def domain(self, x):
+        """Sometimes that of a plugin whose ops are twins of some standard ones. See twin_ops.cpp."""
+        return "twin" if x.dtype == np.float32 and self.chance(0.25) else ""
+
     def sizes(self, low, high, *, open=True, zero=False):
         """One size for each run. With `zero`, the last run's is 0."""
         if not open or self.runs == 1:
@@ -174,7 +178,8 @@ class Builder:
     def model(self):
         outputs = [declaration(value, None) for value in dict.fromkeys(self.outputs)]
         graph = helper.make_graph(self.nodes, "random", self.inputs, outputs, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+        imports = [helper.make_opsetid("", OPSET), helper.make_opsetid("twin", 1)]
+        return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
 def declaration(value, dims):

@@ -8,12 +8,17 @@ import numpy as np
 import onnx
 
 import ferrule
-from random_graphs import control, images, quantized, shapes, transformers
+from random_graphs import control, images, quantized, shapes, signals, transformers
 from random_graphs.builder import Builder
+from support import TWIN_OPS
 
-DEFAULT_PASSES = [info.name for info in ferrule.default_context().passes() if info.default]
-FAMILIES = ["images", "quantized", "transformers", "shapes", "images", "quantized", "control", "halves"]
-STEPS = {"control": control, "images": images, "quantized": quantized, "shapes": shapes, "transformers": transformers}
+CONTEXT = ferrule.Context()
+CONTEXT.load_plugin(TWIN_OPS)
+DEFAULT_PASSES = [info.name for info in CONTEXT.passes() if info.default]
+FAMILIES = ["images", "quantized", "transformers", "shapes", "images", "quantized", "control", "halves", "signals"]
+STEPS = {
+    steps.__name__.rpartition(".")[2]: steps for steps in (control, images, quantized, shapes, signals, transformers)
+}
 OUTLIERS = [np.inf, -np.inf, 1e20, -1e20, -9999, 65535]
 
 # The rounding error that a graph may add to values near 1, by the narrowest dtype that it computes in.
@@ -52,7 +57,7 @@ def make_case(seed):
         steps = STEPS[family]
     x = steps.start(g)
     x = g.cast(x, dtype) if family == "halves" else x
-    for _ in range(g.between(1, {"shapes": 6, "images": 6, "quantized": 5}.get(family, 3))):
+    for _ in range(g.between(1, {"shapes": 6, "images": 6, "signals": 6, "quantized": 5}.get(family, 3))):
         x = steps.step(g, x)
 
     # A value that is also an output must survive the fusion that would have swallowed it.
@@ -62,7 +67,8 @@ def make_case(seed):
     sizes = list(compress(g.feeds, g.usable))
     runs = [Run(f"shapes {[list(x.shape) for x in feeds.values()]}", feeds) for feeds in sizes]
     runs += planted_runs(g, family, g.pick(*sizes[:3])) if sizes else []
-    options, saving = draw_options(g, model), (g.chance(0.8), g.pick(0, 0, g.between(13, 26)))
+    oldest = 21 if any(node.op_type == "GroupNormalization" for node in model.graph.node) else 13  # For the reference.
+    options, saving = draw_options(g, model), (g.chance(0.8), g.pick(0, 0, g.between(oldest, 26)))
     return Case(model, runs, options, ROUNDING[dtype.name], *saving)
 
 

@@ -16,6 +16,7 @@ import onnx
 from onnx import helper
 
 import ferrule
+from random_graphs.cases import CONTEXT
 from random_graphs.reference import Refusal, Session, copy_of, runnable, set_nodes
 
 QUANTIZING_OPS = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
@@ -56,9 +57,20 @@ def reach_of(reference, run, expected):
     """For each output, the elements that depend on the run's outliers. There, overflow and cancellation may differ."""
     if run.probe is None:
         return [None] * len(expected)
-    calm = {name: np.where(x != x, x.dtype.type(0), x) for name, x in run.probe.items()}
+
+    def results_with(number):
+        return reference(
+            {
+                name: np.where(x != x, x.dtype.type(number), x) if x.dtype.kind == "f" else x
+                for name, x in run.probe.items()
+            }
+        )
+
+    # NaN shows in each float that it reaches, but a comparison hides it.
+    numbers = [np.nan] if all(y.dtype.kind == "f" for y in expected) else [np.nan, 1000, -1000]
     return [
-        (probed != plain) | (y != plain) for y, probed, plain in zip(expected, reference(run.probe), reference(calm))
+        np.any([y != calm for y in others], axis=0)
+        for calm, *others in zip(results_with(0), expected, *map(results_with, numbers))
     ]
 
 
@@ -93,7 +105,9 @@ def widened(x):
 
 
 def compile_model(model, options):
-    op = ferrule.compile(ferrule.load(model.SerializeToString(), format="onnx"), **{"threads": 1} | options)
+    op = ferrule.compile(
+        ferrule.load(model.SerializeToString(), format="onnx", context=CONTEXT), **{"threads": 1} | options
+    )
     return lambda feeds: [widened(output.numpy()) for output in op.run(feeds)]
 
 
@@ -191,7 +205,7 @@ def compare_runs(case, reference, expectations):
 
 def open_saved(model, case):
     """ONNX Runtime on the file that Ferrule saves."""
-    graph = ferrule.load(model.SerializeToString(), format="onnx")
+    graph = ferrule.load(model.SerializeToString(), format="onnx", context=CONTEXT)
     with tempfile.TemporaryDirectory() as folder:
         graph, path = graph.optimize() if case.saves_optimized else graph, Path(folder) / "saved.onnx"
         try:

@@ -66,7 +66,12 @@ def loop(g, x):
         counter = parameter(g, graph, g.shape(*g.pick([], [], [1])), np.int64)
         going = parameter(g, graph, g.shape(), bool)
         carried = parameter(g, graph, x.shape, x.dtype)
-        offset = g.add("Gather", g.constant(g.numbers(4, 0.3, x.dtype)), counter, shape=counter.shape)
+        offsets = g.constant(g.numbers(4, 0.3, x.dtype))
+        if x.rank > 0 and g.chance(0.4):
+            begin = g.add("Reshape", counter, [1], shape=g.shape(1))
+            offset = g.add("Slice", offsets, begin, g.add("Add", begin, [1]), shape=g.shape(1))
+        else:
+            offset = g.add("Gather", offsets, counter, shape=counter.shape)
         y = body(g, g.add("Add", carried, offset))
         if not stacks and g.chance(0.3):
             going = g.add("Less", counter, 1, dtype=bool)

@@ -94,7 +94,30 @@ def inverted_residual(g, x):
     return g.either_way("Add", y, x) if (y.shape == x.shape).all() else y
 
 
+def group_norm(g, x):
+    """Of any rank. PyTorch spells it with an InstanceNormalization of the groups."""
+    channels, form = x.fixed(1), g.between(0, 2)
+    groups = g.pick(*[count for count in (1, 2, 4, 8) if channels % count == 0])
+    scale, bias = (g.numbers(channels, 0.3, x.dtype) + x.dtype.type(centre) for centre in (1, 0))
+    if x.dtype != np.float32 or not x.shape[0].all():
+        return x
+    if form == 0:
+        return g.add("InstanceNormalization", x, scale, bias, epsilon=0.1)
+    if form == 1:
+        return g.add("GroupNormalization", x, scale, bias, num_groups=groups, epsilon=0.1, domain=g.domain(x))
+    grouped = g.add(
+        "Reshape", x, [0, groups, -1], shape=g.shape(x.shape[0], groups, x.shape[1:].prod(axis=0) // groups)
+    )
+    ones = np.full(groups, g.pick(1, 1, 1, 1, 0.5), np.float32)
+    normal = g.add("InstanceNormalization", grouped, ones, ones * 0, epsilon=0.1)
+    y = g.add("Reshape", normal, g.add("Shape", x, shape=g.shape(x.rank), dtype=np.int64), shape=x.shape)
+    spread = (channels, *[1] * (x.rank - 2))
+    return g.either_way("Add", g.either_way("Mul", y, scale.reshape(spread)), bias.reshape(spread))
+
+
 def pool(g, x):
+    if x.shape[2:].min() > 1 and g.domain(x):
+        return g.add("MaxPool", x, shape=g.shape(*x.shape[:2], *x.shape[2:] // 2), domain="twin")
     kernel = g.pick([2, 2], [3, 3], [g.between(1, 3), g.between(1, 4)])
     attrs, sides = window(g, x, kernel, pool=True)
     op = g.pick("MaxPool", "AveragePool")
@@ -187,6 +210,7 @@ STEPS = [
     *MOVES,
     *[pointwise.step] * 3,
     batch_norm,
+    group_norm,
     squeeze_and_excite,
     transposed_conv,
     over_channels,

@@ -11,8 +11,8 @@ def activation(g, x):
     if op == "Clip":
         return g.add("Clip", x, *g.pick((0.0, 6.0), (-1.0, 0.5), (None, 1.0), (-0.25,)))
     if op == "SiLU":
-        return g.either_way("Mul", x, g.add("Sigmoid", x))
-    return g.add(op, x)
+        return g.either_way("Mul", x, g.add("Sigmoid", x), domain=g.domain(x))
+    return g.add(op, x, domain=g.domain(x) if op == "Relu" else "")
 
 
 def operand(g, x, axis=None, spread=0.5, centre=0.0):
@@ -28,7 +28,7 @@ def with_constant(g, x):
     op = g.pick("Add", "Mul", "Sub", "Div", "Max", "Min")
     if op == "Div":
         return g.add(op, x, operand(g, x, spread=0.2, centre=1.5))
-    return g.either_way(op, x, operand(g, x))
+    return g.either_way(op, x, operand(g, x), domain=g.domain(x) if op == "Mul" else "")
 
 
 def with_partner(g, x):

@@ -138,11 +138,19 @@ def widen_bfloat16(graph):
             node.attribute[0].i = TensorProto.FLOAT
 
 
+def replace_twins(graph):
+    for node in graph.node:
+        if node.domain == "twin" and node.op_type == "MaxPool":
+            node.attribute.extend(helper.make_attribute(name, [2, 2]) for name in ("kernel_shape", "strides"))
+        node.domain = "" if node.domain == "twin" else node.domain
+
+
 def runnable(model, *, strict_nan=False):
     """A model with the same meaning that ONNX Runtime computes correctly."""
     model = copy_of(model)
     rules = INTEGER_PRODUCTS | (dict.fromkeys(CARELESS_WITH_NAN, spell_strict_nan) if strict_nan else {})
     widen_bfloat16(model.graph)
     for graph in list(graphs_in(model.graph)):
+        replace_twins(graph)
         respell(graph, rules)
     return model

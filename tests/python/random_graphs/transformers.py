@@ -1,6 +1,7 @@
 """Steps on [batch, length, width]: the layers of a transformer as exporters spell them, and near misses of each, which
 a fusion must leave alone."""
 
+import ml_dtypes
 import numpy as np
 
 from random_graphs import pointwise
@@ -18,6 +19,15 @@ def usually(g, expected, *others):
     return expected if g.chance(0.88) else g.pick(*others)
 
 
+def weights_in_4_bits(g, depth, width):
+    dtype, blocks = g.pick(ml_dtypes.int4, ml_dtypes.uint4), (-(-depth // 16), width)
+    least = ml_dtypes.iinfo(dtype).min
+    codes = g.constant((g.rng.integers(16, size=(depth, width)) + least).astype(dtype))
+    scales = (g.numbers(blocks, 0.2) + 1) * np.float32(depth**-0.5 / 5)
+    zeros = [(g.rng.integers(6, 10, blocks) + least).astype(dtype)] if least == 0 or g.chance(0.5) else []
+    return g.add("DequantizeLinear", codes, scales, *zeros, dtype=np.float32, axis=0, block_size=16)
+
+
 def linear(g, x, width=None):
     depth, width = x.fixed(-1), width or g.pick(x.fixed(-1), g.pick(*WIDTHS))
     weights, form = g.numbers((depth, width), depth**-0.5, x.dtype), g.between(0, 7)
@@ -27,7 +37,9 @@ def linear(g, x, width=None):
         weights = g.cast(g.constant(weights.astype(np.float16)), x.dtype)
     elif form == 2:
         return gemm(g, x, weights)
-    y = g.add("MatMul", x, weights, shape=x.resized(-1, width))
+    elif form == 3 and x.dtype == np.float32:
+        weights = weights_in_4_bits(g, depth, width)
+    y = g.add("MatMul", x, weights, shape=x.resized(-1, width), domain=g.domain(x))
     return g.either_way("Add", y, pointwise.operand(g, y, usually(g, -1, None))) if g.chance(0.7) else y
 
 

@@ -36,8 +36,18 @@ struct Scalar<T, const N: usize, F> {
     zero: T,
 }
 
-impl<T: Element, const N: usize, F: Fn([T; N]) -> T + Send + Sync + 'static> Tile for Scalar<T, N, F> {
-    unsafe fn map(&self, inputs: *const *const c_void, output: *mut c_void, count: usize) {
+impl<T: Element, const N: usize, F: Fn([T; N]) -> T> Scalar<T, N, F> {
+    /// As [`Tile::map`], on a CPU that has AVX2.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    unsafe fn map_with_avx2(&self, inputs: *const *const c_void, output: *mut c_void, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.map_blocks(inputs, output, count) }
+    }
+
+    /// As [`Tile::map`].
+    #[inline(always)]
+    unsafe fn map_blocks(&self, inputs: *const *const c_void, output: *mut c_void, count: usize) {
         // A block that is read before any of it is written vectorises, even though the output may be an input.
         const BLOCK: usize = 16;
         let (output, whole) = (output.cast::<T>(), count - count % BLOCK);
@@ -51,6 +61,19 @@ impl<T: Element, const N: usize, F: Fn([T; N]) -> T + Send + Sync + 'static> Til
             for index in whole..count {
                 *output.add(index) = at(index);
             }
+        }
+    }
+}
+
+impl<T: Element, const N: usize, F: Fn([T; N]) -> T + Send + Sync + 'static> Tile for Scalar<T, N, F> {
+    unsafe fn map(&self, inputs: *const *const c_void, output: *mut c_void, count: usize) {
+        // SAFETY: the caller's promise, and the CPU's.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if is_x86_feature_detected!("avx2") {
+                return self.map_with_avx2(inputs, output, count);
+            }
+            self.map_blocks(inputs, output, count)
         }
     }
 

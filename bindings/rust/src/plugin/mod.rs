@@ -19,6 +19,7 @@
 //! An error or a panic in any callback reaches the host's caller as an error with its message.
 
 mod elementwise;
+mod formula;
 mod kernel;
 mod op;
 mod parts;
@@ -32,6 +33,7 @@ use crate::error::guard;
 use crate::ffi::API;
 use crate::sys::*;
 
+pub use formula::{Condition, Operand, Term};
 pub use kernel::{Call, Prepare, Random};
 pub use op::{Op, Port};
 pub use parts::Sample;

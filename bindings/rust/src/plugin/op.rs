@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 
 use super::elementwise::{self, Bind};
+use super::formula::{Term, Trace};
 use super::kernel::{self, Kernel, Make, OpState};
 use super::parts::{Declared, Example, declare};
 use super::{Call, Gradient, Infer, Plugin, Prepare, Sample};
@@ -186,6 +187,28 @@ impl Op {
         self
     }
 
+    /// Makes this a whole op of floats from one expression, whose arguments are the inputs, broadcast, and then the
+    /// attributes, which are floats and must be declared first.
+    ///
+    /// The closure runs once, and is recorded as the op's decomposition. So the op runs on the host's vector kernels,
+    /// joins fused loops and epilogues, works on every device, and has gradients of any order.
+    ///
+    /// ```
+    /// # use ferrule::plugin::Op;
+    /// let snake = Op::new("audio", "Snake").formula(|[x, a]| {
+    ///     let sine = (a * x).sin();
+    ///     x + sine * sine / a
+    /// });
+    /// ```
+    pub fn formula<const N: usize>(mut self, formula: impl for<'f> FnOnce([Term<'f>; N]) -> Term<'f>) -> Self {
+        let attrs: Vec<String> =
+            self.attrs.iter().map(|(Declared::Defaulted(name, _) | Declared::Bare(name, ..))| name.clone()).collect();
+        let (trace, port) = (Trace::of(formula), Port::same(DTypes::FLOAT));
+        self.inputs = elementwise_inputs(N.saturating_sub(attrs.len()), port);
+        let expand = self.output("Y", port).pure().infer(elementwise::infer);
+        expand.decompose(move |editor, node| Ok(vec![trace.expand(editor, node, &attrs)?]))
+    }
+
     /// `rule` adds nodes that compute the gradient of each input, and returns them in order. A missing one is zero.
     pub fn gradient<F>(mut self, rule: F) -> Self
     where
@@ -237,10 +260,13 @@ impl Op {
         let agree = arity > 0 && self.scalars.iter().all(|scalar| scalar.arity == arity);
         ensure!(agree, "the elementwise functions of {} must take the same number of inputs, and some", self.name);
         let port = Port::same(self.scalars.iter().fold(DTypes(0), |dtypes, scalar| dtypes | scalar.dtype));
-        self.inputs =
-            (0..arity).map(|index| (if arity == 1 { "X".into() } else { format!("X{index}") }, port)).collect();
+        self.inputs = elementwise_inputs(arity, port);
         Ok(self.output("Y", port).pure().infer(elementwise::infer))
     }
+}
+
+fn elementwise_inputs(count: usize, port: Port) -> Vec<(String, Port)> {
+    (0..count).map(|index| (if count == 1 { "X".into() } else { format!("X{index}") }, port)).collect()
 }
 
 fn declare_ports(ports: &[(String, Port)], arena: &mut Arena) -> Result<*const *const frl_port> {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/finisher.hpp"
 #include "kernels/parallel.hpp"
 
 namespace ferrule::kernels {
@@ -34,6 +35,7 @@ struct BlockProduct {
   float* c = nullptr;
   /// Lets each block of `a` be rounded to 8 bits, of which 127 stands for its largest magnitude. That is faster.
   bool may_round = false;
+  const Finisher* finisher = nullptr;  ///< Runs last.
 
   /// It depends on no pointer. Scratch is aligned to 64 bytes.
   size_t scratch_size() const;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "kernels/activation.hpp"
+#include "kernels/finisher.hpp"
 #include "kernels/parallel.hpp"
 #include "kernels/window.hpp"
 
@@ -18,12 +19,16 @@ struct ConvShape {
   int64_t output_channels = 1;
   int64_t groups = 1;
   Window window;
-  /// For two spatial axes: whether the input, residual and output are `[batch, height, width, channels]` instead.
+  /// Whether the input, residual and output are `[batch, spatial..., channels]` instead. The last axis of the window
+  /// must then pass `suits_rows`, if the convolution is transposed or has more than two axes.
   bool channels_last = false;
 
   int64_t group_inputs() const { return input_channels / groups; }
   int64_t group_outputs() const { return output_channels / groups; }
 };
+
+/// Whether the method that works along rows can bear such an axis. Its tables and buffers grow with both numbers.
+constexpr bool suits_rows(int64_t stride, int64_t extent) { return stride <= 512 && extent <= 4096; }
 
 /// The arrays of one call: `output = clamp(input * weights + bias + residual)`.
 struct ConvArrays {
@@ -34,6 +39,7 @@ struct ConvArrays {
   float* output = nullptr;
   Clamp clamp;
   const float* plain_weights = nullptr;  ///< What `pack` read. Only Winograd's method needs it.
+  const Finisher* finisher = nullptr;    ///< Runs last.
 };
 
 /// Where the rows of one image lie: each `pitch` floats after the last, starting over after `count` of them.

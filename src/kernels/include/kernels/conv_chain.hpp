@@ -23,14 +23,9 @@ class ConvChain {
   const Conv& stage(size_t index) const { return *stages_[index].conv; }
   size_t scratch_size(int32_t threads) const { return threads * own_floats_ * sizeof(float); }
 
-  /// Changes each row of a stage's results in place, as soon as it is computed. It must not throw.
-  struct Activations {
-    void* state = nullptr;
-    void (*apply)(void* state, size_t stage, float* row, int64_t count) = nullptr;
-  };
-
-  /// Takes the arrays of each stage, with only the first one's input and the last one's output. Allocates nothing.
-  void run(std::span<const ConvArrays> arrays, Activations activations, void* scratch, const Parallel& parallel) const;
+  /// Takes the arrays of each stage, with only the first one's input and the last one's output. It sets the origin of
+  /// each finisher itself, and allocates nothing.
+  void run(std::span<const ConvArrays> arrays, void* scratch, const Parallel& parallel) const;
 
  private:
   struct Stage {
@@ -43,7 +38,6 @@ class ConvChain {
   /// One thread's progress through one image.
   struct Sweep {
     std::span<const ConvArrays> arrays;
-    Activations activations;
     int64_t image;
     float* scratch;
     int64_t next[kMaxStages] = {};  // The first row that each stage has not yet computed.

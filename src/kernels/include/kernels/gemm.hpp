@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/activation.hpp"
+#include "kernels/finisher.hpp"
 #include "kernels/half.hpp"
 #include "kernels/parallel.hpp"
 
@@ -33,6 +34,7 @@ struct Epilogue {
   const float* residual = nullptr;  ///< May be the output itself, which accumulates.
   int64_t residual_stride = 0;      ///< Between its rows.
   Clamp clamp;
+  const Finisher* finisher = nullptr;  ///< Runs last.
 };
 
 /// `c[m, n] = epilogue(a[m, k] * b[k, n])`. The product is zero when `k` is.
@@ -51,7 +53,8 @@ size_t packed_b_size(int64_t k, int64_t n);
 
 /// Lays out a right operand that many products will use, whatever their `m`. `packed` is aligned to 64 bytes.
 void pack_b(int64_t k, int64_t n, Matrix b, float* packed);
-void pack_b(int64_t k, int64_t n, HalfMatrix b, float* packed);
+/// The same in half the bytes.
+void pack_b(int64_t k, int64_t n, HalfMatrix b, Float16* packed);
 
 /// Whether `gemm` gains from `pack_b`. A few rows read a large operand faster as it is.
 bool packing_pays(int64_t m, int64_t k, int64_t n);
@@ -62,5 +65,6 @@ void gemm(const Gemm& product, const Parallel& parallel = {});
 /// The same with `b` as the right operand. Halves are widened piece by piece as they are used.
 void gemm(const Gemm& product, Matrix b, const Parallel& parallel = {});
 void gemm(const Gemm& product, HalfMatrix b, const Parallel& parallel = {});
+void gemm(const Gemm& product, const Float16* packed_b, const Parallel& parallel = {});
 
 }  // namespace ferrule::kernels

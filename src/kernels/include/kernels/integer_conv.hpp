@@ -58,7 +58,8 @@ struct IntegerArrays {
   const uint8_t* residual = nullptr;
   Quantization residual_quantization, total_quantization;
 
-  Clamp clamp;  ///< Bounds the floats or the bytes that are finally written.
+  Clamp clamp;                         ///< Bounds the floats or the bytes that are finally written.
+  const Finisher* finisher = nullptr;  ///< For `kFloats`. It runs last.
 };
 
 /// An integer convolution planned for one shape, of any rank. Padding stands for the input's zero point. It is

@@ -37,6 +37,9 @@ class LoopNest {
 
   int64_t size() const { return size_; }
 
+  /// The length of a whole run.
+  int64_t inner_size() const { return inner_.size; }
+
   /// The operand's step within a run. It is the same for all runs, so a loop can be picked for it ahead of time.
   int64_t inner_stride(size_t operand) const { return inner_.strides[operand]; }
 

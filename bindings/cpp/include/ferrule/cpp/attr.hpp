@@ -190,6 +190,13 @@ class AttrList {
     }
     return result;
   }
+  /// The same, with these added or replaced.
+  Attrs given_with(const Attrs& changes) const {
+    Attrs result = given();
+    std::erase_if(result, [&](const Attr& attr) { return std::ranges::count(changes, attr.name(), &Attr::name) > 0; });
+    result.insert(result.end(), changes.begin(), changes.end());
+    return result;
+  }
 
  private:
   std::span<const frl_attr* const> attrs_;

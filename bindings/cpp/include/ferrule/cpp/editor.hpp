@@ -56,6 +56,9 @@ class Editor : public Inspectable<Editor> {
   frl_editor* get() const { return raw_; }
   const frl_graph* graph() const { return detail::get<const frl_graph*>(api().editor_get_graph, raw_); }
 
+  /// A new graph of the present state.
+  Graph finish() const { return Graph::adopt(detail::get<frl_graph*>(api().editor_finish, raw_)); }
+
   /// A new symbol, for the shape of an input.
   Dim symbol(const std::string& label = {}) const {
     auto* table = detail::get<frl_dim_table*>(api().editor_get_dim_table, raw_);
@@ -167,8 +170,6 @@ class GraphBuilder : public Editor {
   explicit GraphBuilder(const Context& context, const Graph& base = {}, uint64_t flags = 0)
       : Editor(detail::get<frl_editor*>(api().editor_create, context.get(), base.get(), flags)),
         owner_(get(), api().editor_release) {}
-
-  Graph finish() const { return Graph::adopt(detail::get<frl_graph*>(api().editor_finish, get())); }
 
  private:
   std::unique_ptr<frl_editor, void (*)(frl_editor*)> owner_;

@@ -1,13 +1,13 @@
-/// The kernel behind `OpBuilder::elementwise`: a scalar function, looped over broadcast inputs.
+/// What `OpBuilder::elementwise` and `OpBuilder::formula` make of a function: its tiles.
 #pragma once
 
-#include <array>
-#include <cstring>
-#include <ferrule/cpp/kernel.hpp>
 #include <ferrule/cpp/rules.hpp>
-#include <ferrule/cpp/tile.hpp>
+#include <ferrule/cpp/simd/loops.hpp>
+#include <ferrule/cpp/tiled_kernel.hpp>
 
 namespace ferrule::detail {
+
+constexpr DTypes kHalfFloats = DType::float16 | DType::bfloat16;
 
 inline void infer_elementwise(Infer& infer) {
   Shape shape = infer.shape(0);
@@ -15,9 +15,7 @@ inline void infer_elementwise(Infer& infer) {
   infer.set_shape(0, std::move(shape));
 }
 
-constexpr size_t kMaxArity = 8;
-
-/// How many arguments of type `T` a scalar function takes.
+/// How many arguments of type `T` a function takes.
 template <class Function, class T, class... Taken>
 constexpr size_t arity() {
   static_assert(sizeof...(Taken) <= kMaxArity,
@@ -29,95 +27,56 @@ constexpr size_t arity() {
   }
 }
 
-template <class T, class Function, size_t... kInput, size_t... kAttr>
-Tile map_tile(const Function& function, Node node, std::index_sequence<kInput...>, std::index_sequence<kAttr...>) {
-  const std::array<T, sizeof...(kAttr)> values{static_cast<T>(AttrView(node.attrs().begin()[kAttr]).as<double>())...};
-  return [function, values](const void* const* inputs, void* output, int64_t count) {
-    // Compilers vectorise blocks of a fixed size that cannot alias, even at -O2.
-    constexpr int64_t kBlock = 16;
-    [[maybe_unused]] const auto attrs = values;
-    const std::array in{static_cast<const T*>(inputs[kInput])...};
-    auto* out = static_cast<T*>(output);
-    int64_t i = 0;
-    for (; i + kBlock <= count; i += kBlock) {
-      T block[kBlock];
-      for (int64_t j = 0; j < kBlock; ++j) block[j] = function(in[kInput][i + j]..., attrs[kAttr]...);
-      std::copy_n(block, kBlock, out + i);
+/// The tile of a `Loop` that applies `function` to the node's inputs, followed by its attributes. The node has at most
+/// `kInputs` inputs.
+template <template <class, class, size_t, size_t> class Loop, class T, size_t kArguments, size_t kInputs = kArguments,
+          class Function>
+Tile bind_loop(const Function& function, Node node) {
+  if constexpr (kInputs > 1) {
+    if (node.input_count() < int64_t{kInputs}) return bind_loop<Loop, T, kArguments, kInputs - 1>(function, node);
+  }
+  Loop<T, Function, kInputs, kArguments - kInputs> loop{function, {}};
+  for (size_t i = 0; T& value : loop.attrs) value = static_cast<T>(AttrView(node.attrs().begin()[i++]).as<double>());
+  return simd::dispatched(loop);
+}
+
+/// The tile for float16 or bfloat16 that computes with `wide`, a tile for float32, and rounds once.
+inline Tile through_float32(Tile wide, Node node) {
+  const bool is_bfloat16 = node.input().dtype() == DType::bfloat16;
+  return [wide = std::move(wide), input_count = node.input_count(),
+          widen = simd::dispatched(simd::HalfLoop<true>{is_bfloat16}),
+          narrow = simd::dispatched(simd::HalfLoop<false>{is_bfloat16})](const void* const* inputs, void* output,
+                                                                         int64_t count) {
+    constexpr int64_t kPiece = 256, kWidestVector = 16;
+    alignas(64) float floats[kMaxArity][kPiece];
+    const void* widened[kMaxArity];
+    for (int64_t at = 0; at < count; at += kPiece) {
+      // The conversions work on whole vectors, so a ragged piece goes through `padded`.
+      const int64_t size = std::min(kPiece, count - at);
+      const bool is_ragged = size % kWidestVector != 0;
+      uint16_t padded[kPiece];
+      if (is_ragged) std::ranges::fill(padded, 0);
+      for (int64_t k = 0; k < input_count; ++k) {
+        const void* from = static_cast<const uint16_t*>(inputs[k]) + at;
+        if (is_ragged) from = std::memcpy(padded, from, size * sizeof(uint16_t));
+        widen(&from, floats[k], size);
+        widened[k] = floats[k];
+      }
+      wide(widened, floats[0], size);
+      uint16_t* to = static_cast<uint16_t*>(output) + at;
+      narrow(widened, is_ragged ? padded : to, size);
+      if (is_ragged) std::copy_n(padded, size, to);
     }
-    for (; i < count; ++i) out[i] = function(in[kInput][i]..., attrs[kAttr]...);
   };
 }
 
-/// Applies `function` to the node's inputs, followed by as many of its attributes as it has further arguments.
-template <class T, class Function, size_t kInputs = arity<Function, T>()>
-Tile map_tile(const Function& function, Node node) {
-  if constexpr (kInputs > 1) {
-    if (node.input_count() < int64_t{kInputs}) return map_tile<T, Function, kInputs - 1>(function, node);
-  }
-  return map_tile<T>(function, node, std::make_index_sequence<kInputs>(),
-                     std::make_index_sequence<arity<Function, T>() - kInputs>());
+/// Binds `bind<T>()` to the node's dtype. A 16-bit float that is not among `Ts` uses the tile for float.
+template <class... Ts, class Bind>
+Tile bind_for_dtype(Node node, Bind bind) {
+  const DType dtype = node.input().dtype();
+  const bool is_widened = !dtypes_of<Ts...>.contains(dtype) && kHalfFloats.contains(dtype);
+  Tile tile = dispatch<Ts...>(is_widened ? DType::float32 : dtype, bind);
+  return is_widened ? through_float32(std::move(tile), node) : std::move(tile);
 }
-
-/// Runs a tile function over inputs of one dtype, which it broadcasts.
-class TiledKernel {
- public:
-  TiledKernel(const Prepare& prepare, Tile tile)
-      : tile_(std::move(tile)),
-        dims_(prepare.output_dims()),
-        bytes_(bytes_of(prepare.dtype())),
-        strides_(prepare.input_count()) {
-    for (size_t k = 0; k < strides_.size(); ++k) {
-      if (prepare.size(k) == product(dims_)) continue;
-      const Ints own = prepare.dims(k);
-      strides_[k].resize(dims_.size());
-      auto stride = strides_[k].rbegin();
-      int64_t step = bytes_;
-      for (auto dim = own.rbegin(); dim != own.rend(); step *= *dim++) *stride++ = *dim == 1 ? 0 : step;
-    }
-  }
-
-  void operator()(Call& call) const {
-    call.parallel_for(call.output().size(), 1 << 14, [&](int64_t begin, int64_t end) {
-      for (int64_t at = begin; at < end; at += kTile) {
-        const int64_t count = std::min(kTile, end - at);
-        alignas(8) char expanded[kMaxArity][kTile * 8];
-        const void* inputs[kMaxArity];
-        for (size_t k = 0; k < strides_.size(); ++k) {
-          const auto* input = call.input(k).data<const char>();
-          inputs[k] = strides_[k].empty() ? input + at * bytes_ : expand(input, strides_[k], at, count, expanded[k]);
-        }
-        tile_(inputs, call.output().data<char>() + at * bytes_, count);
-      }
-    });
-  }
-
- private:
-  static constexpr int64_t kTile = 512;
-
-  /// Gathers the elements of a broadcast input that meet `count` outputs from position `at`.
-  const char* expand(const char* input, const Ints& strides, int64_t at, int64_t count, char* buffer) const {
-    for (int64_t done = 0; done < count;) {
-      int64_t offset = 0;
-      for (int64_t rest = at + done, axis = std::ssize(dims_) - 1; axis >= 0; --axis) {
-        offset += rest % dims_[axis] * strides[axis];
-        rest /= dims_[axis];
-      }
-      const int64_t run = std::min(count - done, dims_.back() - (at + done) % dims_.back());
-      char* to = buffer + done * bytes_;
-      int64_t filled = strides.back() != 0 ? run : 1;
-      std::memcpy(to, input + offset, filled * bytes_);
-      for (; filled < run; filled *= 2) std::memcpy(to + filled * bytes_, to, std::min(filled, run - filled) * bytes_);
-      done += run;
-    }
-    return buffer;
-  }
-
-  Tile tile_;
-  Ints dims_;
-  int64_t bytes_;
-  std::vector<Ints> strides_;  // In bytes. Empty for an input that is not broadcast.
-};
-
-inline void prepare_tiled(Prepare& prepare, Tile tile) { prepare.run(TiledKernel(prepare, std::move(tile))); }
 
 }  // namespace ferrule::detail

@@ -42,6 +42,10 @@ class Value {
   /// The contents, or false if they may differ between calls.
   Array constant() const { return Array::share(info().constant); }
 
+  Context context() const {
+    return Context::share(detail::get<frl_graph_info>(api().graph_get_info, info().graph).context);
+  }
+
   /// What inference knows of each element of a small integer array.
   std::optional<Shape> elements() const {
     const frl_value_info value = info();

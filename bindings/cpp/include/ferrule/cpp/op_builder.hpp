@@ -3,8 +3,12 @@
 
 #include <ferrule/cpp/builder.hpp>
 #include <ferrule/cpp/elementwise.hpp>
+#include <ferrule/cpp/formula.hpp>
+#include <ferrule/cpp/host_kernels.hpp>
+#include <ferrule/cpp/layout.hpp>
 #include <ferrule/cpp/quantized.hpp>
 #include <ferrule/cpp/sample.hpp>
+#include <ferrule/cpp/traits.hpp>
 
 namespace ferrule {
 
@@ -117,54 +121,106 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     });
   }
 
-  /// Makes this a pure op that maps each element by `function`, whose arguments are the inputs, broadcast, and then the
-  /// attributes. It declares the ports, so attributes come before it.
+  /// Makes this a whole op of floats from a generic function, whose arguments are the inputs, broadcast, and then the
+  /// attributes. It gets vector kernels, a tile, a CUDA expression, and a decomposition that gives it gradients. It
+  /// declares the ports, so attributes come before it.
+  template <class Formula>
+  OpBuilder& formula(Formula function) {
+    constexpr size_t kArguments = detail::arity<Formula, tracing::Term>();
+    const tracing::Trace trace = tracing::Term::trace(function, std::make_index_sequence<kArguments>());
+    map_elements(kFloats, kArguments, [function](Node node) {
+      return detail::bind_for_dtype<float, double>(
+          node, [&]<class T> { return detail::bind_loop<simd::FormulaLoop, T, kArguments>(function, node); });
+    });
+    Strings names;
+    for (size_t i = 0; i < inputs_.size(); ++i) names.push_back(concat("x", i));
+    for (const Attr& attr : attrs_) names.emplace_back(attr.name());
+    return cuda(trace.cuda_expression(names)).decompose([trace](Decomposition& d) { return trace.decompose(d); });
+  }
+
+  /// The same from a function of numbers of the types `Ts`, for what a formula cannot say. It gets a kernel and a tile.
+  /// With float it takes float16 and bfloat16 too.
   template <class... Ts, class Function>
   OpBuilder& elementwise(Function function) {
-    const int64_t arguments = std::max({detail::arity<Function, Ts>()...});
-    const int64_t count = arguments - std::ssize(attrs_);
-    require(count > 0, name_, " has ", attrs_.size(), " attributes, but its function takes only ", arguments,
-            " arguments");
-    for (int64_t i = 0; i < count; ++i) input(count == 1 ? "X" : concat("X", i), same(dtypes_of<Ts...>));
-    output("Y", same(dtypes_of<Ts...>)).pure().infer(detail::infer_elementwise);
-    const auto bind = [function](Node node) {
-      return dispatch<Ts...>(node.input().dtype(), [&]<class T> { return detail::map_tile<T>(function, node); });
-    };
-    const auto prepare = [bind](Prepare& prepare) { detail::prepare_tiled(prepare, bind(prepare.node())); };
-    return tile(bind).template kernel<Ts...>(prepare, {.in_place = FRL_BIT(count) - 1});
+    constexpr DTypes kListed = dtypes_of<Ts...>;
+    const DTypes dtypes = kListed.contains(DType::float32) ? kListed | detail::kHalfFloats : kListed;
+    return map_elements(dtypes, std::max({detail::arity<Function, Ts>()...}), [function](Node node) {
+      return detail::bind_for_dtype<Ts...>(node, [&]<class T> {
+        return detail::bind_loop<simd::ScalarLoop, T, detail::arity<Function, T>()>(function, node);
+      });
+    });
   }
 
   /// Lets a pure op that has a kernel join fused elementwise loops. `bind(Node)` returns a Tile, false to decline.
-  [[gnu::visibility("hidden")]] OpBuilder& tile(std::function<Tile(Node)> bind) {
-    static constexpr frl_elementwise_v1 kTable{sizeof kTable, call_bind};
-    if (!bind_)
-      interfaces_.push_back({sizeof(frl_interface), FRL_ELEMENTWISE_V1, &kTable, static_cast<Builder*>(this)});
-    bind_ = std::move(bind);
-    return *this;
+  OpBuilder& tile(std::function<Tile(Node)> bind) {
+    const auto call_bind = [](void* function, const frl_node* node, frl_tile* tile) {
+      return guard([&] { (*static_cast<const decltype(bind)*>(function))(Node(node)).hand_over(*tile); });
+    };
+    return offer(detail::Offered::of(FRL_ELEMENTWISE_V1, frl_elementwise_v1{sizeof(frl_elementwise_v1), call_bind},
+                                     std::move(bind)));
   }
 
   /// Lets a pure elementwise op run on CUDA, fused with its neighbours. See `frl_cuda_expression_v1`.
   OpBuilder& cuda(std::string expression) {
-    if (cuda_.expression == nullptr) offer(FRL_CUDA_EXPRESSION_V1, &cuda_);
-    cuda_.expression = (cuda_text_ = std::move(expression)).c_str();
-    return *this;
+    const auto text = std::make_shared<std::string>(std::move(expression));
+    return offer(detail::Offered::of(FRL_CUDA_EXPRESSION_V1,
+                                     frl_cuda_expression_v1{sizeof(frl_cuda_expression_v1), text->c_str()}, text));
   }
 
 #if FRL_TARGET_ABI >= 2
   /// Lets a pure op work on quantised inputs. `form(QuantizedForm&)` returns a Value or Values, as `on_bytes` does.
   template <class Function>
-  [[gnu::visibility("hidden")]] OpBuilder& quantized(Function form) {
-    const auto expand = [](void* function, const frl_quantized_form* raw) {
-      return guard([&] {
-        QuantizedForm request(raw);
-        deliver(Values{(*static_cast<const Function*>(function))(request)}, raw->outputs, request.output_count());
-      });
+  OpBuilder& quantized(Function form) {
+    return offer(detail::offer_quantized(std::move(form)));
+  }
+
+  /// Says that the kernel takes an `Epilogue`: for every float32 node, or for those that pass `accepts`.
+  OpBuilder& hosts_epilogue(std::function<bool(Node)> accepts = {}) {
+    return offer(detail::offer_epilogue(std::move(accepts)));
+  }
+
+  /// Asks for images as `[batch, spatial..., channels]`. Lowering then sets the attribute "channels_last", which this
+  /// declares, and which the kernel must heed. `infer` and `decompose` go on seeing the usual order.
+  OpBuilder& channels_last(ChannelsLastOptions options = {}) {
+    const detail::ChannelsLastRules rules{std::move(options)};
+    adapt_rules_ = [rules](OpBuilder& op) {
+      op.attr("channels_last", 0, "Set by lowering: whether the images have their channels last.");
+      if (op.infer_) op.infer_ = [rules, usual = op.infer_](Infer& infer) { rules.infer(infer, usual); };
+      op.decompose_ = [rules, usual = op.decompose_](Decomposition& d) {
+        return d.attr<bool>("channels_last") ? rules.decompose(d) : usual ? usual(d) : Values();
+      };
+      if (!op.gradient_) return;
+      op.gradient_ = [usual = op.gradient_](Gradient& g) {
+        require(!g.attr<bool>("channels_last"), "the gradient rule is for images whose channels come first");
+        return usual(g);
+      };
     };
-    static constexpr frl_quantized_v1 kTable{sizeof kTable, expand};
-    quantized_ = std::make_shared<Function>(std::move(form));
-    std::erase_if(interfaces_, [](const frl_interface& old) { return old.name == std::string_view(FRL_QUANTIZED_V1); });
-    interfaces_.push_back({sizeof(frl_interface), FRL_QUANTIZED_V1, &kTable, quantized_.get()});
-    return *this;
+    return offer(detail::offer_layout(rules.layout()));
+  }
+
+  /// The general form: `make_offer(const LayoutQuery&)` returns a LayoutOffer, and `rebuild(const LayoutChange&)` a
+  /// Value or Values. See `frl_layout_v1`.
+  template <class Function>
+  OpBuilder& layout(std::function<LayoutOffer(const LayoutQuery&)> make_offer, Function rebuild) {
+    return offer(detail::offer_layout(
+        {std::move(make_offer), [rebuild](const LayoutChange& change) { return Values{rebuild(change)}; }}));
+  }
+
+  /// Lets the pass `mixed_precision` run the op in 16 bits.
+  OpBuilder& precision(Precision precision) {
+    return offer(detail::Offered::of(FRL_PRECISION_V1,
+                                     frl_precision_v1{sizeof(frl_precision_v1), static_cast<int64_t>(precision)}));
+  }
+
+  /// `form(TrainingForm&)` returns a Value or Values, and updates the inputs in the mask `statistics`.
+  template <class Function>
+  OpBuilder& training_form(Function form, uint64_t statistics = 0) {
+    return offer(detail::offer_training([form](TrainingForm& request) { return Values{form(request)}; }, statistics));
+  }
+
+  /// Keeps constant folding away from the nodes that `keeps` accepts. See `frl_unfolded_v1`.
+  OpBuilder& unfolded_inputs(std::function<bool(const Folding&)> keeps) {
+    return offer(detail::offer_unfolded(std::move(keeps)));
   }
 #endif
 
@@ -178,7 +234,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   /// `expand(Decomposition&)` returns a Value or Values.
   template <class Function>
   OpBuilder& decompose(Function expand) {
-    decompose_ = [expand](Decomposition& decomposition) { return Values{expand(decomposition)}; };
+    decompose_ = [expand = std::move(expand)](Decomposition& decomposition) { return Values{expand(decomposition)}; };
     return *this;
   }
 
@@ -195,7 +251,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
 
   /// Offers a named, versioned interface, whose `table` must be static.
   OpBuilder& offer(const char* name, const void* table) {
-    interfaces_.push_back({.struct_size = sizeof(frl_interface), .name = name, .table = table});
+    interfaces_.push_back({{.struct_size = sizeof(frl_interface), .name = name, .table = table}});
     return *this;
   }
 
@@ -218,6 +274,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
 
   void hand_over(frl_registrar* registrar) override {
     std::unique_ptr<Builder> owner(this);
+    if (adapt_rules_) adapt_rules_(*this);
     const std::vector<frl_port> inputs = describe_ports(inputs_);
     const std::vector<frl_port> outputs = describe_ports(outputs_);
     std::vector<frl_kernel_desc> kernels;
@@ -226,7 +283,9 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     const auto input_list = detail::addresses(inputs);
     const auto output_list = detail::addresses(outputs);
     const auto kernel_list = detail::addresses(kernels);
-    const auto interface_list = detail::addresses(interfaces_);
+    std::vector<const frl_interface*> interface_list;
+    interface_list.reserve(interfaces_.size());
+    for (const detail::Offered& offered : interfaces_) interface_list.push_back(&offered.raw);
     const auto attr_list = detail::unwrap(attrs_);
 
     auto desc = describe<frl_op_desc>();
@@ -288,6 +347,24 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     return *this;
   }
 
+  /// It takes the place of an earlier one of its name.
+  OpBuilder& offer(detail::Offered offered) {
+    std::erase_if(interfaces_,
+                  [&](const detail::Offered& old) { return old.raw.name == std::string_view(offered.raw.name); });
+    interfaces_.push_back(std::move(offered));
+    return *this;
+  }
+
+  OpBuilder& map_elements(DTypes dtypes, int64_t arguments, const std::function<Tile(Node)>& bind) {
+    const int64_t count = arguments - std::ssize(attrs_);
+    require(count > 0, name_, " has ", attrs_.size(), " attributes, but its function takes only ", arguments,
+            " arguments");
+    for (int64_t i = 0; i < count; ++i) input(count == 1 ? "X" : concat("X", i), same(dtypes));
+    output("Y", same(dtypes)).pure().infer(detail::infer_elementwise);
+    const auto prepare = [bind](Prepare& prepare) { return detail::TiledKernel(prepare, bind(prepare.node())); };
+    return tile(bind).kernel(prepare, {.dtypes = dtypes, .in_place = FRL_BIT(count) - 1});
+  }
+
   static DType kernel_dtype(Node node) { return (node.input() ? node.input() : node.output()).dtype(); }
 
   template <class Make>
@@ -318,10 +395,6 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     return result;
   }
 
-  static void deliver(const Values& values, const frl_value** slots, int64_t count) {
-    for (int64_t i = 0; i < std::min(count, std::ssize(values)); ++i) slots[i] = values[i].get();
-  }
-
   static frl_error* call_infer(void* op, frl_infer* raw) {
     return guard([&] {
       Infer infer(raw);
@@ -332,19 +405,15 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   static frl_error* call_gradient(void* op, const frl_gradient* raw) {
     return guard([&] {
       Gradient gradient(raw);
-      deliver(self<OpBuilder>(op).gradient_(gradient), raw->input_grads, gradient.input_count());
+      detail::deliver(self<OpBuilder>(op).gradient_(gradient), raw->input_grads, gradient.input_count());
     });
   }
 
   static frl_error* call_decompose(void* op, const frl_decomposition* raw) {
     return guard([&] {
       Decomposition decomposition(raw->editor, raw->node);
-      deliver(self<OpBuilder>(op).decompose_(decomposition), raw->outputs, decomposition.output_count());
+      detail::deliver(self<OpBuilder>(op).decompose_(decomposition), raw->outputs, decomposition.output_count());
     });
-  }
-
-  static frl_error* call_bind(void* op, const frl_node* node, frl_tile* tile) {
-    return guard([&] { self<OpBuilder>(op).bind_(Node(node)).hand_over(*tile); });
   }
 
   static frl_error* call_create_state(void* op, const frl_node* node, const void* source, void** state) {
@@ -356,14 +425,11 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<Kernel> kernels_;
-  std::vector<frl_interface> interfaces_;
+  std::vector<detail::Offered> interfaces_;
   std::function<void(Infer&)> infer_;
   std::function<Values(Gradient&)> gradient_;
   std::function<Values(Decomposition&)> decompose_;
-  std::function<Tile(Node)> bind_;
-  std::shared_ptr<void> quantized_;
-  std::string cuda_text_;
-  frl_cuda_expression_v1 cuda_{sizeof cuda_};
+  std::function<void(OpBuilder&)> adapt_rules_;  // Runs once all else has been declared.
   std::function<void*(Node, const void*)> create_state_;
   void (*destroy_state_)(void*, void*) = nullptr;
 };

@@ -22,6 +22,13 @@ class Profile {
     return std::span(info.rows, info.row_count);
   }
 
+#if FRL_TARGET_ABI >= 2
+  /// The time spent making plans, which is in none of the rows.
+  const frl_profile_row& planning() const {
+    return *detail::get<frl_profile_info>(api().profile_get_info, owner_.get()).planning;
+  }
+#endif
+
   void save_trace(const std::string& path) const { check(api().profile_save_trace(owner_.get(), path.c_str())); }
 
  private:

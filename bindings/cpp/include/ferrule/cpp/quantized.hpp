@@ -1,7 +1,7 @@
 /// The op's side of FRL_QUANTIZED_V1. Define FRL_TARGET_ABI as 2 or more to see it.
 #pragma once
 
-#include <ferrule/cpp/rules.hpp>
+#include <ferrule/cpp/offered.hpp>
 
 #if FRL_TARGET_ABI >= 2
 namespace ferrule {
@@ -61,5 +61,19 @@ inline Values on_bytes(const QuantizedForm& form) {
   return outputs;
 }
 
+namespace detail {
+
+template <class Function>
+Offered offer_quantized(Function form) {
+  const auto expand = [](void* function, const frl_quantized_form* raw) {
+    return guard([&] {
+      QuantizedForm request(raw);
+      deliver(Values{(*static_cast<const Function*>(function))(request)}, raw->outputs, request.output_count());
+    });
+  };
+  return Offered::of(FRL_QUANTIZED_V1, frl_quantized_v1{sizeof(frl_quantized_v1), expand}, std::move(form));
+}
+
+}  // namespace detail
 }  // namespace ferrule
 #endif

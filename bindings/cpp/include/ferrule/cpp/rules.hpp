@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ferrule/cpp/editor.hpp>
+#include <functional>
 
 namespace ferrule {
 
@@ -19,7 +20,10 @@ class Infer : public HasAttrs<Infer> {
   int64_t output_count() const { return raw_->output_count; }
   bool has_input(int64_t index) const { return 0 <= index && index < input_count() && raw_->inputs[index] != nullptr; }
 
-  Type type(int64_t input = 0) const { return {raw_type(input), raw_->dim_table}; }
+  Type type(int64_t input = 0) const {
+    Type given(raw_type(input), raw_->dim_table);
+    return view_ ? view_(input, std::move(given)) : given;
+  }
   DType dtype(int64_t input = 0) const { return DType{raw_type(input).dtype}; }
   Shape shape(int64_t input = 0) const { return type(input).shape; }
   int64_t rank(int64_t input = 0) const { return raw_type(input).rank; }
@@ -75,6 +79,13 @@ class Infer : public HasAttrs<Infer> {
     return result;
   }
 
+  /// The same inference, in which each input seems to have the shape that `view(input, type)` gives it.
+  Infer seeing(std::function<Type(int64_t, Type)> view) const {
+    Infer other(raw_);
+    other.view_ = std::move(view);
+    return other;
+  }
+
  private:
   const frl_type& raw_type(int64_t input) const {
     require(has_input(input), "input ", input, " is left out");
@@ -82,6 +93,7 @@ class Infer : public HasAttrs<Infer> {
   }
 
   frl_infer* raw_;
+  std::function<Type(int64_t, Type)> view_;
 };
 
 /// An editor, and the node that a rule is about.
