@@ -11,6 +11,12 @@ target_include_directories(fma_peak PRIVATE .)
 target_compile_definitions(fma_peak PRIVATE $<TARGET_PROPERTY:ferrule_kernels,COMPILE_DEFINITIONS>)
 target_link_libraries(fma_peak PRIVATE hwy::hwy)
 
+add_library(activations MODULE activations.cpp)
+target_include_directories(activations PRIVATE .)
+target_compile_definitions(activations PRIVATE $<TARGET_PROPERTY:ferrule_kernels,COMPILE_DEFINITIONS>)
+target_link_libraries(activations PRIVATE Ferrule::plugin hwy::hwy)
+set_target_properties(activations PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
 add_executable(one_node one_node.cpp)
 target_include_directories(one_node SYSTEM PRIVATE ${ONNXRUNTIME_HEADERS})
 target_link_libraries(one_node PRIVATE Ferrule::ferrule ${CMAKE_DL_LIBS})

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
+from peers import Feeds
 
 import ferrule
 
@@ -18,12 +18,25 @@ ROOT = Path(__file__).resolve().parents[1]
 SMALL_MODELS = ROOT.parent / "shared" / "models"
 LARGE_MODELS = ROOT / "build" / "models"
 CHAIN_LENGTH = 1000
-PLUGINS = {"com.microsoft::QLinearAdd": "qlinear_add", "example::SoftShrink": "softshrink"}
+KOKORO_SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"  # It has the arctangent of rounding errors.
+CLASSIFIERS = ("resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0")
+QUANTIZED_OPS = ("QLinear", "Integer", "QuantizeLinear", "DequantizeLinear")
 
 # What the files of the real models leave open: a shape, or the value itself.
 INPUTS: dict[str, dict[str, Any]] = {
     "silero_vad": {"input": (1, 576), "sr": np.array(16000)},
     "yunet": {"input": np.random.default_rng(0).uniform(0, 255, (1, 3, 320, 320)).astype(np.float32)},
+    # The first and last scales are those of noise.
+    "piper": {
+        "input": np.arange(5, 55)[None],
+        "input_lengths": np.array([50]),
+        "scales": np.array([0, 1, 0], np.float32),
+    },
+    "kokoro": {
+        "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 0]]),
+        "style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32),
+        "speed": np.array([1], np.float32),
+    },
 }
 
 
@@ -32,37 +45,31 @@ class Case:
     name: str
     model: Path
     inputs: dict[str, Any] = field(default_factory=dict)
-    length: int = 1  # Of an open axis other than the first.
+    batch: int = 1  # The size of an open first axis.
+    length: int = 1  # That of any other open axis.
     peer_model: Path | None = None  # Where ONNX Runtime needs the same work in other terms.
     optimize: bool = True
     per: int = 1  # Times are divided by it.
     is_model: bool = True
-    decodes: bool = False
+    kind: str = "call"  # Or "decoder" or "translator", which are timed for each token.
     load_options: dict[str, Any] = field(default_factory=dict)
+    passes: tuple[str, ...] = ()
+    magnifies_rounding: bool = False  # So much that the peers differ by about the tolerance.
+    noisy_value: str = ""  # A value that magnifies rounding so much that no two runtimes agree on it.
 
     def ours(self, threads: int) -> ferrule.CachedOp:
-        return ferrule.compile(ferrule.load(self.model, **self.load_options), threads=threads, optimize=self.optimize)
+        graph = ferrule.load(self.model, **self.load_options)
+        return ferrule.compile(graph, threads=threads, optimize=self.optimize, passes=self.passes)
 
-    def peer(self, threads: int, *, exact_int8: bool = True) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        options.log_severity_level = 3
-        # Its threads spin during a run, which is its fastest, but not afterwards, which would take a core from Ferrule.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry("session.x64quantprecision", str(int(exact_int8)))
-        return onnxruntime.InferenceSession(self.peer_model or self.model, options, providers=["CPUExecutionProvider"])
-
-    def load_plugins(self, graph: ferrule.Graph) -> None:
-        for op in {node.op for node in graph.nodes} & PLUGINS.keys():
-            ferrule.load_plugin(PLUGINS[op])
-
-    def feeds(self, graph: ferrule.Graph) -> dict[str, Any]:
-        """Random inputs, but masks of ones. An open first axis has size 1."""
+    def feeds(self, graph: ferrule.Graph) -> Feeds:
+        """Random inputs, but masks of ones."""
         rng = np.random.default_rng(0)
         feeds = {}
         for value in graph.inputs:
-            dims = [d if isinstance(d, int) else self.length if axis else 1 for axis, d in enumerate(value.shape or ())]
+            dims = [
+                d if isinstance(d, int) else self.length if axis else self.batch
+                for axis, d in enumerate(value.shape or ())
+            ]
             shape = self.inputs.get(value.name, dims)
             if isinstance(shape, np.ndarray):
                 feeds[value.name] = shape
@@ -73,6 +80,10 @@ class Case:
             else:
                 feeds[value.name] = np.asarray(rng.random(shape), value.dtype)
         return feeds
+
+
+def is_quantized(graph: ferrule.Graph) -> bool:
+    return any(part in node.op for node in graph.nodes for part in QUANTIZED_OPS)
 
 
 def operations(graph: ferrule.Graph, feeds: dict[str, Any]) -> int:
@@ -139,14 +150,21 @@ def model_cases() -> list[Case]:
     small = sorted(SMALL_MODELS.glob("*/model.onnx"))
     cases = [Case(path.parent.name, path, INPUTS.get(path.parent.name, {})) for path in small]
     large = [
-        Case("resnet18", LARGE_MODELS / "resnet18.torchscript.onnx"),
-        Case("resnet50", LARGE_MODELS / "resnet50.torchscript.onnx"),
-        Case("mobilenet_v2", LARGE_MODELS / "mobilenet_v2.torchscript.onnx"),
+        *(Case(name, LARGE_MODELS / f"{name}.torchscript.onnx") for name in (*CLASSIFIERS, "convnext_atto")),
         Case("minilm, 16 tokens", LARGE_MODELS / "minilm.onnx", length=16),
         Case("minilm, 128 tokens", LARGE_MODELS / "minilm.onnx", length=128),
-        Case("minilm int8, 128 tokens", LARGE_MODELS / "minilm.int8.onnx", length=128),
+        Case("minilm, 8 by 64 tokens", LARGE_MODELS / "minilm.onnx", batch=8, length=64),
+        Case("whisper encoder", LARGE_MODELS / "whisper_encoder.onnx", magnifies_rounding=True),
         Case("vit", LARGE_MODELS / "vit.dynamo.onnx"),
         Case("distilgpt2, 128 tokens", LARGE_MODELS / "distilgpt2.dynamo.onnx", length=128),
+        Case("piper", LARGE_MODELS / "piper.onnx", INPUTS["piper"], magnifies_rounding=True),
+        Case("kokoro", LARGE_MODELS / "kokoro.onnx", INPUTS["kokoro"], noisy_value=KOKORO_SPECTRUM),
+        *(
+            Case(f"{name} int8, {form}", LARGE_MODELS / f"{name}.{form.lower()}.onnx")
+            for name in CLASSIFIERS
+            for form in ("QDQ", "QOperator")
+        ),
+        Case("minilm int8, 128 tokens", LARGE_MODELS / "minilm.int8.onnx", length=128),
     ]
     if not small:
         print(f"There is no {SMALL_MODELS}, so its models are skipped.", file=sys.stderr)

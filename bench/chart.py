@@ -25,7 +25,7 @@ def main() -> None:
         axes.hlines(places, lows, highs, color="black", linewidth=1)
     axes.axvline(1, color="grey", linestyle="--")
     axes.set_yticks(range(len(names)), names)
-    axes.set_xlabel("Time as a share of ONNX Runtime's: median and quartiles")
+    axes.set_xlabel("Time as a share of the faster peer's: median and quartiles")
     axes.invert_yaxis()
     axes.legend(loc="upper right")
     figure.savefig(arguments.picture)

@@ -1,7 +1,7 @@
-"""Compares Ferrule's speed and memory with ONNX Runtime's.
+"""Compares Ferrule's speed with the faster of ONNX Runtime and OpenVINO, and its start and memory with ONNX Runtime's.
 
-Outputs are checked first. The two then take turns, and each pair of turns gives one ratio of Ferrule's figure to ONNX
-Runtime's. The table has the median ratio and its quartiles; below 1, Ferrule is ahead, and within 5% is a tie.
+Outputs are checked first. The runtimes then take turns, and each round gives one ratio of Ferrule's figure to the
+peer's. The table has the median ratio and its quartiles; below 1, Ferrule is ahead, and within 5% is a tie.
 """
 
 import argparse
@@ -11,24 +11,32 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnxruntime
-from cases import INPUTS, Case, model_cases, operations, synthetic_cases
-from decoding import decoder_cases, measure_decoding_memory, measure_tokens
+import onnx
+from cases import INPUTS, Case, is_quantized, model_cases, operations, synthetic_cases
+from decoding import decoder_cases, measure_decoding_memory, measure_prompt, measure_tokens
 from memory import compare_peaks
-from pairs import Result, row, show_time, take_turns
+from pairs import Result, against_fastest, row, show_time, take_turns
+from peers import (
+    ONNX_RUNTIME,
+    Feeds,
+    check_outputs,
+    describe_setting,
+    onnxruntime_library,
+    onnxruntime_runner,
+    open_peers,
+)
+from translating import measure_translation, measure_translation_memory, translator_cases
 
 import ferrule
 
 PROGRAMS = Path(ferrule.__file__).parents[2] / "bench"
-QUANTISED_OPS = ("QLinear", "Integer", "QuantizeLinear", "DequantizeLinear")
 
 
 def output_of(*command: str | Path) -> str:
@@ -40,41 +48,55 @@ def peak_flops() -> float:
     return float(output_of(PROGRAMS / "fma_peak"))
 
 
-def check_outputs(outputs: Sequence[ferrule.Array], expected: Sequence[Any], tolerance: float) -> None:
-    """`tolerance` is a share of each output's largest magnitude."""
-    for output, reference in zip(outputs, expected, strict=True):
-        largest = float(np.abs(reference.astype(float)).max(initial=0))
-        np.testing.assert_allclose(output.numpy(), reference, rtol=0, atol=tolerance * largest, strict=True)
+def check_around_noise(case: Case, feeds: Feeds) -> None:
+    """Compares the outputs when both runtimes are given the same noisy value, and so all else that they compute."""
+    model = onnx.load(case.model)
+    model.graph.output.add(name=case.noisy_value)
+    *expected, noise = onnxruntime_runner(model.SerializeToString(), 2)(feeds)
+    model.graph.output.pop()
+    model.graph.node.remove(next(node for node in model.graph.node if case.noisy_value in node.output))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(noise, case.noisy_value))
+    graph = ferrule.load(model.SerializeToString(), format="onnx")
+    check_outputs(ferrule.compile(graph, passes=case.passes).run(feeds), expected, 1e-4)
 
 
 def measure_speed(case: Case, threads: int, rounds: int) -> Iterator[Result]:
     graph = ferrule.load(case.model)
-    quantised = any(part in node.op for node in graph.nodes for part in QUANTISED_OPS)
-    cached, session, feeds = case.ours(threads), case.peer(threads), case.feeds(graph)
-    # Two exact implementations may round a requantisation differently, which moves results by whole steps.
-    check_outputs(cached.run(feeds), session.run(None, feeds), 0.05 if quantised else 1e-4)
+    cached, feeds, quantized = case.ours(threads), case.feeds(graph), is_quantized(graph)
+    model = case.peer_model or case.model
+    # OpenVINO would fuse the nodes of a chain, and takes many minutes over that.
+    is_chain = case.per > 1
+    peers = (
+        {ONNX_RUNTIME: onnxruntime_runner(model, threads)}
+        if is_chain
+        else open_peers(model, threads, feeds, quantized=quantized)
+    )
+    if case.noisy_value:
+        check_around_noise(case, feeds)
+    elif case.magnifies_rounding:
+        (expected,), (other,) = (run(feeds) for run in peers.values())
+        check_outputs(cached.run(feeds), [expected], 1e-4 + abs(other - expected).max() / abs(expected).max())
+    else:  # Two exact implementations may round a requantisation differently, which moves results by whole steps.
+        check_outputs(cached.run(feeds), peers[ONNX_RUNTIME](feeds), 0.05 if quantized else 1e-4)
 
-    sessions = [session, case.peer(threads, exact_int8=False)] if quantised else [session]
-    times = take_turns([partial(cached.run, feeds), *(partial(s.run, None, feeds) for s in sessions)], rounds)
-    ours, peers, *saturating = ([seconds / case.per for seconds in side] for side in times)
-    note = ""
-    if saturating:
-        note = f"ONNX Runtime's saturating default: {show_time(statistics.median(saturating[0]))}"
-    elif flops := operations(graph, feeds) / statistics.median(ours):
-        note = f"{flops / 1e9:.1f} GFLOP/s, {flops / threads / peak_flops():.0%} of the FMA peak"
-    yield Result(case.name, threads, ours, peers, note)
+    times = take_turns([partial(run, feeds) for run in (cached.run, *peers.values())], rounds)
+    ours, *others = ([seconds / case.per for seconds in side] for side in times)
+    result = against_fastest(case.name, threads, ours, dict(zip(peers, others)))
+    if not quantized and (flops := operations(graph, feeds) / statistics.median(ours)):
+        result.note += f"; {flops / 1e9:.1f} GFLOP/s, {flops / threads / peak_flops():.0%} of the FMA peak"
+    yield result
 
 
 def measure_from_c(case: Case, threads: int, rounds: int) -> Iterator[Result]:
     if case.name.startswith("one node"):
-        (library,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*")
+        library = onnxruntime_library()
         lines = output_of(PROGRAMS / "one_node", case.model, library, str(threads), str(rounds)).splitlines()
         ours, peers = ([float(line.split()[side]) for line in lines] for side in (0, 1))
         yield Result("one node, from C with outputs bound", threads, ours, peers)
 
 
 def first_result(case: Case, threads: int, feeds: dict[str, Any], *, ours: bool) -> object:
-    return case.ours(threads).run(feeds) if ours else case.peer(threads).run(None, feeds)
+    return case.ours(threads).run(feeds) if ours else onnxruntime_runner(case.model, threads)(feeds)
 
 
 def measure_start(case: Case, threads: int, rounds: int) -> Iterator[Result]:
@@ -87,15 +109,16 @@ def measure_start(case: Case, threads: int, rounds: int) -> Iterator[Result]:
 def three_results(case: Case, threads: int, feeds: dict[str, Any], plugins: list[str], ours: bool) -> None:
     for plugin in plugins if ours else ():
         ferrule.load_plugin(plugin)
-    run = case.ours(threads).run if ours else partial(case.peer(threads).run, None)
+    run = case.ours(threads).run if ours else onnxruntime_runner(case.model, threads)
     for _ in range(3):
         run(feeds)
 
 
 def measure_memory(case: Case, threads: int, _rounds: int) -> Iterator[Result]:
     if case.is_model:
-        plugins = [plugin.path for plugin in ferrule.default_context().plugins() if plugin.path]
-        feeds = case.feeds(ferrule.load(case.model))
+        graph = ferrule.load(case.model)
+        has_custom_ops, feeds = any("::" in node.op for node in graph.nodes), case.feeds(graph)
+        plugins = [plugin.path for plugin in ferrule.default_context().plugins() if plugin.path and has_custom_ops]
         yield compare_peaks(case.name, threads, three_results, case, threads, feeds, plugins)
 
 
@@ -126,13 +149,13 @@ def report_sharing(case: Case, rounds: int) -> None:
     print(f"{case.name}: the idle second after a run takes {show_time(time.process_time() - before)} of CPU")
 
 
-Measures = dict[str, list[Callable[[Case, int, int], Iterator[Result]]]]
-MEASURES: Measures = {
-    "speed": [measure_from_c, measure_speed],
-    "start": [measure_start],
-    "memory": [measure_memory],
+# By the kind of case, and then by what is measured.
+MEASURES: dict[str, dict[str, list[Callable[[Case, int, int], Iterator[Result]]]]] = {
+    "call": {"speed": [measure_from_c, measure_speed], "start": [measure_start], "memory": [measure_memory]},
+    "decoder": {"speed": [measure_prompt, measure_tokens], "memory": [measure_decoding_memory]},
+    "translator": {"speed": [measure_translation], "memory": [measure_translation_memory]},
 }
-DECODER_MEASURES: Measures = {"speed": [measure_tokens], "memory": [measure_decoding_memory]}
+MEASURED = [*MEASURES["call"], "sharing"]
 
 
 def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -143,7 +166,7 @@ def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", nargs="*", help="an .onnx file to measure, or a word that a case's name must contain")
-    parser.add_argument("--measure", choices=[*MEASURES, "sharing"], action="append", help="by default, all of them")
+    parser.add_argument("--measure", choices=MEASURED, action="append", help="by default, all of them")
     parser.add_argument("--threads", type=int, action="append", help="may be repeated; by default 1 and 2")
     parser.add_argument("--rounds", type=int, default=9, help="pairs of turns for each row (default: %(default)s)")
     parser.add_argument("--plugin", action="append", default=[], help="a plugin that a model needs")
@@ -158,7 +181,7 @@ def parse_arguments() -> argparse.Namespace:
 def chosen_cases(arguments: argparse.Namespace, folder: Path) -> list[Case]:
     files = [Path(word) for word in arguments.what if word.endswith(".onnx")]
     words = [word for word in arguments.what if not word.endswith(".onnx")]
-    cases = [] if files else [*synthetic_cases(folder), *model_cases(), *decoder_cases()]
+    cases = [] if files else [*synthetic_cases(folder), *model_cases(), *decoder_cases(), *translator_cases()]
     for path in files:
         name = path.absolute().parent.name if path.stem == "model" else path.stem
         cases.append(Case(name, path, INPUTS.get(name, {}) | dict(arguments.shape)))
@@ -167,21 +190,19 @@ def chosen_cases(arguments: argparse.Namespace, folder: Path) -> list[Case]:
 
 def main() -> None:
     arguments = parse_arguments()
-    measures = arguments.measure or [*MEASURES, "sharing"]
-    for plugin in arguments.plugin:
+    measures = arguments.measure or MEASURED
+    for plugin in ["contrib", "softshrink", *arguments.plugin]:
         ferrule.load_plugin(plugin)
     results, failed = [], False
     with tempfile.TemporaryDirectory() as folder:
         if not (cases := chosen_cases(arguments, Path(folder))):
             sys.exit(f"no case has a name with {' or '.join(arguments.what)}")
-        print(f"Ferrule {ferrule.__version__} against ONNX Runtime {onnxruntime.__version__}.", end=" ")
+        print(f"Ferrule {ferrule.__version__} against {describe_setting()}.")
         print(f"One core's FMA peak is {peak_flops() / 1e9:.1f} GFLOP/s.")
-        print(row("", "threads", "Ferrule", "ONNX Runtime", "ratio", "quartiles"))
+        print(row("", "threads", "Ferrule", "peer", "ratio", "quartiles"))
         for case in cases:
             try:
-                case.load_plugins(ferrule.load(case.model))
-                known = DECODER_MEASURES if case.decodes else MEASURES
-                for measure in (measure for name in measures for measure in known.get(name, [])):
+                for measure in (measure for name in measures for measure in MEASURES[case.kind].get(name, [])):
                     for threads in arguments.threads or (1, 2):
                         for result in measure(case, threads, arguments.rounds):
                             print(result, flush=True)

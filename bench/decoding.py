@@ -10,7 +10,8 @@ import numpy as np
 import onnxruntime
 from cases import LARGE_MODELS, ROOT, Case
 from memory import compare_peaks
-from pairs import Result
+from pairs import Result, take_turns
+from peers import onnxruntime_session
 
 import ferrule
 
@@ -18,6 +19,8 @@ sys.path.append(str(ROOT / "examples" / "generation"))
 from decoder import PAST, PRESENT, Stream
 
 CACHED = (16, 1000)
+PROMPT = 256
+HEAD_SIZE = 64  # Of all these models. Some files leave it open.
 TOKENS_IN_TURN = 8
 DECODERS = {
     "smollm2 float32, decoding": "smollm2.optimized",
@@ -29,10 +32,10 @@ DECODERS = {
 
 
 def decoder_cases() -> list[Case]:
-    cases = [Case(name, LARGE_MODELS / f"{file}.onnx", decodes=True) for name, file in DECODERS.items()]
+    cases = [Case(name, LARGE_MODELS / f"{file}.onnx", kind="decoder") for name, file in DECODERS.items()]
     mapped = {"map_external_data": 1}  # As ONNX Runtime always does.
     cases.append(
-        Case("smollm2 4-bit, mapped, decoding", LARGE_MODELS / "smollm2.q4.onnx", decodes=True, load_options=mapped)
+        Case("smollm2 4-bit, mapped, decoding", LARGE_MODELS / "smollm2.q4.onnx", kind="decoder", load_options=mapped)
     )
     return [case for case in cases if case.model.exists()]
 
@@ -46,7 +49,7 @@ class PeerStream:
         self.in_place = "position_ids" not in inputs  # The forms with GroupQueryAttention find positions themselves.
         room = capacity if self.in_place else 0
         self.cache = {
-            name: onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros((1, shape[1], room, shape[3]), np.float32))
+            name: onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros((1, shape[1], room, HEAD_SIZE), np.float32))
             for name, shape in inputs.items()
             if name.startswith(PAST)
         }
@@ -77,7 +80,9 @@ def open_stream(case: Case, threads: int, cached: int, ours: bool) -> tuple[Any,
     """A stream that has read `cached` random tokens, and its logits."""
     capacity = cached + TOKENS_IN_TURN
     ferrule.load_plugin("contrib")
-    stream = Stream(case.ours(threads), capacity) if ours else PeerStream(case.peer(threads), capacity)
+    stream = (
+        Stream(case.ours(threads), capacity) if ours else PeerStream(onnxruntime_session(case.model, threads), capacity)
+    )
     return stream, stream.read(np.random.default_rng(0).integers(100, 1000, cached).tolist())
 
 
@@ -101,6 +106,15 @@ def measure_tokens(case: Case, threads: int, rounds: int) -> Iterator[Result]:
         np.testing.assert_allclose(logits, expected, rtol=0, atol=tolerance * np.abs(expected).max())
         turns = [(time_per_token(ours), time_per_token(peer)) for _ in range(rounds)]
         yield Result(f"{case.name} after {cached}", threads, [turn[0] for turn in turns], [turn[1] for turn in turns])
+
+
+def measure_prompt(case: Case, threads: int, rounds: int) -> Iterator[Result]:
+    ferrule.load_plugin("contrib")
+    op, session = case.ours(threads), onnxruntime_session(case.model, threads)
+    tokens = np.random.default_rng(0).integers(100, 1000, PROMPT).tolist()
+    readers = [lambda: Stream(op, PROMPT).read(tokens), lambda: PeerStream(session, PROMPT).read(tokens)]
+    ours, peers = take_turns(readers, rounds)
+    yield Result(f"{case.name.removesuffix('decoding')}a prompt of {PROMPT}", threads, ours, peers)
 
 
 def decode(case: Case, threads: int, cached: int, ours: bool) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pairs import Result
+from pairs import Result, show_size
 
 
 def peak_growth(work: Callable[..., object], *arguments: Any) -> float:
@@ -24,4 +24,4 @@ def compare_peaks(name: str, threads: int, work: Callable[..., object], *argumen
     """`work` gets one more argument, which is whether to use Ferrule."""
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         sizes = pool.starmap(peak_growth, [(work, *arguments, ours) for ours in [True, False] * 2], chunksize=1)
-    return Result(f"{name}: peak memory", threads, sizes[::2], sizes[1::2], show=lambda size: f"{size / 1e6:.1f} MB")
+    return Result(f"{name}: peak memory", threads, sizes[::2], sizes[1::2], show=show_size)

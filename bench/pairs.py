@@ -32,6 +32,15 @@ def show_time(seconds: float) -> str:
     return f"{seconds * scale:.4g} {unit}"
 
 
+def show_size(size: float) -> str:
+    return f"{size / 1e6:.1f} MB"
+
+
+def against_fastest(name: str, threads: int, ours: list[float], peers: dict[str, list[float]]) -> "Result":
+    fastest = min(peers, key=lambda peer: statistics.median(peers[peer]))
+    return Result(name, threads, ours, peers[fastest], fastest)
+
+
 def row(name: str, threads: object, ours: str, peers: str, ratio: str, remarks: str) -> str:
     return f"{name:<66}{threads:>8}{ours:>12}{peers:>14}{ratio:>8}  {remarks}"
 
