@@ -40,8 +40,8 @@ struct FormulaLoop {
   using Inputs = std::array<const T*, kInputs>;
 
   template <class Real, size_t... kInput, size_t... kAttr>
-  FERRULE_INLINE Real apply(const Real (&x)[kInputs], std::index_sequence<kInput...> /*inputs*/,
-                            std::index_sequence<kAttr...> /*attrs*/) const {
+  FERRULE_INLINE_CALLER Real apply(const Real (&x)[kInputs], std::index_sequence<kInput...> /*inputs*/,
+                                   std::index_sequence<kAttr...> /*attrs*/) const {
     return formula(x[kInput]..., Real(attrs[kAttr])...);
   }
 
@@ -93,8 +93,9 @@ struct ScalarLoop {
   }
 
   template <size_t... kInput, size_t... kAttr>
-  FERRULE_INLINE void map(const void* const* inputs, T* out, int64_t count, std::index_sequence<kInput...> /*inputs*/,
-                          std::index_sequence<kAttr...> /*attrs*/) const {
+  FERRULE_INLINE_CALLER void map(const void* const* inputs, T* out, int64_t count,
+                                 std::index_sequence<kInput...> /*inputs*/,
+                                 std::index_sequence<kAttr...> /*attrs*/) const {
     constexpr int64_t kBlock = 16;
     [[maybe_unused]] const auto own_attrs = attrs;
     const std::array in{static_cast<const T*>(inputs[kInput])...};

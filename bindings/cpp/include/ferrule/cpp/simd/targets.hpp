@@ -3,11 +3,14 @@
 
 #include <cstdint>
 
-// GCC's `flatten` inlines all that a loop calls, at any depth, and Clang's only one level.
+// GCC's `flatten` inlines all that a loop calls, at any depth, and Clang's only one level. So for Clang each helper
+// asks to be inlined, and one that calls the user's function flattens that call.
 #ifdef __clang__
-#define FERRULE_INLINE [[gnu::always_inline, gnu::flatten]] inline
+#define FERRULE_INLINE [[gnu::always_inline]] inline
+#define FERRULE_INLINE_CALLER [[gnu::always_inline, gnu::flatten]] inline
 #else
 #define FERRULE_INLINE inline
+#define FERRULE_INLINE_CALLER inline
 #endif
 #define FERRULE_AVX2 "avx2,fma"
 #define FERRULE_AVX512 "avx512f,avx512dq,avx512bw,avx512vl,fma"
