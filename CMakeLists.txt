@@ -6,6 +6,7 @@ option(FERRULE_PYTHON "Build the Python package" ON)
 option(FERRULE_CUDA "Build the plugin cuda, and the examples' CUDA kernels, if the toolkit is found" ON)
 option(FERRULE_UNITY "Compile each folder as one unit" ON)
 option(FERRULE_WERROR "Treat compiler warnings as errors" OFF)
+option(FERRULE_FUZZ "Build the fuzzer, which needs Clang and AddressSanitizer" OFF)
 set(FERRULE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 include(cmake/Settings.cmake)

@@ -39,10 +39,23 @@ if(FERRULE_SANITIZE MATCHES "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang"
   add_compile_options(-fsanitize-address-outline-instrumentation -fsanitize-address-use-after-return=never)
 endif()
 
-if(FERRULE_SANITIZE MATCHES "fuzzer")
-  set(FERRULE_FUZZ TRUE)
-  add_compile_options(-fno-sanitize-coverage=stack-depth,indirect-calls)  # Each costs a call, and guides little.
-endif()
+# Tells the fuzzer which branches of a target an input has taken. With COMPARISONS it also learns the values that were
+# compared, which gets it past a reader's magic numbers, but makes the code several times slower.
+function(ferrule_guide_fuzzer target)
+  if(FERRULE_FUZZ)
+    target_compile_options(${target} PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
+    if("COMPARISONS" IN_LIST ARGN)
+      target_compile_options(${target} PRIVATE -fsanitize-coverage=trace-cmp)
+    endif()
+  endif()
+endfunction()
+
+# A sanitized build is hardly optimised, so that parsing the same headers again is much of its time.
+function(ferrule_precompile_headers target)
+  if(FERRULE_SANITIZE)
+    target_precompile_headers(${target} PRIVATE ${ARGN})
+  endif()
+endfunction()
 
 # Adds UndefinedBehaviorSanitizer's check of dynamic types, which Clang leaves out of its group.
 function(ferrule_check_dynamic_types target)

@@ -30,6 +30,12 @@ ferrule_check_dynamic_types(ferrule)  # The host is where handles are cast back 
 if(NOT FERRULE_SANITIZE)
   target_link_options(ferrule PRIVATE LINKER:--no-undefined)
 endif()
+ferrule_precompile_headers(ferrule
+  <algorithm> <chrono> <condition_variable> <filesystem> <format> <functional> <map> <ranges> <unordered_map>)
+foreach(target ferrule ferrule_kernels ferrule_ops ferrule_passes)
+  ferrule_guide_fuzzer(${target})
+endforeach()
+ferrule_guide_fuzzer(ferrule_formats COMPARISONS)
 if(FERRULE_FUZZ)  # A small model spends most of its time in these.
   foreach(target ferrule ferrule_formats ferrule_passes)
     target_compile_options(${target} PRIVATE -O1)

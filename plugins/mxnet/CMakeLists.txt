@@ -11,3 +11,5 @@ target_link_libraries(mxnet_plugin PRIVATE nlohmann_json::nlohmann_json ferrule_
 # Unlike the plugin, this uses the process's libstdc++, as extension libraries do.
 add_library(ferrule_mxnet_catcher SHARED extensions/catcher.cpp)
 install(TARGETS ferrule_mxnet_catcher)
+ferrule_precompile_headers(mxnet_plugin <ferrule/plugin.hpp>)
+ferrule_guide_fuzzer(mxnet_plugin COMPARISONS)

@@ -14,9 +14,6 @@ target_compile_definitions(ferrule_kernels PRIVATE
 if(FERRULE_SANITIZE)
   target_compile_options(ferrule_kernels PRIVATE -O1)
 endif()
-if(FERRULE_FUZZ)
-  target_compile_options(ferrule_kernels PRIVATE -fno-sanitize-coverage=trace-cmp)
-  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")  # AVX2 alone, to build sooner.
-    target_compile_options(ferrule_kernels PRIVATE -march=haswell -maes -DHWY_COMPILE_ONLY_STATIC)
-  endif()
+if(FERRULE_FUZZ AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")  # AVX2 alone, to build sooner.
+  target_compile_options(ferrule_kernels PRIVATE -march=haswell -maes -DHWY_COMPILE_ONLY_STATIC)
 endif()

@@ -81,7 +81,9 @@ class Call {
       if (frl_error* error = guard([&] { job.body(begin, end, worker); }))
         api().error_release(job.error.exchange(error));
     };
-    check(api().call_parallel_for(raw_, count, grain, task, &job));
+    // A cancelled run may fail both here and in a task. Only one error is thrown, so the other is released.
+    if (frl_error* error = api().call_parallel_for(raw_, count, grain, task, &job))
+      api().error_release(job.error.exchange(error));
     check(job.error);
   }
 
