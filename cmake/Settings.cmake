@@ -32,8 +32,10 @@ if(FERRULE_SANITIZE MATCHES "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang"
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
                   OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   cmake_path(GET runtime PARENT_PATH FERRULE_CLANG_RT)
-  # Python never frees all that it has, and some tests ask for more memory than there is.
-  set(FERRULE_PYTHON_ENVIRONMENT LD_PRELOAD=${runtime} ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1)
+  # Python never frees all that it has, and some tests ask for more memory than there is. Recording a stack for each
+  # allocation would take a fifth of their time, and only says where a misused block came from.
+  set(FERRULE_PYTHON_ENVIRONMENT LD_PRELOAD=${runtime}
+      ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0)
   add_link_options(-shared-libasan LINKER:-rpath,${FERRULE_CLANG_RT})
   # Checks as calls, and no second stack, make the code far smaller and quicker to build.
   add_compile_options(-fsanitize-address-outline-instrumentation -fsanitize-address-use-after-return=never)

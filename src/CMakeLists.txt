@@ -31,7 +31,7 @@ if(NOT FERRULE_SANITIZE)
   target_link_options(ferrule PRIVATE LINKER:--no-undefined)
 endif()
 ferrule_precompile_headers(ferrule
-  <algorithm> <chrono> <condition_variable> <filesystem> <format> <functional> <map> <ranges> <unordered_map>)
+  <algorithm> <chrono> <condition_variable> <filesystem> <functional> <map> <ranges> <unordered_map>)
 foreach(target ferrule ferrule_kernels ferrule_ops ferrule_passes)
   ferrule_guide_fuzzer(${target})
 endforeach()

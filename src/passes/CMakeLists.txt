@@ -1,1 +1,1 @@
-ferrule_add_builtin(ferrule_passes)
+ferrule_add_builtin(ferrule_passes ferrule_kernels)

@@ -12,16 +12,30 @@ struct Operand {
     view = dice.coin() ? Matrix{nullptr, columns * inner + gap, inner} : Matrix{nullptr, inner, rows * inner + gap};
     values =
         dice.floats(rows * columns == 0 ? 0 : (rows - 1) * view.row_stride + (columns - 1) * view.column_stride + 1);
+    for (float& value : values) value = BFloat16(value);
     halves = round_to_halves(values);
+    bfloats = std::vector<BFloat16>(values.begin(), values.end());
     halves.reserve(1);  // An address, as `values` has.
+    bfloats.reserve(1);
     view.data = values.data();
   }
   double at(int64_t i, int64_t j) const { return values[i * view.row_stride + j * view.column_stride]; }
 
   std::vector<float> values;
   std::vector<Float16> halves;  // The same numbers.
+  std::vector<BFloat16> bfloats;
   Matrix view;
 };
+
+/// Runs `product` with the numbers of its right operand in 16 bits.
+template <class T>
+void multiply_halves(const Gemm& product, const std::vector<T>& numbers, bool packs, const Parallel& parallel) {
+  const MatrixOf<T> b{numbers.data(), product.b.row_stride, product.b.column_stride};
+  if (!packs) return gemm(product, b, parallel);
+  std::vector<T> packed(packed_b_size(product.k, product.n) / sizeof(float) + 1);
+  pack_b(product.k, product.n, b, packed.data());
+  gemm(product, packed.data(), parallel);
+}
 
 /// Checks one size with a random layout and epilogue. The gaps between output rows must stay as they were.
 void check(Dice& dice, int64_t m, int64_t n, int64_t k) {
@@ -51,19 +65,21 @@ void check(Dice& dice, int64_t m, int64_t n, int64_t k) {
   on_every_target([&] {
     const auto packed = poisoned(packed_b_size(k, n));
     pack_b(k, n, b.view, packed.get());
-    const HalfMatrix halves{b.halves.data(), b.view.row_stride, b.view.column_stride};
-    std::vector<Float16> packed_halves(packed_b_size(k, n) / sizeof(float) + 1);
-    pack_b(k, n, halves, packed_halves.data());
-    for (const std::string_view form : {"plain", "packed", "float16", "packed float16"}) {
+    for (const std::string_view form :
+         {"plain", "packed", "float16", "packed float16", "bfloat16", "packed bfloat16"}) {
       for (const Parallel& parallel : {Parallel{}, three_threads()}) {
         std::vector<float> c = before;
         Gemm product{m, n, k, a.view, b.view, form == "packed" ? packed.get() : nullptr, c.data(), stride, e};
         if (e.residual && dice.coin()) product.epilogue.residual = c.data();
         const Finisher marker{add_marks, nullptr, c.data()};
         if (finishes) product.epilogue.finisher = &marker;
-        form == "float16"          ? gemm(product, halves, parallel)
-        : form == "packed float16" ? gemm(product, packed_halves.data(), parallel)
-                                   : gemm(product, parallel);
+        if (form.ends_with("bfloat16")) {
+          multiply_halves(product, b.bfloats, form.starts_with("packed"), parallel);
+        } else if (form.ends_with("float16")) {
+          multiply_halves(product, b.halves, form.starts_with("packed"), parallel);
+        } else {
+          gemm(product, parallel);
+        }
         EXPECT_TRUE(agrees(c, expected, 1e-5)) << form << ", threads: " << parallel.threads;
       }
     }

@@ -89,6 +89,14 @@ typedef struct frl_kernel_desc {
   const char* plugin; /**< Set by the host in a catalog. */
 } frl_kernel_desc;
 
+#if FRL_TARGET_ABI >= 2
+enum {
+  /** Since ABI 2. The bytes depend on nothing but `inputs`, `variant` and `size`, not even on the node's attributes.
+   * All nodes that give this kernel the same weights then share them. */
+  FRL_PACK_ANY_NODE = 1
+};
+#endif
+
 /** Constant inputs, rearranged for a kernel. */
 typedef struct frl_pack_desc {
   uint64_t struct_size;
@@ -97,6 +105,9 @@ typedef struct frl_pack_desc {
   int64_t size;    /**< In bytes. */
   frl_error* (*fill)(void* user_data, void* host_memory);
   void* user_data;
+#if FRL_TARGET_ABI >= 2
+  uint64_t flags; /**< Since ABI 2. FRL_PACK_* */
+#endif
 } frl_pack_desc;
 
 /** Gives the packed bytes, on the kernel's device and aligned to 64, for as long as the plan lives. Plans share them:

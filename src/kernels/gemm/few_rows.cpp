@@ -1,6 +1,5 @@
-// Products of a few rows, such as a decoder makes for each token. Reading the right operand is all that they cost, so
-// it is read once, where it lies. Memory delivers fastest to several long streams at once, with no prefetching but its
-// own.
+// Products of a few rows, such as a decoder makes for each token. Reading the right operand is most of what they cost,
+// so it is read once, where it lies.
 #include <array>
 #include <utility>
 
@@ -17,12 +16,23 @@ HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kRowsAtOnce = kRegisters >= 32 ? 6 : 3, kStreams = 8;
-constexpr int64_t kSumFloats = 4096;  // Stays in the first-level cache.
+constexpr int64_t kRowsAtOnce = kRegisters >= 32 ? 6 : 3;
+constexpr int64_t kSumFloats = 6 * 1024;  // Stays in the first-level cache.
 
-/// Adds `a[kRows, depth] * b[depth, count]` to the rows of `sums`, where the rows of `b` are contiguous.
+/// In bytes from where a tile starts to read: the place that it fetches first, and how far that moves with each step.
+struct Fetch {
+  int64_t offset, advance;
+};
+
+HWY_INLINE void fetch_at(const void* base, int64_t bytes) {
+  prefetch_to_second_level(reinterpret_cast<uintptr_t>(base) + bytes);
+}
+
+/// Adds `a[kRows, depth] * b[depth, count]` to the rows of `sums`, where the rows of `b` are contiguous. Meanwhile it
+/// fetches the same columns of the first `fetched` rows at `ahead`.
 template <int kRows, class T>
-void add_rows(Matrix a, MatrixOf<T> b, int64_t depth, int64_t count, float* sums, int64_t pitch) {
+void add_rows(Matrix a, MatrixOf<T> b, int64_t depth, int64_t count, float* sums, int64_t pitch, const T* ahead,
+              int64_t fetched) {
   const int64_t stride = b.row_stride;
   const auto tile = [&]<int kVectors>(int64_t column, auto access) FERRULE_INLINE_LAMBDA {
     Vector totals[kRows][kVectors];
@@ -32,6 +42,10 @@ void add_rows(Matrix a, MatrixOf<T> b, int64_t depth, int64_t count, float* sums
     }
     for (int64_t k = 0; k < depth; ++k) {
       const T* row = b.data + k * stride + column;
+      if (k < fetched) {
+        FERRULE_UNROLL for (size_t byte = 0; byte < kVectors * kLanes * sizeof(T); byte += 64)
+            fetch_at(ahead, (k * stride + column) * sizeof(T) + byte);
+      }
       FERRULE_UNROLL for (int j = 0; j < kVectors; ++j) {
         const Vector v = load_floats(access, row + j * kLanes);
         FERRULE_UNROLL for (int i = 0; i < kRows; ++i) totals[i][j] =
@@ -51,7 +65,8 @@ void add_rows(Matrix a, MatrixOf<T> b, int64_t depth, int64_t count, float* sums
 
 /// Writes `a[kRows, depth] * b[depth, count]` for up to four contiguous columns of `b`, to every `gap`-th sum of a row.
 template <int kRows, class T>
-void dot_columns(Matrix a, MatrixOf<T> b, int64_t depth, int64_t count, float* sums, int64_t pitch, int64_t gap) {
+void dot_columns(Matrix a, MatrixOf<T> b, int64_t depth, int64_t count, float* sums, int64_t pitch, int64_t gap,
+                 Fetch fetch) {
   const T* columns[4];
   FERRULE_UNROLL for (int64_t j = 0; j < 4; ++j) columns[j] = b.from(0, std::min(j, count - 1)).data;
   Vector totals[kRows][4];
@@ -60,9 +75,11 @@ void dot_columns(Matrix a, MatrixOf<T> b, int64_t depth, int64_t count, float* s
     Vector rows[kRows];
     FERRULE_UNROLL for (int i = 0; i < kRows; ++i) rows[i] = access.load(kFloats, a.data + i * a.row_stride + k);
     FERRULE_UNROLL for (int j = 0; j < 4; ++j) {
+      fetch_at(columns[j], fetch.offset);
       const Vector v = load_floats(access, columns[j] + k);
       FERRULE_UNROLL for (int i = 0; i < kRows; ++i) totals[i][j] = hn::MulAdd(rows[i], v, totals[i][j]);
     }
+    fetch.offset += fetch.advance;
   });
   FERRULE_UNROLL for (int i = 0; i < kRows; ++i) {
     float four[kLanes];
@@ -92,35 +109,52 @@ constexpr auto list_dots(std::integer_sequence<int, kIndex...> /*all*/) {
   return std::array{dot_columns<kIndex + 1, T>...};
 }
 
+// The rows of `a` are cut into even groups, each of which reads the same part of `b`. The groups share the fetching
+// of the next part, so that memory is kept evenly busy.
+
+/// For `b` with contiguous rows, a block of which is read at a time.
+template <class T>
+void sum_blocks(const Gemm& g, MatrixOf<T> b, int64_t count, float* sums, int64_t pitch) {
+  static constexpr auto kAdd = list_adders<T>(std::make_integer_sequence<int, kRowsAtOnce>());
+  constexpr int64_t kBlockDepth = 16;
+  const int64_t group = even_piece(g.m, kRowsAtOnce), share = ceil_div(kBlockDepth, ceil_div(g.m, group));
+  for (int64_t k = 0; k < g.k; k += kBlockDepth) {
+    const int64_t depth = std::min(kBlockDepth, g.k - k);
+    for (int64_t i = 0, ahead = k + depth; i < g.m; i += group, ahead += share) {
+      const int64_t fetched = std::min(share, g.k - ahead);
+      kAdd[std::min(group, g.m - i) - 1](g.a.from(i, k), b.from(k, 0), depth, count, sums + i * pitch, pitch,
+                                         b.from(fetched > 0 ? ahead : 0, 0).data, fetched);
+    }
+  }
+}
+
+/// For `b` with contiguous columns, which are read as four long streams.
+template <class T>
+void sum_dots(const Gemm& g, MatrixOf<T> b, int64_t count, float* sums, int64_t pitch) {
+  static constexpr auto kDot = list_dots<T>(std::make_integer_sequence<int, kRowsAtOnce>());
+  constexpr int64_t kBytes = sizeof(T), kLeastBytesAhead = 2048;
+  const int64_t group = even_piece(g.m, kRowsAtOnce), gap = ceil_div(count, 4);
+  const int64_t advance = kLanes * kBytes / ceil_div(g.m, group), column_bytes = b.column_stride * kBytes;
+  const int64_t distance = round_up(kLeastBytesAhead, std::max<int64_t>(column_bytes, 1));
+  for (int64_t j = 0; j < gap; ++j) {
+    const MatrixOf<T> four{b.from(0, j).data, 1, gap * b.column_stride};
+    const int64_t some = j + 3 * gap < count ? 4 : ceil_div(count - j, gap);
+    for (int64_t i = 0, offset = distance; i < g.m; i += group, offset += g.k / kLanes * advance) {
+      kDot[std::min(group, g.m - i) - 1](g.a.from(i, 0), four, g.k, some, sums + i * pitch + j, pitch, gap,
+                                         {offset, advance});
+    }
+  }
+}
+
 template <class T>
 void few_rows(const Gemm& g, MatrixOf<T> b, Span columns) {
-  static constexpr auto kAdd = list_adders<T>(std::make_integer_sequence<int, kRowsAtOnce>());
-  static constexpr auto kDot = list_dots<T>(std::make_integer_sequence<int, kRowsAtOnce>());
-  HWY_ALIGN float sums[kSumFloats + kFewRows * 2 * kMaxLanes];
-  const int64_t step = round_up(even_piece(columns.size(), kSumFloats / g.m), kLanes), pitch = step + kLanes;
-  const auto tile_at = [&](const auto& tiles, int64_t row) { return tiles[std::min(kRowsAtOnce, g.m - row) - 1]; };
+  constexpr int64_t kTileColumns = 4 * kLanes;
+  HWY_ALIGN float sums[kSumFloats + kMostRowsInPlace * (kTileColumns + kLanes)];
+  const int64_t step = round_up(even_piece(columns.size(), kSumFloats / g.m), kTileColumns), pitch = step + kLanes;
   for (int64_t first = columns.begin; first < columns.end; first += step) {
     const int64_t count = std::min(step, columns.end - first);
-    std::fill_n(sums, g.m * pitch, 0.0f);
-    if (b.column_stride == 1) {
-      const int64_t gap = ceil_div(g.k, kStreams);
-      for (int64_t k = 0; k < gap; ++k) {
-        const MatrixOf<T> rows{b.from(k, first).data, gap * b.row_stride};
-        for (int64_t i = 0, depth = g.k - k > (kStreams - 1) * gap ? kStreams : ceil_div(g.k - k, gap); i < g.m;
-             i += kRowsAtOnce) {
-          const Matrix factors{g.a.from(i, k).data, g.a.row_stride, gap * g.a.column_stride};
-          tile_at(kAdd, i)(factors, rows, depth, count, sums + i * pitch, pitch);
-        }
-      }
-    } else {
-      const int64_t gap = ceil_div(count, 4);
-      for (int64_t j = 0; j < gap; ++j) {
-        const MatrixOf<T> four{b.from(0, first + j).data, 1, gap * b.column_stride};
-        for (int64_t i = 0, some = j + 3 * gap < count ? 4 : ceil_div(count - j, gap); i < g.m; i += kRowsAtOnce) {
-          tile_at(kDot, i)(g.a.from(i, 0), four, g.k, some, sums + i * pitch + j, pitch, gap);
-        }
-      }
-    }
+    for (int64_t i = 0; i < g.m; ++i) std::fill_n(sums + i * pitch, round_up(count, kLanes), 0.0f);
+    (b.column_stride == 1 ? sum_blocks<T> : sum_dots<T>)(g, b.from(0, first), count, sums, pitch);
     for (int64_t i = 0; i < g.m; ++i) finish_row(g, i, {first, first + count}, sums + i * pitch);
   }
 }
@@ -128,7 +162,8 @@ void few_rows(const Gemm& g, MatrixOf<T> b, Span columns) {
 }  // namespace
 
 void few_rows_float32(const Gemm& product, Matrix b, Span columns) { few_rows(product, b, columns); }
-void few_rows_float16(const Gemm& product, HalfMatrix b, Span columns) { few_rows(product, b, columns); }
+void few_rows_float16(const Gemm& product, MatrixOf<Float16> b, Span columns) { few_rows(product, b, columns); }
+void few_rows_bfloat16(const Gemm& product, MatrixOf<BFloat16> b, Span columns) { few_rows(product, b, columns); }
 
 }  // namespace ferrule::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -138,13 +173,18 @@ namespace ferrule::kernels {
 
 HWY_EXPORT(few_rows_float32);
 HWY_EXPORT(few_rows_float16);
+HWY_EXPORT(few_rows_bfloat16);
 
 void multiply_few_rows(const Gemm& product, Matrix b, Span columns) {
   HWY_DYNAMIC_DISPATCH(few_rows_float32)(product, b, columns);
 }
 
-void multiply_few_rows(const Gemm& product, HalfMatrix b, Span columns) {
+void multiply_few_rows(const Gemm& product, MatrixOf<Float16> b, Span columns) {
   HWY_DYNAMIC_DISPATCH(few_rows_float16)(product, b, columns);
+}
+
+void multiply_few_rows(const Gemm& product, MatrixOf<BFloat16> b, Span columns) {
+  HWY_DYNAMIC_DISPATCH(few_rows_bfloat16)(product, b, columns);
 }
 
 }  // namespace ferrule::kernels

@@ -71,20 +71,19 @@ bool share_depth(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
   return true;
 }
 
+/// The memory of a block of `b`. It is empty unless the block's rows or its columns are contiguous.
 template <class T>
-void multiply_in_place(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
-  const bool few = g.m <= kFewRows && (b.column_stride == 1 || (b.row_stride == 1 && g.a.column_stride == 1));
-  if (few && b.column_stride == 1 && share_depth(g, b, parallel)) return;
-  share_out(g, parallel, [&](Span rows, Span columns) {
-    if (few) return multiply_few_rows(g, b, columns);
-    multiply_packing(g, rows, columns, [&](Span depth, Span panel, float* to) {
-      pack_panel(b.from(depth.begin, panel.begin), depth.size(), panel.size(), to, panel_width());
-    });
-  });
+Upcoming memory_of(MatrixOf<T> b, Span depth, Span columns) {
+  constexpr int64_t kBytes = sizeof(T);
+  const auto address = reinterpret_cast<uintptr_t>(b.from(depth.begin, columns.begin).data);
+  if (b.column_stride == 1) return {address, depth.size(), columns.size() * kBytes, b.row_stride * kBytes};
+  if (b.row_stride == 1) return {address, columns.size(), depth.size() * kBytes, b.column_stride * kBytes};
+  return {};
 }
 
 /// Each piece of a panel is widened just before all rows of a slab use it, while the next is fetched.
-void multiply_packed_halves(const Gemm& g, const Float16* packed, Span rows, Span columns) {
+template <class T>
+void multiply_packed_halves(const Gemm& g, const T* packed, Span rows, Span columns) {
   constexpr int64_t kPieceFloats = 16 * 1024;
   alignas(64) float piece[kPieceFloats];
   const int64_t width = panel_width();
@@ -94,12 +93,11 @@ void multiply_packed_halves(const Gemm& g, const Float16* packed, Span rows, Spa
       const int64_t stride = panel_stride(g.n - j);
       for (int64_t k = depth.begin; k == depth.begin || k < depth.end; k += step) {
         const Span some{k, std::min(k + step, depth.end)};
-        const Float16* from = packed + j * g.k + k * stride;
-        const Float16* next = some.end < depth.end ? from + some.size() * stride
-                              : j + width < g.n
-                                  ? packed + (j + width) * g.k + depth.begin * panel_stride(g.n - j - width)
-                                  : from;
-        pack_panel(HalfMatrix{from, 0}, 1, some.size() * stride, piece, 0);
+        const T* from = packed + j * g.k + k * stride;
+        const T* next = some.end < depth.end ? from + some.size() * stride
+                        : j + width < g.n    ? packed + (j + width) * g.k + depth.begin * panel_stride(g.n - j - width)
+                                             : from;
+        pack_panel(MatrixOf<T>{from, 0}, 1, some.size() * stride, piece, 0);
         multiply_pass(g, slab, some, {j, std::min(j + width, columns.end)},
                       {piece, stride, reinterpret_cast<const float*>(next), 0, 2});
       }
@@ -126,28 +124,51 @@ void pack_b(int64_t k, int64_t n, Matrix b, float* packed) {
     pack_panel(b.from(0, j), k, std::min(width, n - j), packed + j * k, panel_stride(n - j));
 }
 
-void pack_b(int64_t k, int64_t n, HalfMatrix b, Float16* packed) {
+template <HalfFloat T>
+void pack_b(int64_t k, int64_t n, MatrixOf<T> b, T* packed) {
   for (int64_t first = 0; first < n; first += panel_width()) {
     const int64_t stride = panel_stride(n - first), count = std::min(stride, n - first);
     for (int64_t i = 0; i < k; ++i, packed += stride) {
       for (int64_t j = 0; j < count; ++j) packed[j] = *b.from(i, first + j).data;
-      std::fill(packed + count, packed + stride, Float16{});
+      std::fill(packed + count, packed + stride, T{});
     }
   }
 }
 
-bool packing_pays(int64_t m, int64_t k, int64_t n) { return m > kFewRows || k * n <= kCachedFloats; }
+bool packing_pays(int64_t m, int64_t k, int64_t n) { return m >= kTileRows || k * n <= kCachedFloats; }
+
+template <class T>
+void gemm(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
+  const bool is_cached = g.k * g.n <= kCachedFloats;
+  const bool few = b.column_stride == 1 ? g.m <= (is_cached ? kFewRows : kMostRowsInPlace)
+                                        : g.m <= kFewRows && b.row_stride == 1 && g.a.column_stride == 1;
+  if (few && b.column_stride == 1 && share_depth(g, b, parallel)) return;
+  share_out(g, parallel, [&](Span rows, Span columns) {
+    if (few) return multiply_few_rows(g, b, columns);
+    const auto pack = [&](Span depth, Span panel, float* to) {
+      pack_panel(b.from(depth.begin, panel.begin), depth.size(), panel.size(), to, panel_width());
+    };
+    const auto locate = [&](Span depth, Span block) { return is_cached ? Upcoming() : memory_of(b, depth, block); };
+    multiply_packing(g, rows, columns, pack, locate);
+  });
+}
 
 void gemm(const Gemm& g, const Parallel& parallel) {
-  if (g.packed_b == nullptr) return multiply_in_place(g, g.b, parallel);
+  if (g.packed_b == nullptr) return gemm(g, g.b, parallel);
   share_out(g, parallel, [&](Span rows, Span columns) { multiply_packed(g, rows, columns); });
 }
 
-void gemm(const Gemm& g, Matrix b, const Parallel& parallel) { multiply_in_place(g, b, parallel); }
-void gemm(const Gemm& g, HalfMatrix b, const Parallel& parallel) { multiply_in_place(g, b, parallel); }
-
-void gemm(const Gemm& g, const Float16* packed_b, const Parallel& parallel) {
+template <HalfFloat T>
+void gemm(const Gemm& g, const T* packed_b, const Parallel& parallel) {
   share_out(g, parallel, [&](Span rows, Span columns) { multiply_packed_halves(g, packed_b, rows, columns); });
 }
+
+template void pack_b(int64_t, int64_t, MatrixOf<Float16>, Float16*);
+template void pack_b(int64_t, int64_t, MatrixOf<BFloat16>, BFloat16*);
+template void gemm(const Gemm&, Matrix, const Parallel&);
+template void gemm(const Gemm&, MatrixOf<Float16>, const Parallel&);
+template void gemm(const Gemm&, MatrixOf<BFloat16>, const Parallel&);
+template void gemm(const Gemm&, const Float16*, const Parallel&);
+template void gemm(const Gemm&, const BFloat16*, const Parallel&);
 
 }  // namespace ferrule::kernels

@@ -107,6 +107,15 @@ HWY_INLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t panel,
 #pragma GCC unroll 3
       for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes) step(0, a + k, b);
     }
+  } else if (dense && kVectors == kPanelVectors && kRows >= 3 && p.b.upcoming && p.b.upcoming->runs > 0) {
+    Upcoming upcoming = *p.b.upcoming;
+    for (int64_t k = 0; k < depth;) {
+      if (upcoming.runs > 0) upcoming.fetch_run();
+#pragma GCC unroll 2
+      for (const int64_t end = std::min(k + upcoming.steps_per_run, depth); k < end; ++k)
+        step(0, a + k, b + k * kVectors * kLanes);
+    }
+    *p.b.upcoming = upcoming;
   } else if (dense && ahead_step == 0) {
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; ++k) step(0, a + k, b + k * kVectors * kLanes);
@@ -158,7 +167,7 @@ bool is_shallow(const PanelProduct& p) {
   // Six sums alone wait on the latency of each addition, unless the next tile starts soon.
   return p.depth <= (p.columns > kLanes ? kShallowDepth : kShallowDepth / 6) && p.columns % kLanes == 0 &&
          p.columns > 0 && p.a.column_stride == 1 && p.b.stride == p.columns && p.epilogue.alpha == 1 &&
-         p.epilogue.row_bias == nullptr;
+         p.epilogue.row_bias == nullptr && p.b.upcoming == nullptr;
 }
 
 /// The first `rows`, in whole tiles. A shallow tile is over so soon that whatever surrounds its loop counts, so the
@@ -291,7 +300,6 @@ void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel, int64_t 
     for (int64_t k = 0; k < depth; ++k) {
       const float* row = b.data + k * b.row_stride;
       FERRULE_UNROLL for (int64_t j = 0; j < kWidth; j += kLanes) {
-        if (j % kMaxLanes == 0) prefetch(row, 2 * kWidth + j + kMaxLanes - 1);
         hn::Store(hn::LoadU(kFloats, row + j), kFloats, panel + k * stride + j);
       }
     }
@@ -314,7 +322,8 @@ void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel, int64_t 
   }
 }
 
-void pack_half_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
+template <class T>
+void pack_half_panel(MatrixOf<T> b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
   if (b.column_stride == 1) {
     for (int64_t k = 0; k < depth; ++k) {
       if (columns % kLanes != 0) hn::Store(splat(0), kFloats, panel + k * stride + columns / kLanes * kLanes);
@@ -327,12 +336,20 @@ void pack_half_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel,
   for (int64_t first = 0; first < depth; first += kPiece) {
     const int64_t count = std::min(kPiece, depth - first);
     for (int64_t j = 0; j < columns; ++j) {
-      const Float16* from = b.from(first, j).data;
+      const T* from = b.from(first, j).data;
       if (b.row_stride == 1) widen(from, lines + j * kPiece, count);
       for (int64_t k = 0; k < count && b.row_stride != 1; ++k) lines[j * kPiece + k] = from[k * b.row_stride];
     }
     HWY_NAMESPACE::pack_panel({lines, 1, kPiece}, count, columns, panel + first * stride, stride);
   }
+}
+
+void pack_float16_panel(MatrixOf<Float16> b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
+  pack_half_panel(b, depth, columns, panel, stride);
+}
+
+void pack_bfloat16_panel(MatrixOf<BFloat16> b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
+  pack_half_panel(b, depth, columns, panel, stride);
 }
 
 }  // namespace ferrule::kernels::HWY_NAMESPACE
@@ -345,7 +362,8 @@ HWY_EXPORT(panel_width);
 HWY_EXPORT(vector_lanes);
 HWY_EXPORT(multiply_panel);
 HWY_EXPORT(pack_panel);
-HWY_EXPORT(pack_half_panel);
+HWY_EXPORT(pack_float16_panel);
+HWY_EXPORT(pack_bfloat16_panel);
 
 int64_t panel_width() { return HWY_DYNAMIC_DISPATCH(panel_width)(); }
 int64_t vector_lanes() { return HWY_DYNAMIC_DISPATCH(vector_lanes)(); }
@@ -356,8 +374,12 @@ void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel, int64_t 
   HWY_DYNAMIC_DISPATCH(pack_panel)(b, depth, columns, panel, stride);
 }
 
-void pack_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
-  HWY_DYNAMIC_DISPATCH(pack_half_panel)(b, depth, columns, panel, stride);
+void pack_panel(MatrixOf<Float16> b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(pack_float16_panel)(b, depth, columns, panel, stride);
+}
+
+void pack_panel(MatrixOf<BFloat16> b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(pack_bfloat16_panel)(b, depth, columns, panel, stride);
 }
 
 }  // namespace ferrule::kernels

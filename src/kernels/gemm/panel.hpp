@@ -11,8 +11,10 @@ namespace ferrule::kernels {
 
 /// Rows of the register tile. Its width depends on the target.
 inline constexpr int64_t kTileRows = 6;
-/// Up to this many rows, a product is bound by reading its right operand, and a copy of that would gain nothing.
+/// Up to this many rows, a product is bound by reading its right operand, which is not worth packing for one call.
 inline constexpr int64_t kFewRows = 8;
+/// Up to this many, a large right operand that is not packed is read where it lies, if its rows are contiguous.
+inline constexpr int64_t kMostRowsInPlace = 32;
 /// The depth of one pass over packed panels. Each further pass reads the output again.
 inline constexpr int64_t kPassDepth = 768;
 /// Floats in the widest vector of any target.
@@ -41,13 +43,29 @@ constexpr int64_t parts_for(int64_t units, int32_t threads) {
   return units == 0 || units % threads == 0 || units >= 4 * threads ? 1 : threads;
 }
 
+/// The block of an unpacked operand that will be packed next, as runs of bytes. A product fetches one run after every
+/// few steps of its depth, so that memory delivers them while it computes.
+struct Upcoming {
+  void fetch_run() {
+    constexpr uintptr_t kLine = 64;
+    for (uintptr_t line = address & -kLine; line < address + run_bytes; line += kLine) prefetch_to_second_level(line);
+    address += run_stride;
+    --runs;
+  }
+
+  uintptr_t address = 0;
+  int64_t runs = 0, run_bytes = 0, run_stride = 0;
+  int64_t steps_per_run = 1;
+};
+
 /// Up to `panel_width()` columns of a right operand. Each row is readable to the end of its last vector.
 struct Panel {
   const float* data;
   int64_t stride;
-  const float* next = nullptr;  ///< A packed panel to fetch into the cache meanwhile.
-  int64_t step = 0;             ///< From one panel to the next, in a product over several.
-  int64_t next_share = 1;       ///< Only this fraction of a panel is fetched at `next`.
+  const float* next = nullptr;   ///< A packed panel to fetch into the cache meanwhile.
+  int64_t step = 0;              ///< From one panel to the next, in a product over several.
+  int64_t next_share = 1;        ///< Only this fraction of a panel is fetched at `next`.
+  Upcoming* upcoming = nullptr;  ///< What to fetch where the next panel is not packed yet.
 };
 
 /// One panel's share of a product: `c[rows, columns] = epilogue(a[rows, depth] * b)`.
@@ -77,7 +95,8 @@ inline int64_t panel_stride(int64_t columns) { return std::min(round_up(columns,
 
 /// Copies `b[depth, columns]` to rows that are `stride` apart, and initialises each to the end of its last vector.
 void pack_panel(Matrix b, int64_t depth, int64_t columns, float* panel, int64_t stride);
-void pack_panel(HalfMatrix b, int64_t depth, int64_t columns, float* panel, int64_t stride);
+void pack_panel(MatrixOf<Float16> b, int64_t depth, int64_t columns, float* panel, int64_t stride);
+void pack_panel(MatrixOf<BFloat16> b, int64_t depth, int64_t columns, float* panel, int64_t stride);
 
 /// A half-open interval of indices.
 struct Span {
@@ -135,16 +154,17 @@ inline void multiply_pass(const Gemm& product, Span rows, Span depth, Span colum
                   pass_epilogue(product, rows.begin, columns.begin, depth), panels});
 }
 
-/// Computes some columns of a product of few rows, on this thread. The rows of `b` are contiguous, or else its columns
-/// and the rows of `a` are.
+/// Computes some columns of a product of at most `kMostRowsInPlace` rows, on this thread. The rows of `b` are
+/// contiguous, or else its columns and the rows of `a` are.
 void multiply_few_rows(const Gemm& product, Matrix b, Span columns);
-void multiply_few_rows(const Gemm& product, HalfMatrix b, Span columns);
+void multiply_few_rows(const Gemm& product, MatrixOf<Float16> b, Span columns);
+void multiply_few_rows(const Gemm& product, MatrixOf<BFloat16> b, Span columns);
 
 /// Calls `multiply(rows, columns)` for a block of a product. If that has a finisher, the block is cut into pieces that
 /// stay in the cache until they are finished. They are still wide, as the finisher costs a call for each of their rows.
 template <class Multiply>
 void multiply_and_finish(const Gemm& product, Span rows, Span columns, Multiply multiply) {
-  constexpr int64_t kPieceRows = 192, kPieceColumns = 256, kSmallOutputFloats = 4096, kSmallWeightFloats = 6 * 1024;
+  constexpr int64_t kPieceRows = 252, kPieceColumns = 256, kSmallOutputFloats = 4096, kSmallWeightFloats = 6 * 1024;
   const Finisher* finisher = product.epilogue.finisher;
   if (finisher == nullptr) return multiply(rows, columns);
   // A deep product would lose more by reading its left operand again, and few rows read whole rows of the right one.
@@ -194,9 +214,9 @@ void share_out(const Gemm& product, const Parallel& parallel, Multiply multiply)
 
 /// Computes a block of `product` on this thread, with `pack(depth, columns, panel)` in place of its right operand.
 /// Several panels are packed at a time, so that a tile of `a` is reused and the output is written in longer runs.
-/// Each depth starts at a multiple of 16.
-template <class Pack>
-void multiply_packing(const Gemm& product, Span rows, Span columns, Pack pack) {
+/// Each depth starts at a multiple of 16. `locate(depth, columns)` gives the memory that `pack` will read for a block.
+template <class Pack, class Locate>
+void multiply_packing(const Gemm& product, Span rows, Span columns, Pack pack, Locate locate) {
   constexpr int64_t kBufferFloats = 16 * 1024, kMaxDepth = 256;
   alignas(64) float buffer[kBufferFloats + kMaxLanes];
   const int64_t width = panel_width();
@@ -210,9 +230,27 @@ void multiply_packing(const Gemm& product, Span rows, Span columns, Pack pack) {
       for (; panels < most && column + step <= columns.end; ++panels, column += step) {
         pack(depth, Span{column, column + step}, buffer + panels * panel_size);
       }
-      multiply_pass(product, slab, depth, {first, first + step}, {buffer, width, nullptr, panel_size}, panels);
+      // After the last columns comes the next depth, and after the last depth, probably the columns beyond these.
+      const bool is_last = column == columns.end, goes_deeper = is_last && depth.end < product.k;
+      const int64_t next_k = goes_deeper ? depth.end : is_last ? 0 : depth.begin;
+      const int64_t next_column = goes_deeper ? columns.begin : column;
+      Upcoming upcoming = locate(Span{next_k, std::min(next_k + depth.size(), product.k)},
+                                 Span{next_column, std::min(next_column + most * width, product.n)});
+      const bool fetches = upcoming.runs > 0 && upcoming.run_bytes > 0;
+      if (fetches) {
+        const int64_t steps = std::max<int64_t>(slab.size() / kTileRows, 1) * panels * depth.size();
+        upcoming.steps_per_run = std::max<int64_t>(steps / upcoming.runs, 1);
+      }
+      const Panel packed{
+          .data = buffer, .stride = width, .step = panel_size, .upcoming = fetches ? &upcoming : nullptr};
+      multiply_pass(product, slab, depth, {first, first + step}, packed, panels);
     }
   });
+}
+
+template <class Pack>
+void multiply_packing(const Gemm& product, Span rows, Span columns, Pack pack) {
+  multiply_packing(product, rows, columns, pack, [](Span, Span) { return Upcoming(); });
 }
 
 }  // namespace ferrule::kernels

@@ -45,47 +45,56 @@ constexpr DTypes kFactors = kFloats | dtypes_of<int32_t, int64_t, uint32_t, uint
 class RightOperand {
  public:
   RightOperand(const Prepare& prepare, const kernels::Gemm& product, int64_t count)
-      : stride_(kernels::packed_b_size(product.k, product.n) / sizeof(float)),
-        half_(prepare.dtype(1) == DType::float16) {
+      : stride_(kernels::packed_b_size(product.k, product.n) / sizeof(float)), dtype_(prepare.dtype(1)) {
     const Array constant = prepare.constant(1);
     if (!constant || constant.size() == 0 || !prepare.attr_or("pack", true)) return;
-    // Float16 is chosen to save memory, so it takes more rows to repay a second copy.
+    // 16 bits are chosen to save memory, so it takes more rows to repay a second copy.
     constexpr int64_t kLeastRowsForHalves = 32;
-    if (half_ && product.m >= kLeastRowsForHalves) packed_halves_ = pack<kernels::Float16>(prepare, product, count);
-    if (!half_ && kernels::packing_pays(product.m, product.k, product.n))
-      packed_ = pack<float>(prepare, product, count);
+    const bool pays = dtype_ == DType::float32 ? kernels::packing_pays(product.m, product.k, product.n)
+                                               : product.m >= kLeastRowsForHalves;
+    if (pays) with_element_type([&]<class T>() { packed_ = pack<T>(prepare, product, count); });
   }
 
   /// Completes `product` with the matrix `index`, and runs it.
   void multiply(const Call& call, kernels::Gemm& product, int64_t index, const kernels::Parallel& pool) const {
-    const int64_t offset = index * product.k * product.n;
-    if (packed_halves_ != nullptr) return kernels::gemm(product, packed_halves_ + index * stride_, pool);
-    if (half_) {
-      return kernels::gemm(
-          product, {call.in<kernels::Float16>(1).data() + offset, product.b.row_stride, product.b.column_stride}, pool);
-    }
-    product.b.data = call.in<float>(1).data() + offset;
-    if (packed_ != nullptr) product.packed_b = packed_ + index * stride_;
-    kernels::gemm(product, pool);
-  }
-
- private:
-  template <class T>
-  const T* pack(const Prepare& prepare, const kernels::Gemm& product, int64_t count) const {
-    return prepare.pack<T>({1}, 0, count * stride_, [&](T* packed) {
-      for (int64_t i = 0; i < count; ++i) {
-        const T* matrix = prepare.constant(1).data<T>() + i * product.k * product.n;
-        kernels::pack_b(product.k, product.n,
-                        kernels::MatrixOf<T>{matrix, product.b.row_stride, product.b.column_stride},
-                        packed + i * stride_);
+    with_element_type([&]<class T>() {
+      if (packed_ == nullptr) return kernels::gemm(product, matrix(call.in<T>(1).data(), product, index), pool);
+      const T* packed = static_cast<const T*>(packed_) + index * stride_;
+      if constexpr (kernels::HalfFloat<T>) {
+        kernels::gemm(product, packed, pool);
+      } else {
+        product.packed_b = packed;
+        kernels::gemm(product, pool);
       }
     });
   }
 
+ private:
+  template <class Body>
+  void with_element_type(Body body) const {
+    if (dtype_ == DType::float32) return body.template operator()<float>();
+    if (dtype_ == DType::float16) return body.template operator()<kernels::Float16>();
+    body.template operator()<kernels::BFloat16>();
+  }
+
+  template <class T>
+  static kernels::MatrixOf<T> matrix(const T* first, const kernels::Gemm& product, int64_t index) {
+    return {first + index * product.k * product.n, product.b.row_stride, product.b.column_stride};
+  }
+
+  /// Layers may share their weights, as ALBERT's do, and then share the packed form too.
+  template <class T>
+  const T* pack(const Prepare& prepare, const kernels::Gemm& product, int64_t count) const {
+    const int64_t variant = prepare.attr_or("transB", false) ? 1 : 0;
+    return prepare.pack_for_any_node<T>({1}, variant, count * stride_, [&](T* packed) {
+      for (int64_t i = 0; i < count; ++i)
+        kernels::pack_b(product.k, product.n, matrix(prepare.constant(1).data<T>(), product, i), packed + i * stride_);
+    });
+  }
+
   int64_t stride_;
-  bool half_;
-  const float* packed_ = nullptr;
-  const kernels::Float16* packed_halves_ = nullptr;
+  DType dtype_;
+  const void* packed_ = nullptr;
 };
 
 /// The shape of the right operand as it takes part in the product.
@@ -144,12 +153,12 @@ void prepare_matmul_float32(Prepare& prepare) {
 bool reads_weights_in_place(const Folding& folding) {
   constexpr int64_t kLeastWidened = 1 << 12, kLeastTransposed = 1 << 20;
   const auto widens = [](Node node) {
-    return node.is("Cast") && node.input().dtype() == DType::float16 && node.output().dtype() == DType::float32;
+    return node.is("Cast") && kHalves.contains(node.input().dtype()) && node.output().dtype() == DType::float32;
   };
   const Type left = folding.node.input().type();
   const Array weights = folding.source.input().constant();
   if (folding.device != "cpu" || folding.input != 1 || !weights || left.kind != Kind::dense ||
-      (left.dtype != DType::float32 && left.dtype != DType::float16))
+      !(kHalves | DType::float32).contains(left.dtype))
     return false;
   const Node direct = folding.node.input(1).producer();
   if (widens(folding.source)) return direct == folding.source && weights.size() >= kLeastWidened && weights.rank() > 1;
@@ -415,7 +424,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .example({S::random({4, 3}), S::random({4, 5}), S::random({3, 1})},
                {{"transA", 1}, {"alpha", 0.5}, {"beta", 2.0}});
 
-  constexpr DTypes kWeights = DType::float32 | DType::float16;
+  constexpr DTypes kWeights = kHalves | DType::float32;
   const auto fused = [&](const char* name) -> OpBuilder& {
     return plugin.op("ferrule.internal", name).attr("pack", 1, "Whether a constant B may be packed.");
   };
@@ -446,7 +455,8 @@ FERRULE_PLUGIN_PART(plugin) {
         return apply("MatMul", {d.input(0), d.attr<bool>("transB") ? transpose_matrices(b) : b});
       })
       .example({S::random({2, 3, 4}), S::random({2, 5, 4})}, {{"transB", 1}})
-      .example({S::random({2, 3, 4}), S::random({5, 4}, DType::float16)}, {{"transB", 1}});
+      .example({S::random({2, 3, 4}), S::random({5, 4}, DType::float16)}, {{"transB", 1}})
+      .example({S::random({2, 3, 4}), S::random({4, 5}, DType::bfloat16)});
 }
 
 }  // namespace ferrule::ops

@@ -1,35 +1,34 @@
 // Lets matrix products read their weights as the model holds them, so that no second form of them takes memory.
-#include "lowering/replacing.hpp"
+#include <set>
+
+#include "lowering/products.hpp"
 
 namespace ferrule::passes {
 namespace {
 
-/// Whether the node appends to an input of the graph and gives it back, as to a key/value cache.
-bool extends_cache(Node node) {
-  const frl_op_desc* op = node.info().op;
-  uint64_t growing = 0;
-  for (int64_t i = 0; op != nullptr && i < op->kernel_count; ++i) growing |= op->kernels[i]->growing_inputs;
-  const auto is_open = [](Value value) { return value.type().ranked && value.rank() > 2 && !known(value.shape()); };
-  const auto is_result = [&](Value output) { return output && output.is_output() && is_open(output); };
-  for (int64_t i = 0; i < std::min<int64_t>(node.input_count(), 64); ++i) {
-    const Value input = (growing & FRL_BIT(i)) != 0 ? node.input(i) : Value();
-    if (input && input.is_input() && is_open(input) && std::ranges::any_of(node.outputs(), is_result)) return true;
+/// Decides which weights may have a packed copy. Those that layers share count once.
+class PackingBudget {
+ public:
+  explicit PackingBudget(double bytes) : left_(bytes) {}
+
+  bool admits(const Array& weights) {
+    if (!weights || admitted_.contains(weights.get())) return true;
+    if (static_cast<double>(weights.byte_size()) > left_) return false;
+    left_ -= static_cast<double>(weights.byte_size());
+    admitted_.insert(weights.get());
+    return true;
   }
-  return false;
-}
 
-bool is_matrix_product(Node node) { return is_replaceable(node, "MatMul") || is_replaceable(node, "Gemm"); }
+ private:
+  double left_;
+  std::set<const frl_array*> admitted_;
+};
 
-void read_in_place(const Pass& pass, Node product, bool packs) {
-  Value b = product.input(1);
+void read_in_place(const Pass& pass, Node product, PackingBudget& budget) {
+  const auto [b, transposition] = StoredOperand(product);
   Attrs changes;
-  if (const Node widen = b.producer(); is_replaceable(widen, "Cast") && widen.input().dtype() == DType::float16)
-    b = widen.input();
-  if (transposes_matrices(b.producer()) && is_replaceable(b.producer())) {
-    b = b.producer().input();
-    changes.emplace_back("transB", !product.attr_or("transB", false));
-  }
-  if (!packs && b.constant()) changes.emplace_back("pack", 0);
+  if (transposition) changes.emplace_back("transB", !product.attr_or("transB", false));
+  if (!budget.admits(b.constant())) changes.emplace_back("pack", 0);
   if (changes.empty() && b == product.input(1)) return;
 
   const char* op = product.op().ends_with("Gemm") ? "ferrule.internal::FusedGemm" : "ferrule.internal::FusedMatMul";
@@ -42,13 +41,13 @@ void read_in_place(const Pass& pass, Node product, bool packs) {
 
 void keep_weights_in_place(Pass& pass) {
   if (!targets_cpu(pass)) return;
-  const std::vector<Node> nodes = pass.nodes();
+  std::vector<Node> products = pass.nodes();
   // Most of a decoder's calls have one row, which gains nothing by packing. Its prompts would not repay the memory.
-  const bool packs = pass.option<bool>("pack") && std::ranges::none_of(nodes, extends_cache);
-  for (const Node node : nodes) {
-    if (!is_matrix_product(node) || !is_dense_float32(node.input(0)) || !is_dense_float32(node.input(1))) continue;
-    if (node.input(1).rank() > 1) read_in_place(pass, node, packs);
-  }
+  const bool is_decoder = std::ranges::any_of(products, extends_cache);
+  std::erase_if(products, std::not_fn(is_matrix_product));
+  constexpr double kMebibyte = 1 << 20;
+  PackingBudget budget(is_decoder ? 0 : static_cast<double>(pass.option<int64_t>("pack_limit")) * kMebibyte);
+  for (const Node product : products) read_in_place(pass, product, budget);
   remove_unused_nodes(pass);
 }
 
@@ -56,8 +55,9 @@ void keep_weights_in_place(Pass& pass) {
 
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("weights_in_place")
-      .doc("Lets products read a float16 or transposed right operand as it is, and keeps a decoder's weights unpacked.")
-      .option("pack", 1, "0 keeps any model's weights unpacked, which halves their memory and costs some speed.")
+      .doc("Lets products read a 16-bit or transposed right operand as it is, and keeps large weights unpacked.")
+      .option("pack_limit", 96,
+              "The most MiB of weights that get a second, packed copy. The rest are packed as they are read.")
       .stage(FRL_STAGE_LOWERING, FRL_ORDER_WEIGHTS_IN_PLACE)
       .run(keep_weights_in_place)
       .example([](Editor& graph, uint64_t /*seed*/) {

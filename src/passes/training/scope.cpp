@@ -8,14 +8,6 @@ std::string label(Node node) {
                 node.op(), ")");
 }
 
-std::vector<Graph> subgraphs_of(Node node) {
-  std::vector<Graph> graphs;
-  for (const AttrView attr : node.attrs()) {
-    if (attr.type() == FRL_ATTR_GRAPH) graphs.push_back(attr.as<Graph>());
-  }
-  return graphs;
-}
-
 std::optional<std::string> metadata_of(const Editor& editor, std::string_view key) {
   for (const auto& [name, text] : editor.metadata()) {
     if (name == key) return text;

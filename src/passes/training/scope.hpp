@@ -5,12 +5,12 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "subgraphs.hpp"
+
 namespace ferrule::passes {
 
 /// Such as `node "fc1" (MatMul)`, as the host names a node in its errors.
 std::string label(Node node);
-
-std::vector<Graph> subgraphs_of(Node node);
 
 /// The graph's metadata under `key`, if it has any.
 std::optional<std::string> metadata_of(const Editor& editor, std::string_view key);

@@ -48,4 +48,17 @@ struct Growth {
   std::vector<const Cache*> caches;
 };
 
+/// The sizes that a plan for all lengths takes for numbers, although they are expressions in the length. A slice of a
+/// table of positions has such a size: it is 1 until the length reaches the table's end.
+struct SteadySizes {
+  bool hold_at(int64_t length) const {
+    return std::ranges::all_of(
+        numbers, [&](const auto& size) { return table->evaluate(size.first, length_symbol, length) == size.second; });
+  }
+
+  std::shared_ptr<const DimTable> table;
+  Dim length_symbol = FRL_DIM_UNKNOWN;
+  std::map<Dim, int64_t> numbers;
+};
+
 }  // namespace frl

@@ -56,6 +56,7 @@ struct Plan {
   /// Whether this is the plan for these inputs. It compares all that the plan depends on: there is no hash to collide.
   bool matches(std::span<const View* const> views, const Growth* growth) const {
     if (growth != nullptr ? growth->types != growing_types : !growing_types.empty()) return false;
+    if (growth != nullptr && !steady_sizes.hold_at(growth->length)) return false;
     for (size_t i = 0; i < views.size() && growth == nullptr; ++i) {
       const View& planned = slots[i].view;
       const View& view = *views[i];
@@ -76,8 +77,9 @@ struct Plan {
   /// The inputs whose contents determine shapes.
   std::vector<std::pair<size_t, Ref<Array>>> keyed_inputs;
   std::vector<Type> growing_types;  // See `Growth`. Empty for a plan of one size.
-  double postponed_share = 0;       // Of its nodes, which are then planned for each length.
-  std::vector<Slot> slots;          // The inputs' are the first.
+  SteadySizes steady_sizes;
+  double postponed_share = 0;  // Of its nodes, which are then planned for each length.
+  std::vector<Slot> slots;     // The inputs' are the first.
   std::vector<Step> steps;
   int64_t arena_size[2] = {};  // On the host and on the device.
   int64_t dynamic_count = 0;

@@ -216,6 +216,7 @@ std::shared_ptr<const Plan> make_plan(Program& program, const Segment& source, s
   auto plan = std::make_shared<Plan>();
   plan->keyed_inputs = specialized.keyed_inputs;
   if (growth != nullptr) plan->growing_types = growth->types;
+  plan->steady_sizes = specialized.steady_sizes;
 
   std::vector<const Value*> results(source.outputs.begin(), source.outputs.end());
   if (const std::vector<bool>& deferred = specialized.deferred(); std::ranges::count(deferred, true) > 0) {

@@ -33,8 +33,9 @@ void Preparation::fill(Step& step) {
 
 const void* Preparation::pack(const frl_pack_desc& desc) {
   if (desc.fill == nullptr) invalid("fill is NULL");
+  check_flags(desc.flags, FRL_PACK_ANY_NODE, "the pack");
   Derived packed{node_.spec};
-  Derived::Key key{node_.spec.get(), &kernel_, desc.variant, desc.size};
+  Derived::Key key{desc.flags == FRL_PACK_ANY_NODE ? nullptr : node_.spec.get(), &kernel_, desc.variant, desc.size};
   for (size_t i = 0; i < std::min<size_t>(node_.inputs.size(), 64); ++i) {
     const Value* input = node_.inputs[i];
     const bool wanted = input != nullptr && contains(desc.inputs, i);

@@ -13,7 +13,7 @@ class Executable;
 /// Bytes that were derived from constants: packed weights, or a constant's copy on the device.
 struct Derived {
   struct Key {
-    const NodeSpec* node;
+    const NodeSpec* node;  // Null if any node may use them.
     const frl_kernel_desc* kernel;
     int64_t variant;
     int64_t size;

@@ -70,6 +70,7 @@ bool Specialization::try_add(const Node& original) {
     return false;
   }
   if (waiting_) waiting_nodes_.insert(&node);
+  if (growth_ != nullptr) settle_steady_sizes(node);
   fold(node);
   if (is_formula(node)) map_[original.outputs[0]->id] = &editor_.add_input_like(*node.outputs[0]);
   return true;
@@ -87,6 +88,23 @@ Array* Specialization::require(Value& value) {
   value.set_constant(Array::copy_of(memory, *inputs_[value.id])->as_constant(memory));
   keyed_inputs.emplace_back(value.id, value.constant);
   return value.constant.get();
+}
+
+/// A size that is the same at this length and the next two becomes a number, so that later nodes can be prepared.
+void Specialization::settle_steady_sizes(Node& node) {
+  for (Value* output : node.outputs) {
+    if (output == nullptr) continue;
+    for (Dim& dim : output->type.dims) {
+      if (is_number(dim)) continue;
+      const auto after = [&](int64_t steps) { return graph().dims->evaluate(dim, length_, growth_->length + steps); };
+      const Dim size = after(0);
+      if (!is_number(size) || size < 0 || after(1) != size || after(2) != size) continue;
+      steady_sizes.table = graph().dims;
+      steady_sizes.length_symbol = length_;
+      steady_sizes.numbers.emplace(std::exchange(dim, size), size);
+    }
+    if (output->type.is_plain() && output->type.is_resolved()) element_count(output->type.dims);  // It may overflow.
+  }
 }
 
 void Specialization::fold(Node& node) {

@@ -30,6 +30,7 @@ class Specialization {
 
   /// The inputs whose contents inference asked for, and got.
   std::vector<std::pair<size_t, Ref<Array>>> keyed_inputs;
+  SteadySizes steady_sizes;
 
  private:
   Type input_type(size_t index);
@@ -37,6 +38,7 @@ class Specialization {
   bool is_ready(const Node& original) const;
   bool try_add(const Node& original);
   Array* require(Value& value);
+  void settle_steady_sizes(Node& node);
   void fold(Node& node);
   bool is_worth_evaluating(const Node& node) const;
 

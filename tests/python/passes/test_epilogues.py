@@ -131,6 +131,6 @@ def test_a_chain_of_convolutions_survives_any_activation(activation, rng):
 
 def test_options_leave_a_default_pass_in_its_place(rng):
     model, feeds = small_model(rng, [MATMUL, node("Add", "b c", "s"), node("Relu", "s", "y")])
-    unpacked = [("weights_in_place", {"pack": 0})]
+    unpacked = [("weights_in_place", {"pack_limit": 0})]
     assert steps(model, feeds, passes=unpacked) == ["FusedMatMul"]
     assert ferrule.compile(load(model), passes=unpacked).graph.nodes[0].attrs["pack"] == 0

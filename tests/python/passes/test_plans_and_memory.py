@@ -146,3 +146,26 @@ def test_large_8_bit_weights_are_not_expanded_for_a_float_product(scales, dtype,
     )
     check(model, feeds)
     assert steps(model, feeds) == ["BlockMatMul"]
+
+
+def test_a_slice_of_a_table_of_positions_leaves_one_plan_for_all_lengths(rng):
+    """The slice has one row until the cache is as long as the table, and then none."""
+    nodes = [
+        node("Shape", "past", "length", start=1, end=2),
+        node("Add", "length one", "end"),
+        node("Slice", "positions length end", "position"),
+        node("Add", "x position", "h0"),
+        *(node("MatMul", f"h{i} w", f"h{i + 1}") for i in range(8)),
+        node("Concat", "past h8", "present", axis=1),
+    ]
+    constants = {"one": np.int64([1]), "positions": normal(rng, 30, 4), "w": normal(rng, 4, 4, scale=0.5)}
+    inputs = {"x": typed("float32", 1, 1, 4), "past": typed("float32", 1, "n", 4)}
+    model = make_model(nodes, inputs, "present", constants)
+    op, session = ferrule.compile(load(model)), onnxruntime_session(model)
+    feeds = {"x": normal(rng, 1, 1, 4), "past": normal(rng, 1, 1, 4)}
+    for token in range(32):
+        (present,) = session.run(None, feeds)
+        assert_close([op.run(feeds)[0].numpy()], [present])
+        feeds["past"] = present
+        assert op.plan_count <= 5 or token >= 29
+    assert feeds["past"].shape == (1, 30, 4)

@@ -41,15 +41,12 @@ def test_the_graphs_give_each_pass_work(name):
 def test_no_clean_up_pass_changes_a_bit(seed):
     case = make_case(seed)
     graph, feeds = load(case.model, CONTEXT), case.runs[0].feeds
-    plain = run(graph, feeds, optimize=False)
-    # Folding makes compressed weights constant floats. Those are packed, and a product then adds in another order.
-    constants = {tensor.name for tensor in case.model.graph.initializer}
-    nodes = case.model.graph.node
-    widened = {n.output[0] for n in nodes if n.op_type in {"Cast", "DequantizeLinear"} and n.input[0] in constants}
-    widens_weights = any(n.op_type in {"MatMul", "Gemm"} and n.input[1] in widened for n in nodes)
+    # A product adds its terms in another order once its weights are packed, which folding may make possible.
+    unpacked = ("weights_in_place", {"pack_limit": 0})
+    plain = run(graph, feeds, optimize=False, passes=[unpacked])
     for name in CLEAN_UP:
-        exact = {} if name == "fold_constants" and widens_weights else {"rtol": 0, "atol": 0}
-        assert_close(run(graph, feeds, optimize=False, passes=[name]), plain, **exact, where=f"after {name}")
+        cleaned = run(graph, feeds, optimize=False, passes=[name, unpacked])
+        assert_close(cleaned, plain, rtol=0, atol=0, where=f"after {name}")
 
 
 @pytest.mark.parametrize("seed", seeds_of("images", "transformers", count=30))

@@ -194,5 +194,18 @@ STEPS = [
 ]
 
 
+def cached_feed_forward(g, x):
+    """What makes a model a decoder, and weights that are large enough to be narrowed. Most of them fit 16 bits."""
+    cache = g.input(x.shape[0], g.sizes(1, 5), x.shape[2], dtype=x.dtype)
+    g.outputs.append(g.add("Concat", cache, x, shape=x.resized(1, x.shape[1] + cache.shape[1]), axis=1))
+    for width in (-(-(1 << 16) // x.fixed(-1)), x.fixed(-1)):
+        trained_in = usually(g, g.pick(np.float16, ml_dtypes.bfloat16), np.float32)
+        weights = g.numbers((x.fixed(-1), width), x.fixed(-1) ** -0.5, trained_in).astype(x.dtype)
+        x = g.add("MatMul", x, weights, shape=x.resized(-1, width))
+    return x
+
+
 def step(g, x):
+    if x.dtype == np.float32 and g.depth == 0 and x.fixed(-1) >= 32 and g.chance(0.15):
+        return cached_feed_forward(g, x)
     return g.pick(*STEPS)(g, x)

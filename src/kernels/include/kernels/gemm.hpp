@@ -54,17 +54,19 @@ size_t packed_b_size(int64_t k, int64_t n);
 /// Lays out a right operand that many products will use, whatever their `m`. `packed` is aligned to 64 bytes.
 void pack_b(int64_t k, int64_t n, Matrix b, float* packed);
 /// The same in half the bytes.
-void pack_b(int64_t k, int64_t n, HalfMatrix b, Float16* packed);
+template <HalfFloat T>
+void pack_b(int64_t k, int64_t n, MatrixOf<T> b, T* packed);
 
 /// Whether `gemm` gains from `pack_b`. A few rows read a large operand faster as it is.
 bool packing_pays(int64_t m, int64_t k, int64_t n);
 
-/// Needs no scratch, so that a parallel task can call it with the default `parallel`. Uses up to 90 KiB of stack.
+/// Needs no scratch, so that a parallel task can call it with the default `parallel`. Uses up to 100 KiB of stack.
 void gemm(const Gemm& product, const Parallel& parallel = {});
 
 /// The same with `b` as the right operand. Halves are widened piece by piece as they are used.
-void gemm(const Gemm& product, Matrix b, const Parallel& parallel = {});
-void gemm(const Gemm& product, HalfMatrix b, const Parallel& parallel = {});
-void gemm(const Gemm& product, const Float16* packed_b, const Parallel& parallel = {});
+template <class T>
+void gemm(const Gemm& product, MatrixOf<T> b, const Parallel& parallel = {});
+template <HalfFloat T>
+void gemm(const Gemm& product, const T* packed_b, const Parallel& parallel = {});
 
 }  // namespace ferrule::kernels

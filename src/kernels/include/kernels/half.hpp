@@ -89,6 +89,9 @@ struct BFloat16 {
   operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 };
 
+template <class T>
+concept HalfFloat = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+
 /// Vectorised forms of the conversions above. The spans may not overlap.
 void convert(const Float16* from, float* to, int64_t count);
 void convert(const BFloat16* from, float* to, int64_t count);

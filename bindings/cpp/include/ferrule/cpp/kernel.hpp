@@ -162,14 +162,15 @@ class Prepare : public HasAttrs<Prepare> {
   /// layout depends on goes into `variant`.
   template <class T, class Fill>
   const T* pack(std::initializer_list<int> inputs, int64_t variant, int64_t count, Fill fill) const {
-    frl_pack_desc desc{.struct_size = sizeof desc, .variant = variant, .size = product(Ints{count, sizeof(T)})};
-    for (const int input : inputs) desc.inputs |= FRL_BIT(input);
-    desc.user_data = &fill;
-    desc.fill = [](void* fill, void* memory) {
-      return guard([&] { (*static_cast<Fill*>(fill))(static_cast<T*>(memory)); });
-    };
-    return static_cast<const T*>(detail::get<const void*>(api().prepare_pack, raw_, &desc));
+    return pack_as<T>({.variant = variant}, inputs, count, fill);
   }
+#if FRL_TARGET_ABI >= 2
+  /// The same, shared with other nodes that have these weights. `variant` must then cover the attributes too.
+  template <class T, class Fill>
+  const T* pack_for_any_node(std::initializer_list<int> inputs, int64_t variant, int64_t count, Fill fill) const {
+    return pack_as<T>({.variant = variant, .flags = FRL_PACK_ANY_NODE}, inputs, count, fill);
+  }
+#endif
 
   frl_subgraph* subgraph(const Graph& graph) const {
     return detail::get<frl_subgraph*>(api().prepare_subgraph, raw_, graph.get());
@@ -191,6 +192,18 @@ class Prepare : public HasAttrs<Prepare> {
   }
 
  private:
+  template <class T, class Fill>
+  const T* pack_as(frl_pack_desc desc, std::initializer_list<int> inputs, int64_t count, Fill& fill) const {
+    desc.struct_size = sizeof desc;
+    desc.size = product(Ints{count, sizeof(T)});
+    for (const int input : inputs) desc.inputs |= FRL_BIT(input);
+    desc.user_data = &fill;
+    desc.fill = [](void* fill, void* memory) {
+      return guard([&] { (*static_cast<Fill*>(fill))(static_cast<T*>(memory)); });
+    };
+    return static_cast<const T*>(detail::get<const void*>(api().prepare_pack, raw_, &desc));
+  }
+
   static Ints dims_of(Value value) {
     const auto type = detail::get<frl_type>(api().value_get_type, value.get());
     const bool known =

@@ -1,0 +1,125 @@
+// Most language models are trained in 16 bits, and exported as float32 all the same. A decoder does little but read its
+// weights, so it runs nearly twice as fast once they are 16 bits again. No weight changes, and so no result does.
+#include <cstring>
+#include <map>
+
+#include "kernels/half.hpp"
+#include "lowering/products.hpp"
+#include "subgraphs.hpp"
+
+namespace ferrule::passes {
+namespace {
+
+/// The weights as `T`, or false if that would change a bit of any.
+template <class T>
+Array narrowed_exactly(const Context& context, const Array& weights, DType dtype) {
+  constexpr int64_t kBlock = 1024;
+  T narrow[kBlock];
+  float restored[kBlock];
+  for (int64_t first = 0; first < weights.size(); first += kBlock) {
+    const int64_t count = std::min(kBlock, weights.size() - first);
+    const float* block = weights.data<const float>() + first;
+    kernels::convert(block, narrow, count);
+    kernels::convert(narrow, restored, count);
+    if (std::memcmp(block, restored, count * sizeof(float)) != 0) return {};
+  }
+  const Array result = Array::create(context, dtype, Ints(weights.dims().begin(), weights.dims().end()));
+  kernels::convert(weights.data<const float>(), result.data<T>(), weights.size());
+  return result;
+}
+
+/// It looks at the whole model at once, since the branches of a merged decoder share their weights.
+class Narrowing {
+ public:
+  explicit Narrowing(const Pass& pass) : pass_(pass) {}
+
+  /// Makes the narrow form of the node's weights, if it is a product and they have one.
+  void consider(Node node) {
+    constexpr int64_t kLeastSize = 1 << 16;  // Smaller weights stay in the cache.
+    const Array weights = is_matrix_product(node) ? StoredOperand(node).value.constant() : Array();
+    if (!weights || weights.dtype() != DType::float32 || weights.size() < kLeastSize) return;
+    if (narrow_.contains(weights.get())) return;
+    Array narrow = narrowed_exactly<kernels::BFloat16>(pass_.context(), weights, DType::bfloat16);
+    if (!narrow) narrow = narrowed_exactly<kernels::Float16>(pass_.context(), weights, DType::float16);
+    if (narrow) narrow_.emplace(weights.get(), narrow);
+  }
+
+  bool has_narrow_weights() const { return !narrow_.empty(); }
+
+  /// Makes the nodes of a graph and of its subgraphs read the narrow forms.
+  void apply_to(const Editor& graph) const {
+    for (const Node node : graph.nodes()) {
+      if (is_matrix_product(node)) narrow_product(graph, node);
+      if (is_replaceable(node, "Gather")) narrow_lookup(graph, node);
+      if (node.is_pure() && !subgraphs_of(node).empty()) narrow_subgraphs(graph, node);
+    }
+    remove_unused_nodes(graph);
+  }
+
+ private:
+  Value narrow_form(const Editor& graph, Value value) const {
+    const auto found = narrow_.find(value.constant().get());
+    if (found == narrow_.end()) return {};
+    pass_.count_match();
+    return graph.constant(found->second, value.name());
+  }
+
+  /// It leaves a Cast, which `weights_in_place` takes into the product.
+  void narrow_product(const Editor& graph, Node product) const {
+    const StoredOperand stored(product);
+    Value weights = narrow_form(graph, stored.value);
+    if (!weights) return;
+    if (stored.transposition) weights = graph.op("Transpose", {weights}, stored.transposition.attrs().given());
+    graph.set_input(product, 1, cast(weights, DType::float32));
+  }
+
+  /// A table of embeddings is often the last product's weights too, and must not keep their wide form alive.
+  void narrow_lookup(const Editor& graph, Node gather) const {
+    const Value table = narrow_form(graph, gather.input(0));
+    if (!table) return;
+    const Value rows = graph.add_node(NodeDesc::like(gather), {table, gather.input(1)}).output();
+    graph.replace(gather, {cast(rows, DType::float32)});
+  }
+
+  void narrow_subgraphs(const Editor& graph, Node node) const {
+    NodeDesc desc = NodeDesc::like(node);
+    for (Attr& attr : desc.attrs) {
+      if (attr.view().type() != FRL_ATTR_GRAPH) continue;
+      const GraphBuilder body(graph.context(), attr.view().as<Graph>(), FRL_EDITOR_DEFER_ERRORS);
+      apply_to(body);
+      attr = Attr(attr.name(), body.finish());
+    }
+    graph.replace(node, graph.add_node(desc, node.inputs()).outputs());
+  }
+
+  const Pass& pass_;
+  std::map<const frl_array*, Array> narrow_;  // By the float32 form.
+};
+
+void narrow_weights(Pass& pass) {
+  const std::vector<Node> nodes = nodes_at_any_depth(pass.nodes());
+  if (!targets_cpu(pass) || std::ranges::none_of(nodes, extends_cache)) return;
+  Narrowing narrowing(pass);
+  for (const Node node : nodes) narrowing.consider(node);
+  if (narrowing.has_narrow_weights()) narrowing.apply_to(pass);
+}
+
+}  // namespace
+
+FERRULE_PLUGIN_PART(plugin) {
+  plugin.pass("narrow_weights")
+      .doc("Stores a decoder's float32 weights in 16 bits, where that changes none of them.")
+      .stage(FRL_STAGE_LOWERING, FRL_ORDER_WEIGHTS_IN_PLACE - 1)
+      .flags(FRL_PASS_MAIN_GRAPH_ONLY)
+      .run(narrow_weights)
+      .example([](Editor& graph, uint64_t seed) {
+        const Value past = graph.add_input("past", {DType::float32, {1, graph.symbol("length"), 256}});
+        const Array halves = Sample::random({256, 256}, DType::bfloat16).make(graph.context(), seed);
+        const Array weights =
+            Array::from_numbers(graph.context(), DType::float32, {256, 256}, halves.to_vector<double>());
+        const Value y = apply("MatMul", {graph.add_input("x", {DType::float32, {1, 1, 256}}), graph.constant(weights)});
+        graph.add_output(apply("Concat", {past, y}, {{"axis", 1}}), "present");
+      });
+}
+
+}  // namespace ferrule::passes

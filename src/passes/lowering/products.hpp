@@ -1,0 +1,44 @@
+/// What the passes that choose the form of products' weights ask of a graph.
+#pragma once
+
+#include "lowering/replacing.hpp"
+
+namespace ferrule::passes {
+
+/// Whether the node appends to an input of the graph and gives it back, as to a key/value cache.
+inline bool extends_cache(Node node) {
+  const frl_op_desc* op = node.info().op;
+  uint64_t growing = 0;
+  for (int64_t i = 0; op != nullptr && i < op->kernel_count; ++i) growing |= op->kernels[i]->growing_inputs;
+  const auto is_open = [](Value value) { return value.type().ranked && value.rank() > 2 && !known(value.shape()); };
+  const auto is_result = [&](Value output) { return output && output.is_output() && is_open(output); };
+  for (int64_t i = 0; i < std::min<int64_t>(node.input_count(), 64); ++i) {
+    const Value input = (growing & FRL_BIT(i)) != 0 ? node.input(i) : Value();
+    if (input && input.is_input() && is_open(input) && std::ranges::any_of(node.outputs(), is_result)) return true;
+  }
+  return false;
+}
+
+/// Whether the node multiplies float32 by float32 matrices, which are its input 1.
+inline bool is_matrix_product(Node node) {
+  return (is_replaceable(node, "MatMul") || is_replaceable(node, "Gemm")) && is_dense_float32(node.input(0)) &&
+         is_dense_float32(node.input(1)) && node.input(1).rank() > 1;
+}
+
+/// A product's right operand as the model holds it, before any widening from 16 bits and any transposition.
+struct StoredOperand {
+  explicit StoredOperand(Node product) : value(product.input(1)) {
+    const Node widen = value.producer();
+    const DType from = is_replaceable(widen, "Cast") ? widen.input().dtype() : DType::unknown;
+    if (from == DType::float16 || from == DType::bfloat16) value = widen.input();
+    if (transposes_matrices(value.producer()) && is_replaceable(value.producer())) {
+      transposition = value.producer();
+      value = transposition.input();
+    }
+  }
+
+  Value value;
+  Node transposition;
+};
+
+}  // namespace ferrule::passes
