@@ -21,7 +21,7 @@ HWY_INLINE void write_sums(const ConvArrays& a, Vector sums, int64_t offset, int
 void convolve_staged(const Bands& b, const Band& band, const ConvArrays& a) {
   const Vector bias = hn::Set(kFloats, a.bias ? *a.bias : 0.0f);
   sweep(
-      b, band, a.input, bias,
+      b, band, a.input, b.taps, bias,
       [&](Vector sums, Vector values, int64_t tap)
           HWY_ATTR { return hn::MulAdd(values, hn::Set(kFloats, a.weights[tap]), sums); },
       [&](Vector sums, int64_t offset, int64_t count) HWY_ATTR { write_sums(a, sums, offset, count); });

@@ -41,19 +41,38 @@ void divide(PoolKind kind, const Bands& b, const Band& band, int64_t count, floa
   }
 }
 
+/// Folds the rows of each window into its first row, where they are staged. That takes one step for each row of a
+/// window, and leaves one for each column. The strides must be 1.
+template <class Fold>
+HWY_INLINE void fold_rows(const Bands& b, const Band& band, float* staged, Fold fold) {
+  const int64_t step = b.y.dilation * b.pitch, height = b.y.kernel;
+  for_each_vector(band.rows * b.pitch, [&](int64_t i, auto access) FERRULE_INLINE_LAMBDA {
+    Vector result = access.load(kFloats, staged + i);
+    for (int64_t row = 1; row < height; ++row) result = fold(result, access.load(kFloats, staged + i + row * step), 0);
+    access.store(result, kFloats, staged + i);
+  });
+}
+
+template <class Fold>
+HWY_INLINE void pool_channel(const Bands& b, const Band& band, float* staged, float* output, Vector initial,
+                             Fold fold) {
+  const bool is_separated = b.planes == 1 && b.y.stride == 1 && b.x.stride == 1 && b.y.kernel > 2 && b.x.kernel > 2;
+  if (is_separated) fold_rows(b, band, staged, fold);
+  sweep(b, band, staged, is_separated ? b.x.kernel : b.taps, initial, fold,
+        [output](Vector v, int64_t at, int64_t left) HWY_ATTR { store_up_to(kFloats, v, output + at, left); });
+}
+
 }  // namespace
 
-void pool_stack(PoolKind kind, const Bands& b, const Band& band, int64_t count, const float* staged, float* output) {
+void pool_stack(PoolKind kind, const Bands& b, const Band& band, int64_t count, float* staged, float* output) {
   const auto max = [](Vector x, Vector y, int64_t) HWY_ATTR { return maximum(x, y); };
   const auto add = [](Vector x, Vector y, int64_t) HWY_ATTR { return hn::Add(x, y); };
   for (int64_t i = 0; i < count; ++i) {
-    const float* from = staged + i * b.channel_size;
-    float* to = output + i * b.output_size;
-    const auto store = [to](Vector v, int64_t at, int64_t left) HWY_ATTR { store_up_to(kFloats, v, to + at, left); };
+    float *from = staged + i * b.channel_size, *to = output + i * b.output_size;
     if (kind == PoolKind::kMax) {
-      sweep(b, band, from, hn::Neg(hn::Inf(kFloats)), max, store);
+      pool_channel(b, band, from, to, hn::Neg(hn::Inf(kFloats)), max);
     } else {
-      sweep(b, band, from, hn::Zero(kFloats), add, store);
+      pool_channel(b, band, from, to, hn::Zero(kFloats), add);
     }
   }
   if (kind != PoolKind::kMax) divide(kind, b, band, count, output);

@@ -113,8 +113,10 @@ class Mirrored final : public Conv {
 
   static bool suits(const ConvShape& shape) {
     const auto fits = [](const WindowAxis& axis) { return axis.stride == 1 && axis.pad_begin < axis.extent(); };
-    // The weights may have to be mirrored on every call, which few positions would not repay.
-    return std::ranges::all_of(shape.window, fits) && shape.batch * volume(shape.window, &WindowAxis::input) >= 128;
+    // The weights may have to be mirrored on every call. Few positions would not repay that, unless each group has one
+    // input, and so gives `Scatter` no product to speak of.
+    return std::ranges::all_of(shape.window, fits) &&
+           (shape.group_inputs() == 1 || shape.batch * volume(shape.window, &WindowAxis::input) >= 128);
   }
 
   std::string_view method() const override { return "mirrored"; }

@@ -256,6 +256,15 @@ class WinogradRows final : public Conv {
     const RowPlan& p = plan_;
     const int64_t count = (p.pieces - 1) * kTileOutputs + p.points;
     for (int64_t tile = 0; tile < tiles.size(); ++tile) {
+      // Each of the four windows holds the tile's pixel 2 or its pixel 3, which settles nearly every tile at once.
+      const float* first = energies + tile * kMostPoints;
+      float bound = 0;
+      for (int64_t piece = 0; piece < p.pieces; ++piece) {
+        const float* e = first + piece * p.x.dilation * kMostPoints;
+        bound += ((e[0] + e[1]) + (e[2] + e[3])) + ((e[4] + e[5]) + (e[6] + e[7]));
+      }
+      if (std::isfinite(bound) && bound <= kMostEnergyRatio * std::min(first[2], first[3])) continue;
+
       float total = 0, windows[kTileOutputs] = {};
       for (int64_t i = 0; i < count; ++i) {
         const int64_t piece = std::min(i / kTileOutputs, p.pieces - 1);
@@ -312,7 +321,7 @@ bool winograd_pays_along_rows(const ConvShape& shape) {
   constexpr double kFetch = 14, kTransform = 100;
   const RowPlan p(shape);
   // Transformed weights take twice the memory, which large ones do not repay on a short signal.
-  if (8 * p.x.output < std::min(p.inputs, p.outputs)) return false;
+  if (p.x.output < std::min(p.inputs, p.outputs)) return false;
   const double in_vectors = ceil_div(p.inputs, vector_lanes()), out_vectors = ceil_div(p.outputs, vector_lanes());
   const double products = p.points * p.pieces * p.inputs * out_vectors * std::max<double>(p.tiles, kFetch);
   const double transforms = kTransform * p.tiles * (in_vectors * (p.block + p.extra_tiles) / p.block + out_vectors);

@@ -55,10 +55,12 @@ HWY_INLINE void store_up_to(D d, hn::Vec<D> value, hn::TFromD<D>* to, int64_t co
 
 /// Folds every window of one staged channel by `result = fold(result, values, tap)`, then calls `emit(result, offset
 /// in the band, outputs left in that row)`. Four vectors go at once to hide latency: side by side if there is one row.
+/// Only the window's first `taps` taps are folded.
 template <class Fold, class Emit>
-HWY_INLINE void sweep(const Bands& b, const Band& band, const float* staged, Vector initial, Fold fold, Emit emit) {
+HWY_INLINE void sweep(const Bands& b, const Band& band, const float* staged, int64_t taps, Vector initial, Fold fold,
+                      Emit emit) {
   const int64_t* offsets = b.offsets.data();
-  const int64_t taps = b.taps, rows = band.rows, columns = band.columns, row_pitch = b.row_step * b.pitch;
+  const int64_t rows = band.rows, columns = band.columns, row_pitch = b.row_step * b.pitch;
   const int64_t down = rows > 1 ? 1 : 0, across = rows > 1 ? 0 : kLanes, step = down * row_pitch + across;
   for (int64_t y = 0; y < rows; y += 4) {
     for (int64_t x = 0; x < columns; x += kLanes + 3 * across) {

@@ -153,8 +153,13 @@ LayoutOffer offer_conv(const LayoutQuery& query) {
   constexpr double kGainsAlone = 1.25;
   const int64_t taps = weights.size() / weights.dim(0) / weights.dim(1),
                 inputs = weights.size() / taps / groups / outputs;
+  // A 1x1 window needs no transposition to be a product, so it gains alone only where the pixels leave lanes empty.
+  const Shape x = node.input().shape();
+  const Dim pixels = product(std::span(x).subspan(2));
+  const bool wastes_lanes = pixels.known() && pixels.value() % kVector != 0 && pixels.value() < 4 * kVector;
   const bool is_heavy =
-      is_depthwise ? taps > 25 && query.rank() == 4 : taps > 1 && taps * inputs * outputs >= 64 * (inputs + outputs);
+      is_depthwise ? taps > 25 && query.rank() == 4
+                   : (taps > 1 || (wastes_lanes && pixels != 1)) && taps * inputs * outputs >= 64 * (inputs + outputs);
   // With few channels on both sides, only a row of pixels fills the vectors.
   if (!fills_vectors && inputs < kVector) return {1, 1, -LayoutOffer::kPrefers};
   return {1, 1, !fills_vectors ? 0 : is_heavy ? kGainsAlone : LayoutOffer::kPrefers};
