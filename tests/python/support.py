@@ -8,6 +8,7 @@ assert inferred("Concat", typed("float32", "n", 3), typed("float32", 5, 3), axis
 check(make_model([node("Exp", "x", "e"), node("Add", "e w", "y")], {"x": x}, "y", {"w": w}), {"x": x})
 """
 
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(ferrule._native.__file__).parents[2]
 MODELS = ROOT.parent / "shared" / "models"
 TWIN_OPS = BUILD / "tests" / "twin_ops.so"
+SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")  # Runs are then several times slower.
 OPSET = 25  # The default. A model with newer ops gets the opset that those need.
 
 

@@ -7,7 +7,7 @@ import ferrule
 from random_graphs.cases import CONTEXT, DEFAULT_PASSES, FAMILIES, family_of, make_case
 from random_graphs.comparison import compare
 from random_graphs.shrinking import describe, shrink
-from support import assert_close, load, run
+from support import SANITIZED, assert_close, load, run
 
 BATCH = 100
 CLEAN_UP = ["remove_identities", "fold_constants", "remove_dropout", "simplify", "merge_duplicates", "remove_dead_code"]
@@ -17,7 +17,21 @@ def seeds_of(*families, count):
     return [seed for seed in range(len(FAMILIES) * count) if family_of(seed) in families][:count]
 
 
-@pytest.mark.parametrize("first", range(0, 2400, BATCH))
+@pytest.fixture(scope="module")
+def hidden_weights():
+    """A pass after which no kernel sees constant weights. It would pack those, and then add in another order."""
+    plugin = ferrule.Plugin("hide_weights")
+
+    @plugin.graph_pass
+    def hide_weights(editor):
+        for weights in editor.constants:
+            if weights.ndim >= 2 and "float" in weights.dtype.name:
+                editor.replace(weights, ferrule.ops.Neg(-weights))
+
+    return CONTEXT.load_plugin(plugin)
+
+
+@pytest.mark.parametrize("first", range(0, 600 if SANITIZED else 2400, BATCH))
 def test_results_are_those_of_onnx_runtime(first):
     runs = compared = 0
     for seed in range(first, first + BATCH):
@@ -29,6 +43,7 @@ def test_results_are_those_of_onnx_runtime(first):
     assert compared > 0.9 * runs
 
 
+@pytest.mark.skipif(SANITIZED, reason="it tests the graphs and not Ferrule, and is slow under sanitizers")
 @pytest.mark.parametrize("name", DEFAULT_PASSES)
 def test_the_graphs_give_each_pass_work(name):
     def is_changed(graph):
@@ -38,14 +53,12 @@ def test_the_graphs_give_each_pass_work(name):
 
 
 @pytest.mark.parametrize("seed", seeds_of("images", "transformers", "control", "quantized", count=30))
-def test_no_clean_up_pass_changes_a_bit(seed):
+def test_no_clean_up_pass_changes_a_bit(seed, hidden_weights):
     case = make_case(seed)
     graph, feeds = load(case.model, CONTEXT), case.runs[0].feeds
-    # A product adds its terms in another order once its weights are packed, which folding may make possible.
-    unpacked = ("weights_in_place", {"pack_limit": 0})
-    plain = run(graph, feeds, optimize=False, passes=[unpacked])
+    plain = run(graph, feeds, optimize=False, passes=[hidden_weights])
     for name in CLEAN_UP:
-        cleaned = run(graph, feeds, optimize=False, passes=[name, unpacked])
+        cleaned = run(graph, feeds, optimize=False, passes=[name, hidden_weights])
         assert_close(cleaned, plain, rtol=0, atol=0, where=f"after {name}")
 
 
