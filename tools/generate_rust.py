@@ -9,6 +9,7 @@ HEADERS = ROOT / "include" / "c_api" / "ferrule"
 OUTPUT = ROOT / "bindings" / "rust" / "src" / "sys.rs"
 LEFT_OUT = {"device.h", "cuda_expression.h"}  # Interfaces that only a device has a use for.
 SCALARS = {"void": "c_void", "char": "c_char", "double": "f64"}
+NEW_FIELD = '#[cfg(feature = "abi2")]\n'
 FUNCTION = re.compile(r"(.+?) ?\(\*(\w+)\)\((.*)\)")
 
 PRELUDE = """\
@@ -36,6 +37,8 @@ macro_rules! sized {
         }
     )*};
 }
+
+pub const FRL_TARGET_ABI: i32 = if cfg!(feature = "abi2") { 2 } else { 1 };
 """
 
 
@@ -77,11 +80,16 @@ def constants(header: str) -> list[str]:
     return [f"pub const {name}: {kind} = {value};" for name, kind, value in typed]
 
 
+def structs_in(text: str) -> dict[str, list[str]]:
+    return {name: body.split("; ") for name, body in re.findall(r"struct (\w+) { (.*?); }", " ".join(text.split()))}
+
+
 def render() -> str:
     text = "".join(path.read_text() for path in sorted(HEADERS.glob("*.h")) if path.name not in LEFT_OUT)
-    text = re.sub(r"/\*.*?\*/|#if FRL_TARGET_ABI.*?#endif", "", text, flags=re.S)
-    code = " ".join(text.split())
-    structs = dict(re.findall(r"struct (\w+) { (.*?); }", code))
+    text = re.sub(r"/\*.*?\*/", "", text, flags=re.S)
+    first_structs = structs_in(re.sub(r"#if FRL_TARGET_ABI.*?#endif", "", text, flags=re.S))
+    text = re.sub(r"#if FRL_TARGET_ABI.*|#endif|#define FRL_TARGET_ABI 1", "", text)
+    code, structs = " ".join(text.split()), structs_in(text)
     opaque = sorted(
         set(re.findall(r"typedef struct (\w+) \w+;", code) + re.findall(r"\bDLManaged\w+", code)) - structs.keys()
     )
@@ -93,10 +101,11 @@ def render() -> str:
         f"\nsized!({', '.join(name for name in structs if name != 'frl_api')});",
     ]
     for name, body in structs.items():
-        fields = [declaration(field, nullable=name != "frl_api") for field in body.split("; ")]
+        fields = [declaration(field, nullable=name != "frl_api") for field in body]
+        old_count = len(first_structs.get(name, body))
         parts += [
             f"\n#[repr(C)]\n#[derive(Clone, Copy)]\npub struct {name} {{",
-            *(f"pub {field}: {kind}," for field, kind in fields),
+            *(f"{NEW_FIELD * (i >= old_count)}pub {field}: {kind}," for i, (field, kind) in enumerate(fields)),
             "}",
         ]
     return "\n".join(parts)

@@ -143,7 +143,11 @@ def main() -> None:
         "ruff format": not python or passes("ruff", "format", "--diff", *python),
         "mypy": mypy([file for file in python if not is_test(file)]),
         "rustfmt": not rust or passes("rustfmt", "--check", *rust),
-        "clippy": not rust or passes("cargo", "clippy", *CRATE, "--all-targets", "--", "--deny=warnings"),
+        "clippy": not rust
+        or all(
+            passes("cargo", "clippy", *CRATE, "--all-targets", f"--features={features}", "--", "--deny=warnings")
+            for features in ("", "abi2")
+        ),
         "gofmt": not go or gofmt(go),
         "the function table": passes(sys.executable, ROOT / "tools" / "generate_table.py", "--check"),
         "clang-tidy": clang_tidy(native, arguments.build.resolve()),

@@ -55,6 +55,16 @@ frl_error* frl_dim_create_symbol(frl_dim_table* table, const char* label, frl_di
   return answer(out_dim, [&] { return object<DimTable>(table, "table").create_symbol(text_or_empty(label)); });
 }
 
+frl_error* frl_dim_evaluate(const frl_dim_table* handle, frl_dim dim, const frl_dim* symbols, const int64_t* sizes,
+                            int64_t symbol_count, frl_dim* out_dim) {
+  return answer(out_dim, [&] {
+    const DimTable& table = object<DimTable>(handle, "table");
+    table.check(dim);
+    for (const Dim symbol : list(symbols, symbol_count, "symbols")) table.require_symbol(symbol);
+    return table.evaluate(dim, list(symbols, symbol_count, "symbols"), list(sizes, symbol_count, "sizes"));
+  });
+}
+
 frl_error* frl_dim_format(const frl_dim_table* table, frl_dim dim, char* buffer, int64_t capacity,
                           int64_t* out_length) {
   return answer(out_length, [&] {

@@ -1,6 +1,7 @@
 /// editor.h.
 #include "c_api/entry.hpp"
 #include "graph/rules.hpp"
+#include "graph/signature.hpp"
 
 using namespace frl;
 
@@ -8,6 +9,14 @@ namespace {
 
 void store(const std::vector<Value*>& values, const frl_value** out) {
   std::ranges::transform(values, out, to_handle<frl_value>);
+}
+
+/// The editor's own values behind a list of handles, none of which may be NULL.
+std::vector<Value*> present_values(const Editor& editor, const frl_value* const* handles, int64_t count,
+                                   const char* what) {
+  std::vector<Value*> values;
+  for (const frl_value* handle : list(handles, count, what)) values.push_back(&editor.own(handle));
+  return values;
 }
 
 }  // namespace
@@ -133,4 +142,59 @@ frl_error* frl_editor_differentiate(frl_editor* handle, const frl_node* raw, con
     if (grads) store(*grads, out_input_grads);
     return grads.has_value();
   });
+}
+
+frl_error* frl_editor_set_attrs(frl_editor* handle, const frl_node* raw, const frl_attr* const* attrs,
+                                int64_t attr_count) {
+  return edit(handle, [&](Editor& editor) { editor.set_attrs(editor.own(raw), Attrs::read(attrs, attr_count)); });
+}
+
+frl_error* frl_editor_add_graph(frl_editor* handle, const frl_graph* raw, const frl_value* const* inputs,
+                                int64_t input_count, const frl_value** out_values) {
+  return edit(handle, [&](Editor& editor) {
+    const Graph& graph = finished_graph(raw);
+    list(out_values, std::ssize(graph.outputs), "out_values");
+    store(editor.add_graph(graph, present_values(editor, inputs, input_count, "inputs")), out_values);
+  });
+}
+
+frl_error* frl_editor_change_input(frl_editor* handle, const frl_value* raw, const char* name, const frl_type* type) {
+  return edit(handle, [&](Editor& editor) {
+    Value& input = editor.own(raw);
+    if (!input.is_input || input.initial)
+      invalid(quote(input.name), input.initial ? " is a parameter" : " is no input");
+    const Type new_type = type != nullptr ? Type::read(type, editor.graph().dims.get()) : input.type;
+    if (name != nullptr) editor.rename_input(input, required_text(name, "the input's name"));
+    retype_input(editor, input, new_type);
+  });
+}
+
+frl_error* frl_editor_set_inputs(frl_editor* handle, const frl_value* const* inputs, int64_t input_count) {
+  return edit(handle,
+              [&](Editor& editor) { editor.set_inputs(present_values(editor, inputs, input_count, "inputs")); });
+}
+
+frl_error* frl_editor_set_outputs(frl_editor* handle, const char* const* names, const frl_value* const* values,
+                                  int64_t output_count) {
+  return edit(handle, [&](Editor& editor) {
+    NamedValues outputs;
+    for (Value* value : present_values(editor, values, output_count, "values")) {
+      const char* name = names != nullptr ? names[outputs.size()] : nullptr;
+      outputs.emplace_back(name != nullptr ? name : value->name, value);
+    }
+    set_outputs(editor, outputs);
+  });
+}
+
+frl_error* frl_editor_cut(frl_editor* handle, const frl_value* const* inputs, int64_t input_count,
+                          const frl_value* const* outputs, int64_t output_count) {
+  return edit(handle, [&](Editor& editor) {
+    cut(editor, present_values(editor, inputs, input_count, "inputs"),
+        present_values(editor, outputs, output_count, "outputs"));
+  });
+}
+
+frl_error* frl_editor_declare_output(frl_editor* handle, int64_t output, const frl_type* type) {
+  return edit(handle,
+              [&](Editor& editor) { declare_output(editor, output, Type::read(type, editor.graph().dims.get())); });
 }

@@ -1,6 +1,7 @@
 /// graph.h and format.h.
 #include "c_api/entry.hpp"
 #include "graph/parameters.hpp"
+#include "graph/signature.hpp"
 #include "runtime/context/files.hpp"
 #include "runtime/io/sink.hpp"
 
@@ -36,6 +37,10 @@ frl_error* frl_graph_find_value(const frl_graph* graph, const char* name, const 
   return answer(out_value, [&] {
     return to_handle<frl_value>(&object<Graph>(graph, "graph").find_value(&not_null(name, "name")));
   });
+}
+
+frl_error* frl_graph_get_declared_type(const frl_graph* graph, int64_t output, frl_type* out_type) {
+  return guard([&] { declared_type(object<Graph>(graph, "graph"), output).write(out_type); });
 }
 
 frl_error* frl_graph_infer(const frl_graph* graph, const frl_type* const* input_types, int64_t input_count,

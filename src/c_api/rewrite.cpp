@@ -1,4 +1,4 @@
-/// Pattern rewriting, outlining and partitioning.
+/// Finding and rewriting patterns, outlining and partitioning.
 #include "graph/rewrite.hpp"
 
 #include "c_api/entry.hpp"
@@ -9,7 +9,16 @@ using namespace frl;
 frl_error* frl_editor_rewrite(frl_editor* handle, const char* pattern, frl_rewrite_fn callback, void* user_data) {
   return edit(handle, [&](Editor& editor) {
     if (callback == nullptr) invalid("rewrite is NULL");
-    rewrite(editor, Pattern(required_text(pattern, "the pattern")), callback, user_data);
+    rewrite(editor, Pattern(required_text(pattern, "the pattern"), *editor.graph().environment), callback, user_data);
+  });
+}
+
+frl_error* frl_graph_find(const frl_graph* handle, const char* pattern, FindCallback visit, void* user_data) {
+  return guard([&] {
+    const Graph& graph = object<Graph>(handle, "graph");
+    if (visit == nullptr) invalid("visit is NULL");
+    if (graph.editor != nullptr) graph.editor->require_whole();
+    find_matches(graph, Pattern(required_text(pattern, "the pattern"), *graph.environment), visit, user_data);
   });
 }
 

@@ -45,6 +45,8 @@ Strings preview_items(const Context& context, const Array& array) {
 
 bool is_plain(const Array& array) { return array && array.kind() == Kind::dense && array.dtype() != DType::string; }
 
+bool is_float(const Array& array) { return is_plain(array) && kFloats.contains(array.dtype()); }
+
 Ints dims_of(const Array& array) { return {array.dims().begin(), array.dims().end()}; }
 
 Array on_host(const Context& context, const Array& array) {
@@ -60,6 +62,16 @@ Floats numbers_of(const Context& context, const Array& array) {
 std::string preview(const Context& context, const Array& array) {
   const std::string items = join(preview_items(context, on_host(context, array)));
   return array.kind() == Kind::dense && array.rank() == 0 ? items : concat("[", items, "]");
+}
+
+Arrays with_floats_changed(const Context& context, Arrays arrays, const std::function<double(double)>& change) {
+  for (Array& array : arrays) {
+    if (!is_float(array)) continue;
+    Floats values = numbers_of(context, array);
+    std::ranges::transform(values, values.begin(), change);
+    array = Array::from_numbers(context, array.dtype(), dims_of(array), values);
+  }
+  return arrays;
 }
 
 Array random_array(const Context& context, DType dtype, const Ints& dims, Random& random) {

@@ -12,6 +12,7 @@ using Random = std::mt19937_64;
 
 /// Whether it is one block of numbers or bools, and not made of parts.
 bool is_plain(const Array& array);
+bool is_float(const Array& array);
 Ints dims_of(const Array& array);
 /// The array itself if it is in host memory, and else a copy.
 Array on_host(const Context& context, const Array& array);
@@ -19,6 +20,9 @@ Array on_host(const Context& context, const Array& array);
 Floats numbers_of(const Context& context, const Array& array);
 /// The first few elements, such as "[0.5, 1, 2, ...]".
 std::string preview(const Context& context, const Array& array);
+
+/// The arrays with `change` applied to each element of those that hold floats.
+Arrays with_floats_changed(const Context& context, Arrays arrays, const std::function<double(double)>& change);
 
 /// Floats between -2 and 2. Integers are 0 or 1, which suit indices and masks alike.
 Array random_array(const Context& context, DType dtype, const Ints& dims, Random& random);

@@ -48,7 +48,10 @@ struct InspectArgs {
   std::string device;  ///< If any: where to show the placement for.
   PassArgs passes;
   bool json = false;
+  std::string pattern;  ///< To find.
   std::string svg;
+  std::string centre;            ///< If any: the name of the node to draw around.
+  std::optional<int64_t> steps;  ///< How far to draw around that node, or around the matches.
 };
 
 struct OptimizeArgs {
@@ -59,6 +62,7 @@ struct OptimizeArgs {
   PassArgs passes;
   bool diff = false;
   bool explain = false;
+  std::string svg;
   std::vector<std::string> dump_after;
   std::vector<std::string> format_options;  ///< KEY=VALUE
 };
@@ -75,6 +79,7 @@ struct CheckArgs {
   std::optional<double> tolerance;
   uint64_t seed = 1;
   bool verbose = false;
+  bool bench = false;
 };
 
 struct NewArgs {

@@ -2,6 +2,7 @@
 #include "arrays.hpp"
 #include "listing.hpp"
 #include "outputs.hpp"
+#include "picture.hpp"
 #include "plugin_record.hpp"
 
 namespace ferrule::cli {
@@ -46,9 +47,7 @@ ModelRecord describe_model(const Graph& graph) {
   ModelRecord model{.metadata = metadata_of(graph)};
   for (const Value input : graph.inputs()) model.inputs.push_back(describe_value(input));
   const Strings names = graph.output_names();
-  for (const Value output : graph.outputs()) {
-    model.outputs.push_back({names[model.outputs.size()], to_string(output.type())});
-  }
+  for (const Type& type : graph.output_types()) model.outputs.push_back({names[model.outputs.size()], to_string(type)});
   for (const Node node : graph.nodes()) {
     NodeRecord& record = model.nodes.emplace_back(NodeRecord{node.name(), node.op()});
     for (const Value input : node.inputs()) record.inputs.push_back(input ? input.name() : "");
@@ -147,6 +146,48 @@ void print_placement(const Graph& graph, const InspectArgs& args) {
                " falling back to the CPU, ", totals[FRL_PLACE_UNDECIDED], " decided by the call"));
 }
 
+/// A node of the main graph, by its own name or by that of an output.
+Node node_named(const Graph& graph, const std::string& name) {
+  const std::vector<Node> nodes = graph.nodes();
+  if (const auto found = std::ranges::find(nodes, name, &Node::name); found != nodes.end()) return *found;
+  const Value value = graph.value(name);
+  if (value.producer()) return value.producer();
+  require(!value.users().empty(), "no node gives or uses \"", name, "\"");
+  return *std::ranges::find_first_of(nodes, value.users());
+}
+
+void show_matches(const Graph& graph, const InspectArgs& args) {
+  const std::vector<Occurrence> matches = graph.find(args.pattern);
+  std::vector<Node> marked;
+  int64_t drawn = 0;
+  for (int64_t number = 1; const Occurrence& match : matches) {
+    Strings bindings;
+    for (const std::string& name : match.names)
+      bindings.push_back(concat(name, " = ", spell_operand(graph.context(), match[name])));
+    const bool is_in_main_graph = match.roots[0].info().graph == graph.get();
+    print(concat("match ", number++, is_in_main_graph ? "" : " (in a subgraph)", ": ", join(bindings)));
+    for (const Node node : match.nodes) print("  " + spell_node(graph.context(), node));
+    if (!is_in_main_graph || (drawn > 0 && marked.size() + match.nodes.size() > kMostMarkedNodes / 2)) continue;
+    marked.insert(marked.end(), match.nodes.begin(), match.nodes.end());
+    ++drawn;
+  }
+  print(counted(std::ssize(matches), "match"));
+  if (args.svg.empty()) return;
+  require(drawn > 0, "the main graph has no match to draw");
+  write_file(args.svg, draw_svg({Excerpt::around(graph, marked, args.steps.value_or(0))}));
+  print(concat("drew ", counted(drawn, "match"), " in ", args.svg));
+}
+
+void draw_model(const Graph& graph, const InspectArgs& args) {
+  constexpr int64_t kUsualSteps = 3, kMostReadableNodes = 100;
+  const Excerpt excerpt =
+      args.centre.empty() ? Excerpt::whole(graph)
+                          : Excerpt::around(graph, {node_named(graph, args.centre)}, args.steps.value_or(kUsualSteps));
+  write_file(args.svg, draw_svg({excerpt}));
+  if (args.centre.empty() && graph.info().node_count > kMostReadableNodes)
+    print_error(concat("the picture has ", graph.info().node_count, " nodes; --around or --find draws only a part"));
+}
+
 }  // namespace
 
 void inspect(const InspectArgs& args) {
@@ -154,6 +195,7 @@ void inspect(const InspectArgs& args) {
   const Context context = open_context(args.plugins);
   if (names_a_plugin(args.target)) {
     if (!args.svg.empty()) throw UsageError("--svg draws a model, not a plugin");
+    if (!args.pattern.empty()) throw UsageError("--find searches a model, not a plugin");
     if (!args.device.empty()) throw UsageError("--device places a model, not a plugin");
     const PluginRecord plugin = describe_plugin(context, args.target);
     return args.json ? print_json(plugin) : print_plugin(plugin);
@@ -161,7 +203,9 @@ void inspect(const InspectArgs& args) {
 
   const Graph graph = load_model(context, args.target, args.load_options);
   if (!args.device.empty()) return print_placement(graph, args);
-  if (!args.svg.empty()) write_file(args.svg, draw_svg(graph));
+  if (!args.pattern.empty()) return show_matches(graph, args);
+  if (!args.svg.empty()) draw_model(graph, args);
+  if (!args.centre.empty()) return;
   if (is_array_file(graph)) {
     const ArrayFileRecord file = describe_arrays(graph);
     return args.json ? print_json(file) : print_arrays(file);

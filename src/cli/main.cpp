@@ -98,8 +98,17 @@ void add_inspect(CLI::App& app) {
   add_plugin_options(command, args.plugins);
   CLI::Option* json = command.add_flag("--json", args.json, "Print JSON");
   CLI::Option* svg = add_text(command, "--svg", "FILE", args.svg, "Draw the graph with Graphviz");
+  CLI::Option* find =
+      add_text(command, "--find", "PATTERN", args.pattern, "List where a pattern matches; --svg draws that");
+  find->excludes(json);
+  add_text(command, "--around", "NODE", args.centre, "Draw only near this node or value")
+      ->needs(svg)
+      ->excludes(find, json);
+  command.add_option("--steps", args.steps, "How many nodes far to draw around the node or the matches")
+      ->check(CLI::Range(0, 1 << 20).description(""))
+      ->needs(svg);
   add_text(command, "--device", "NAME", args.device, "Show where the model's nodes would run; the device may be absent")
-      ->excludes(json, svg);
+      ->excludes(json, svg, find);
   add_pass_options(command, args.passes);
   for (const char* name : {"--pass", "--disable", "--no-default-passes", "--value"})
     command.get_option(name)->needs("--device");
@@ -114,6 +123,7 @@ void add_optimize(CLI::App& app) {
   add_pass_options(command, args.passes);
   command.add_flag("--diff", args.diff, "Print the nodes that each pass removes and adds");
   command.add_flag("--explain", args.explain, "Print where patterns came closest to matching");
+  add_text(command, "--svg", "FILE", args.svg, "Draw what the passes changed, with Graphviz");
   add_list(command, "--dump-after", "PASS", args.dump_after, "Print the graph after this pass");
   add_list(command, "--format-option", "KEY=VALUE", args.format_options, "An option of OUT's format, such as opset=21");
 }
@@ -136,6 +146,7 @@ void add_check(CLI::App& app) {
       ->check(CLI::PositiveNumber.description(""))
       ->capture_default_str();
   command.add_option("--seed", args.seed, "Varies the inputs")->capture_default_str();
+  command.add_flag("--bench", args.bench, "Also time each op against its decomposition, and each pass's result");
   command.add_flag("-v,--verbose", args.verbose, "Also list the checks that passed");
 }
 

@@ -3,6 +3,7 @@
 
 #include "listing.hpp"
 #include "outputs.hpp"
+#include "picture.hpp"
 
 namespace ferrule::cli {
 namespace {
@@ -50,6 +51,26 @@ void print_report(const frl_pass_report& report, const OptimizeArgs& args) {
   }
 }
 
+/// The first of the nodes that `other` lacks.
+Excerpt nodes_not_in(const Graph& graph, const Graph& other, const std::string& title, const char* colour) {
+  // Without the types, or a change of one would mark all the nodes after it.
+  const auto line_of = [&](Node node) {
+    const std::string line = spell_node(graph.context(), node);
+    return line.substr(0, line.rfind(") : "));
+  };
+  std::multiset<std::string> unmatched;
+  for (const Node node : other.nodes()) unmatched.insert(line_of(node));
+  std::vector<Node> own = graph.nodes();
+  std::erase_if(own, [&](Node node) { return !unmatched.extract(line_of(node)).empty(); });
+  const size_t total = own.size();
+  own.resize(std::min(total, kMostMarkedNodes / 2));
+  Excerpt excerpt = Excerpt::around(graph, own, 0);
+  excerpt.title =
+      concat(title, ": ", own.size() < total ? concat("the first ", own.size(), " of ") : "", counted(total, "node"));
+  excerpt.colour = colour;
+  return excerpt;
+}
+
 }  // namespace
 
 void optimize_model(const OptimizeArgs& args) {
@@ -63,14 +84,25 @@ void optimize_model(const OptimizeArgs& args) {
   const FileOptions file_options = parse_file_options(context, args.output, args.format_options);
   OptimizeOptions options = parse_passes(context, args.passes);
   std::set<std::string> awaited(args.dump_after.begin(), args.dump_after.end());
+  Graph old_graph, new_graph;  // Around the passes that were asked for, or around all if none was.
   options.observe = [&](const frl_pass_report& report) {
     awaited.erase(report.name);
+    const bool is_requested = std::ranges::count(options.passes, report.name, &PassRequest::name) > 0;
+    if (!args.svg.empty() && (is_requested || options.passes.empty())) {
+      if (!old_graph) old_graph = Graph::share(report.before);
+      new_graph = Graph::share(report.after);
+    }
     print_report(report, args);
   };
 
   const Graph before = load_model(context, args.model, args.load_options);
   const Graph after = optimize(before, options);
   if (!awaited.empty()) fail("--dump-after names the pass \"", *awaited.begin(), "\", which did not run");
+  if (!args.svg.empty()) {
+    require(old_graph.get() != new_graph.get(), "the passes changed nothing, so there is nothing to draw");
+    write_file(args.svg, draw_svg({nodes_not_in(old_graph, new_graph, "removed", "lightpink"),
+                                   nodes_not_in(new_graph, old_graph, "added", "palegreen")}));
+  }
   after.save(args.output, file_options);
   print(concat("wrote ", args.output, ": ", counted(after.info().node_count, "node"), ", from ",
                before.info().node_count));

@@ -124,6 +124,8 @@ void protect_inputs(const OptimizeArgs& args) {
   InputFiles inputs(args.plugins, args.passes, args.load_options);
   if (real_path(args.model) != real_path(args.output)) inputs.add_model(args.model);
   inputs.require_spared("--output", args.output);
+  inputs.require_spared("--svg", args.svg);
+  require(args.svg.empty() || real_path(args.svg) != real_path(args.output), "--output and --svg name the same file");
   // A model that was renamed still names the data of its old name.
   inputs.require_spared("--output", real_path(args.output).native() + ".data");
 }

@@ -12,7 +12,6 @@ namespace {
 /// Larger polynomials stay unexpanded, so that no model can make them grow without bound.
 constexpr size_t kMaxTerms = 16;
 constexpr size_t kMaxDegree = 8;
-constexpr int64_t kMaxLength = 48;
 
 int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }
 
@@ -52,8 +51,18 @@ Dim apply_to_numbers(int32_t operation, Dim a, Dim b) {
 
 Dim DimTable::create_symbol(std::string label, bool size) {
   if (frozen) invalid("the dims of a finished graph cannot be added to");
-  atoms_.push_back({0, 0, 0, std::move(label), size, 1});
-  return intern({{{static_cast<int32_t>(atoms_.size() - 1)}, 1}});
+  atoms_.push_back({0, 0, 0, label, size, 1});
+  const Dim symbol = intern({{{static_cast<int32_t>(atoms_.size() - 1)}, 1}});
+  if (label.empty()) return symbol;
+  if (const auto [first, is_new] = first_with_label_.try_emplace(std::move(label), symbol); !is_new)
+    atoms_.back().shown = first->second;
+  return symbol;
+}
+
+void DimTable::require_symbol(Dim dim) const {
+  check(dim);
+  const Atom* only = dim != FRL_DIM_UNKNOWN ? lone_atom(dim) : nullptr;
+  if (only == nullptr || only->operation != 0) invalid("the dim ", format(dim), " is no symbol");
 }
 
 void DimTable::check(Dim dim) const {
@@ -78,7 +87,7 @@ Dim DimTable::apply(int32_t operation, Dim a, Dim b) {
   }
 }
 
-Dim DimTable::evaluate(Dim dim, Dim symbol, int64_t size) const {
+Dim DimTable::evaluate(Dim dim, std::span<const Dim> symbols, std::span<const int64_t> sizes) const {
   if (is_number(dim) || dim == FRL_DIM_UNKNOWN) return dim;
   const auto terms_of = [&](Dim expression) -> const Polynomial& {
     return expressions_[expression - FRL_DIM_UNKNOWN - 1];
@@ -88,9 +97,10 @@ Dim DimTable::evaluate(Dim dim, Dim symbol, int64_t size) const {
     Dim term = coefficient;
     for (const int32_t factor : factors) {
       const Atom& atom = atoms_[factor];
-      Dim value = factor == terms_of(symbol).begin()->first.front() ? size : FRL_DIM_UNKNOWN;
+      const auto symbol = std::ranges::find(symbols, factor, [&](Dim own) { return terms_of(own).begin()->first[0]; });
+      Dim value = symbol != symbols.end() ? sizes[symbol - symbols.begin()] : FRL_DIM_UNKNOWN;
       if (atom.operation != 0 && atom.length < kMaxLength) {
-        const Dim a = evaluate(atom.a, symbol, size), b = evaluate(atom.b, symbol, size);
+        const Dim a = evaluate(atom.a, symbols, sizes), b = evaluate(atom.b, symbols, sizes);
         if (is_number(a) && is_number(b)) value = apply_to_numbers(atom.operation, a, b);
       }
       term = apply_to_numbers(FRL_DIM_MULTIPLY, term, value);
@@ -133,6 +143,8 @@ Dim DimTable::atom(int32_t operation, Dim a, Dim b) {
     const bool sign = operation == FRL_DIM_MAX ? first || second : operation != FRL_DIM_SUBTRACT && first && second;
     atoms_.push_back({operation, a, b, {}, sign, std::min(length(a) + length(b) + 1, kMaxLength)});
     found = atom_indices_.emplace(std::tuple(operation, a, b), atoms_.size() - 1).first;
+    const Dim shown = shorten_atom(operation, a, b);
+    atoms_[found->second].shown = shown;
   }
   return intern({{{found->second}, 1}});
 }
@@ -159,17 +171,21 @@ Dim DimTable::add(int32_t operation, Dim a, Dim b) {
   return intern(std::move(sum));
 }
 
-Dim DimTable::multiply(Dim a, Dim b) {
-  Polynomial product;
-  const Polynomial right = expand(b);
-  for (const auto& [factors, coefficient] : expand(a)) {
-    for (const auto& [other_factors, other_coefficient] : right) {
+std::optional<DimTable::Polynomial> DimTable::product(const Polynomial& a, const Polynomial& b) {
+  Polynomial result;
+  for (const auto& [factors, coefficient] : a) {
+    for (const auto& [other_factors, other_coefficient] : b) {
       Factors merged;
       std::ranges::merge(factors, other_factors, std::back_inserter(merged));
-      if (!add_to(product, merged, coefficient, other_coefficient)) return atom(FRL_DIM_MULTIPLY, a, b);
+      if (!add_to(result, merged, coefficient, other_coefficient)) return std::nullopt;
     }
   }
-  return intern(std::move(product));
+  return result;
+}
+
+Dim DimTable::multiply(Dim a, Dim b) {
+  std::optional<Polynomial> result = product(expand(a), expand(b));
+  return result ? intern(std::move(*result)) : atom(FRL_DIM_MULTIPLY, a, b);
 }
 
 Dim DimTable::divide(Dim a, Dim b) {
@@ -260,38 +276,6 @@ const DimTable::Atom* DimTable::lone_atom(Dim dim) const {
   if (terms.size() != 1) return nullptr;
   const auto& [factors, coefficient] = *terms.begin();
   return factors.size() == 1 && coefficient == 1 ? &atoms_[factors.front()] : nullptr;
-}
-
-std::string DimTable::format(Dim dim) const {
-  if (is_number(dim)) return std::to_string(dim);
-  if (dim == FRL_DIM_UNKNOWN) return "?";
-  check(dim);
-  std::string text;
-  const Polynomial terms = expand(dim);
-  for (const auto& [factors, coefficient] : terms | std::views::reverse) {
-    text += coefficient < 0 ? "-" : text.empty() ? "" : "+";
-    const uint64_t magnitude = coefficient < 0 ? 0 - static_cast<uint64_t>(coefficient) : coefficient;
-    std::string term = magnitude != 1 || factors.empty() ? std::to_string(magnitude) : "";
-    for (const int32_t factor : factors) {
-      const bool binds = atoms_[factor].operation == FRL_DIM_DIVIDE && (coefficient != 1 || factors.size() > 1);
-      term += concat(term.empty() ? "" : "*", binds ? "(" : "", format_atom(factor), binds ? ")" : "");
-    }
-    text += term;
-  }
-  return text;
-}
-
-std::string DimTable::format_atom(int32_t index) const {
-  const Atom& atom = atoms_[index];
-  if (!atom.label.empty()) return atom.label;
-  if (atom.operation == 0 || atom.length == kMaxLength) return concat("?", index);
-  const auto grouped = [&](Dim dim) {
-    const std::string text = format(dim);
-    return text.find_first_of("+-*/") == std::string::npos ? text : concat("(", text, ")");
-  };
-  if (atom.operation == FRL_DIM_DIVIDE) return concat(grouped(atom.a), "/", grouped(atom.b));
-  constexpr const char* kNames[] = {"", "add", "subtract", "multiply", "", "min", "max", "broadcast"};
-  return concat(kNames[atom.operation], "(", format(atom.a), ",", format(atom.b), ")");
 }
 
 }  // namespace frl

@@ -5,6 +5,8 @@
 
 #include <compare>
 #include <map>
+#include <optional>
+#include <span>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -28,12 +30,17 @@ class DimTable : public TaggedAs<Tag::dim_table> {
   Dim create_symbol(std::string label = {}, bool size = true);
   Dim apply(int32_t operation, Dim a, Dim b);
 
-  /// The number that `dim` is where `symbol` is `size`. FRL_DIM_UNKNOWN if it has other symbols, or is very long.
-  Dim evaluate(Dim dim, Dim symbol, int64_t size) const;
+  /// The number that `dim` is where `symbols` have `sizes`. FRL_DIM_UNKNOWN if it has other symbols, or is very long.
+  Dim evaluate(Dim dim, std::span<const Dim> symbols, std::span<const int64_t> sizes) const;
+  Dim evaluate(Dim dim, Dim symbol, int64_t size) const { return evaluate(dim, {&symbol, 1}, {&size, 1}); }
 
   /// Fails if `dim` is an expression that this table does not have.
   void check(Dim dim) const;
+  void require_symbol(Dim dim) const;
+  /// See `frl_dim_format`.
   std::string format(Dim dim) const;
+  /// Whether the dim's text is made of numbers and labels alone.
+  bool has_name(Dim dim) const { return format(dim).find('?') == std::string::npos; }
 
   /// A finished graph is shared between threads, so its table takes no more.
   bool frozen = false;
@@ -42,15 +49,21 @@ class DimTable : public TaggedAs<Tag::dim_table> {
   using Factors = std::vector<int32_t>;           // Sorted atoms; none for the constant term.
   using Polynomial = std::map<Factors, int64_t>;  // Coefficients, none of them zero.
 
+  static constexpr int64_t kMaxLength = 48;  // Of an atom that is still evaluated and spelt out.
+
   struct Atom {
     int32_t operation;  // 0 for a symbol.
     Dim a, b;
     std::string label;
     bool never_negative;
     int64_t length;  // Roughly that of its text, which nesting makes exponential.
+    /// What its text shows in its place, or FRL_DIM_UNKNOWN for itself. See `shortened`.
+    Dim shown = FRL_DIM_UNKNOWN;
   };
 
   static bool add_to(Polynomial& sum, const Factors& factors, int64_t coefficient, int64_t scale);
+  /// None on overflow, or if it would be too large.
+  static std::optional<Polynomial> product(const Polynomial& a, const Polynomial& b);
 
   Polynomial expand(Dim dim) const;
   Dim intern(Polynomial polynomial);
@@ -66,12 +79,20 @@ class DimTable : public TaggedAs<Tag::dim_table> {
   Dim divide(Dim a, Dim b);
   Dim extreme(int32_t operation, Dim a, Dim b);
   Dim broadcast(Dim a, Dim b);
+
+  // For text.
+  Polynomial shortened(Dim dim) const;
+  Dim shorten_atom(int32_t operation, Dim a, Dim b);
+  bool is_capped(Dim dim, Dim size) const;
+  bool is_test_for_zero(int32_t operation, Dim a, Dim b) const;
   std::string format_atom(int32_t index) const;
 
   std::vector<Atom> atoms_;
   std::vector<Polynomial> expressions_;
   std::map<std::tuple<int32_t, Dim, Dim>, int32_t> atom_indices_;
   std::map<Polynomial, Dim> names_;
+  std::map<std::string, Dim> first_with_label_;
+  bool is_shortening_ = false;  // The atoms that are made meanwhile are short already.
 };
 
 }  // namespace frl

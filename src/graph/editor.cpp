@@ -85,7 +85,9 @@ Editor::Editor(const Graph& base) : Editor(base.environment, thawed(*base.dims))
   copy.output_names = base.output_names;
   copy.metadata_keys = base.metadata_keys;
   copy.metadata_values = base.metadata_values;
+  copy.declared_outputs = base.declared_outputs;
   copy.defers_errors = base.defers_errors;
+  first_added_node_ = base.nodes.size();
   for (const Value* input : copy.inputs) input_names_.insert(input->name);
   output_names_.insert(base.output_names.begin(), base.output_names.end());
 }
@@ -93,6 +95,7 @@ Editor::Editor(const Graph& base) : Editor(base.environment, thawed(*base.dims))
 Value& Editor::own(const frl_value* handle) const {
   auto& value = object<Value>(handle, "value");
   if (value.graph != graph_.get()) invalid("the value ", quote(value.name), " belongs to another graph");
+  if (value.removed) invalid("the input ", quote(value.name), " has been removed");
   if (value.producer != nullptr && value.producer->removed) {
     invalid("the value ", quote(value.name), " is an output of a removed node");
   }
@@ -181,6 +184,33 @@ void Editor::update_parameter(Value& parameter, Value& value) {
   }
   add_output(parameter.name + ":next", value);
   parameter.update = std::ssize(graph_->outputs) - 1;
+}
+
+void Editor::rename_input(Value& input, const std::string& name) {
+  if (name == input.name) return;
+  if (!input_names_.insert(name).second) invalid("there are two inputs named ", quote(name));
+  changed_ = true;
+  input_names_.erase(std::exchange(input.name, name));
+}
+
+void Editor::set_inputs(std::vector<Value*> inputs) {
+  std::unordered_set<const Value*> kept;
+  for (const Value* input : inputs) {
+    if (!input->is_input) invalid(quote(input->name), " is no input");
+    if (!kept.insert(input).second) invalid("the input ", quote(input->name), " is listed twice");
+  }
+  for (const Value* input : graph_->inputs) {
+    if (kept.contains(input) || !(input->is_used() || input->update >= 0)) continue;
+    invalid("the input ", quote(input->name), " cannot be removed: it is ",
+            !input->users.empty() ? "used by " + input->users.front()->label()
+            : input->update >= 0  ? "a parameter with an update"
+                                  : "an output of the graph");
+  }
+  changed_ = true;
+  for (Value* input : std::exchange(graph_->inputs, std::move(inputs))) {
+    input->removed = !kept.contains(input);
+    if (input->removed) input_names_.erase(input->name);
+  }
 }
 
 void Editor::clear_outputs() {
@@ -326,6 +356,22 @@ std::vector<Value*> Editor::copy_graph(const Graph& source, std::span<Value* con
   return mapped(source.outputs, map);
 }
 
+std::vector<Value*> Editor::add_graph(const Graph& source, std::span<Value* const> inputs) {
+  if (inputs.size() != source.inputs.size())
+    invalid("the graph has ", counted(source.inputs.size(), "input"), ", but was given ", inputs.size());
+  ValueMap map(source.values.size());
+  for (size_t i = 0; i < inputs.size(); ++i) map[source.inputs[i]->id] = inputs[i];
+  for (const Node* original : source.nodes) {
+    const Node& node = admit(new_node_like(*original, bind(*original->spec), mapped(original->inputs, map)));
+    for (Value* output : node.outputs) {
+      if (output == nullptr) continue;
+      map[original->outputs[output->output_index]->id] = output;
+      output->name += '\'';  // So that it takes the name of no value that was here before.
+    }
+  }
+  return mapped(source.outputs, map);
+}
+
 void Editor::set_input(Node& node, size_t index, Value* value) {
   changed_ = true;
   if (value != nullptr) value->users.push_back(&node);
@@ -341,11 +387,44 @@ void Editor::reshape_node(Node& node, SpecPtr spec, std::vector<Value*> inputs) 
   for (Value* input : std::exchange(node.inputs, std::move(inputs))) drop_use(input, node);
 }
 
+void Editor::set_attrs(Node& node, Attrs attrs) {
+  NodeSpec wanted = *node.spec;
+  wanted.attrs = std::move(attrs);
+  SpecPtr before = std::exchange(node.spec, within([&] { return node.label(); }, [&] { return bind(wanted); }));
+  changed_ = true;
+  try {
+    infer(node);
+  } catch (const Error&) {
+    node.spec = std::move(before);
+    infer(node);
+    throw;
+  }
+}
+
+/// The added nodes that lead to `replacement`, as far back as the first of them that could use `value`. Nodes are added
+/// after their inputs, which keeps this search short.
+std::unordered_set<const Node*> Editor::added_nodes_between(const Value& value, const Value& replacement) const {
+  size_t first_user = SIZE_MAX;
+  for (const Node* user : value.users) {
+    if (user->id >= first_added_node_) first_user = std::min(first_user, user->id);
+  }
+  std::unordered_set<const Node*> found;
+  if (first_user == SIZE_MAX) return found;
+  for (std::vector<const Value*> waiting{&replacement}; !waiting.empty();) {
+    const Node* node = waiting.back() != nullptr ? waiting.back()->producer : nullptr;
+    waiting.pop_back();
+    if (node != nullptr && node->id >= first_user && found.insert(node).second)
+      waiting.insert(waiting.end(), node->inputs.begin(), node->inputs.end());
+  }
+  return found;
+}
+
 void Editor::replace(Value& value, Value& replacement) {
   if (&value == &replacement) return;
   changed_ = true;
+  const std::unordered_set<const Node*> inserted = added_nodes_between(value, replacement);
   for (Node* user : std::exchange(value.users, {})) {
-    Value& used = user == replacement.producer ? value : replacement;
+    Value& used = user == replacement.producer || inserted.contains(user) ? value : replacement;
     used.users.push_back(user);
     if (&used != &value) find_near(user->inputs, &value, user->last_edit) = &replacement;
   }
@@ -390,6 +469,7 @@ Ref<Graph> Editor::finish() const {
   graph.defers_errors = source.defers_errors;
   graph.metadata_keys = source.metadata_keys;
   graph.metadata_values = source.metadata_values;
+  graph.declared_outputs = source.declared_outputs;
   for (const Value* input : source.inputs) {
     Value& copy = target.add_input(input->name, input->type);
     copy.initial = input->initial;

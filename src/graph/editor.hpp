@@ -68,12 +68,19 @@ class Editor : public TaggedAs<Tag::editor> {
   Node& copy_node(const Node& original, ValueMap& map);
   /// Adds all nodes of `source` on `inputs`, and returns what stands for its outputs.
   std::vector<Value*> copy_graph(const Graph& source, std::span<Value* const> inputs);
+  /// The same for a finished graph of any context, whose nodes are bound to their ops anew.
+  std::vector<Value*> add_graph(const Graph& source, std::span<Value* const> inputs);
 
   void set_input(Node& node, size_t index, Value* value);
   /// Gives a node another description and other inputs, keeping its outputs.
   void reshape_node(Node& node, SpecPtr spec, std::vector<Value*> inputs);
+  void set_attrs(Node& node, Attrs attrs);
+  /// See `frl_editor_replace`.
   void replace(Value& value, Value& replacement);
   void remove(Node& node);
+  void rename_input(Value& input, const std::string& name);
+  /// Keeps only these of the inputs, in this order.
+  void set_inputs(std::vector<Value*> inputs);
   /// Parameters lose their updates too.
   void clear_outputs();
   /// Sets the type of an input or the hint of a node's output. Users are inferred again when the graph is finished.
@@ -112,10 +119,12 @@ class Editor : public TaggedAs<Tag::editor> {
   Node& new_node_like(const Node& original, SpecPtr spec, std::vector<Value*> inputs);
   Node& admit(Node& node);
   void unlink(Node& node);
+  std::unordered_set<const Node*> added_nodes_between(const Value& value, const Value& replacement) const;
 
   Ref<Graph> graph_;
   std::unordered_set<std::string> input_names_, output_names_;
   size_t last_output_edit_ = 0;
+  size_t first_added_node_ = 0;  // Its id.
   bool changed_ = false;
 };
 

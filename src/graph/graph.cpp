@@ -52,7 +52,7 @@ Value& Graph::find_value(std::string_view name) const {
     if (output_names[i] == name) return *outputs[i];
   }
   const auto found = std::ranges::find_if(values, [&](const Value& value) {
-    return value.name == name && (value.producer == nullptr || !value.producer->removed);
+    return value.name == name && !value.removed && (value.producer == nullptr || !value.producer->removed);
   });
   if (name.empty() || found == values.end()) fail(FRL_ERROR_NOT_FOUND, "the graph has no value named ", quote(name));
   return const_cast<Value&>(*found);

@@ -28,8 +28,9 @@ struct Value : TaggedAs<Tag::value> {
   int64_t output_uses = 0;      // How many of the graph's outputs it is.
   Value* successor = nullptr;   // A newer value that an editor has put in its place.
   bool is_input = false;
-  Ref<Array> initial;   // Makes an input a parameter.
-  int64_t update = -1;  // The output that is a parameter's next value.
+  bool removed = false;  // An input that has left the signature.
+  Ref<Array> initial;    // Makes an input a parameter.
+  int64_t update = -1;   // The output that is a parameter's next value.
   Ref<Array> constant;
   std::optional<std::vector<Dim>> elements;
   std::shared_ptr<const Type> hint;  // Has no symbols.
@@ -112,6 +113,7 @@ class Graph : public RefCounted<Graph, Tag::graph> {
   std::vector<Node*> nodes;
   std::vector<Value*> inputs, constants, outputs;
   Names output_names, metadata_keys, metadata_values;
+  std::map<std::string, Type> declared_outputs;  // By name. See `declared_type`.
 
   Editor* editor = nullptr;    // Null once it is finished.
   bool defers_errors = false;  // See FRL_EDITOR_DEFER_ERRORS.

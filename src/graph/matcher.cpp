@@ -3,6 +3,7 @@
 #include <bit>
 #include <charconv>
 #include <cmath>
+#include <unordered_set>
 
 namespace frl {
 namespace {
@@ -106,12 +107,60 @@ bool Matcher::search(Value& root, const Next& accept) {
   matched_.clear();
   progress_ = 0;
   closest = {};
-  return match(pattern_.root, {nullptr, 0, &root}, [&] {
+  roots_.clear();
+  return match_root(&root, accept);
+}
+
+/// Takes `root` for the next of the pattern's roots.
+bool Matcher::match_root(Value* root, const Next& accept) {
+  const size_t index = roots_.size();
+  roots_.push_back(root);
+  if (match(pattern_.roots[index].term, {nullptr, index, root}, [&] { return match_roots(accept); })) return true;
+  roots_.pop_back();
+  return false;
+}
+
+/// Matches the roots that are left.
+bool Matcher::match_roots(const Next& accept) {
+  if (roots_.size() == pattern_.roots.size()) {
     ++progress_;
-    const bool accepted = !matched_.empty() && is_enclosed(root) && accept();
+    const bool accepted = !matched_.empty() && is_enclosed() && is_free_of_cycles() && accept();
     --progress_;
     return accepted;
-  });
+  }
+  std::vector<Value*> candidates = candidates_for(pattern_.roots[roots_.size()]);
+  std::erase_if(candidates, [&](Value* value) { return value == nullptr || std::ranges::count(roots_, value) > 0; });
+  if (candidates.empty()) return miss([&] { return concat("found nothing for root ", roots_.size() + 1); });
+  return std::ranges::any_of(candidates, [&](Value* value) { return match_root(value, accept); });
+}
+
+/// A further root lies at most its depth below a value that the earlier ones have bound.
+std::vector<Value*> Matcher::candidates_for(const Pattern::Root& root) const {
+  std::vector<Value*> found;
+  const auto add = [&](Value* value) {
+    if (value != nullptr && std::ranges::count(found, value) == 0) found.push_back(value);
+  };
+  for (const size_t name : root.term.names) {
+    if (values_[name] != nullptr) return {values_[name]};
+  }
+  if (root.term.form == Term::Form::sibling) return {sibling(root.term)};
+  for (const size_t name : root.shared_names) {
+    add(values_[name]);
+    if (values_[name] != nullptr && values_[name]->producer)
+      std::ranges::for_each(values_[name]->producer->outputs, add);
+  }
+  for (size_t done = 0, level = 0; std::cmp_less(level, root.depth); ++level) {
+    for (const size_t end = found.size(); done < end; ++done) {
+      for (const Node* user : found[done]->users) std::ranges::for_each(user->outputs, add);
+    }
+  }
+  std::ranges::sort(found, {}, &Value::id);
+  return found;
+}
+
+Value* Matcher::sibling(const Term& term) const {
+  const Node* node = values_[term.sibling_of] != nullptr ? values_[term.sibling_of]->producer : nullptr;
+  return node != nullptr && term.output < std::ssize(node->outputs) ? node->outputs[term.output] : nullptr;
 }
 
 std::vector<Node*> Matcher::nodes() const {
@@ -124,8 +173,9 @@ std::vector<Node*> Matcher::nodes() const {
 
 bool Matcher::mismatch(const Place& place, std::string_view expected) {
   return miss([&] {
-    return concat("input ", place.index, " of ", place.user->label(), ": expected ", expected, ", found ",
-                  describe(place.value));
+    const std::string where = place.user != nullptr ? concat("input ", place.index, " of ", place.user->label())
+                                                    : concat("root ", place.index + 1);
+    return concat(where, ": expected ", expected, ", found ", describe(place.value));
   });
 }
 
@@ -162,6 +212,9 @@ bool Matcher::match_form(const Term& term, const Place& place, const Next& next)
     }
     case Term::Form::node:
       return match_node(term, place, next) || (term.may_be_skipped && match(term.parts.front(), place, next));
+    case Term::Form::sibling:
+      return place.value == sibling(term) ? next()
+                                          : mismatch(place, concat(pattern_.names[term.sibling_of], "@", term.output));
     case Term::Form::alternatives:
       return std::ranges::any_of(term.parts, [&](const Term& part) { return match(part, place, next); });
   }
@@ -170,8 +223,8 @@ bool Matcher::match_form(const Term& term, const Place& place, const Next& next)
 
 bool Matcher::match_node(const Term& term, const Place& place, const Next& next) {
   Node* const node = place.value->producer;
-  if (node == nullptr || place.value->output_index != 0 || node->spec->qualified_op() != term.text) {
-    return !term.may_be_skipped && mismatch(place, term.text);
+  if (node == nullptr || place.value->output_index != term.output || node->spec->qualified_op() != term.text) {
+    return !term.may_be_skipped && mismatch(place, term.output > 0 ? concat(term.text, "@", term.output) : term.text);
   }
   matched_.push_back({node, term.may_be_shared});
   const bool commutes = node->spec->has(FRL_OP_COMMUTATIVE) && node->inputs.size() == 2;
@@ -209,18 +262,38 @@ bool Matcher::match_inputs(const Term& term, const Node& node, size_t index, boo
   return place.value == nullptr ? further() : mismatch(place, "nothing");
 }
 
-/// Whether only the root is seen from outside, apart from nodes that may be shared.
-bool Matcher::is_enclosed(const Value& root) {
+/// Whether only the roots are seen from outside, apart from nodes that may be shared.
+bool Matcher::is_enclosed() {
   const auto is_outside = [&](const Node* user) { return std::ranges::count(matched_, user, &Matched::node) == 0; };
   for (const auto& [node, may_be_shared] : matched_) {
     for (const Value* output : node->outputs) {
-      if (may_be_shared || output == nullptr || output == &root) continue;
+      if (may_be_shared || output == nullptr || std::ranges::count(roots_, output) > 0) continue;
       const auto outsider = std::ranges::find_if(output->users, is_outside);
       if (outsider == output->users.end() && output->output_uses == 0) continue;
       return miss([&] {
         return concat(describe(output), ": expected no use outside the pattern, found ",
                       outsider != output->users.end() ? (*outsider)->label() : "an output of the graph");
       });
+    }
+  }
+  return true;
+}
+
+/// Whether no path leads from a root, through other nodes, back into the match. One node could not give both its ends.
+bool Matcher::is_free_of_cycles() {
+  if (roots_.size() == 1) return true;
+  const auto is_matched = [&](const Node* node) { return std::ranges::count(matched_, node, &Matched::node) > 0; };
+  std::unordered_set<const Node*> seen;
+  for (std::vector<Value*> waiting = roots_; !waiting.empty();) {
+    const Value* value = waiting.back();
+    waiting.pop_back();
+    if (value == nullptr) continue;
+    for (const Node* user : value->users) {
+      if (!is_matched(user)) {
+        if (seen.insert(user).second) waiting.insert(waiting.end(), user->outputs.begin(), user->outputs.end());
+      } else if (seen.contains(value->producer)) {
+        return miss([&] { return concat(user->label(), " depends on a root, through ", value->producer->label()); });
+      }
     }
   }
   return true;

@@ -16,11 +16,12 @@ class Matcher {
   /// With `explain`, it keeps the closest miss.
   Matcher(const Pattern& pattern, bool explain) : pattern_(pattern), explain_(explain) {}
 
-  /// Calls `accept` for each way in which the pattern fits `root`, until it returns true.
+  /// Calls `accept` for each way in which the pattern fits with `root` as its first root, until it returns true.
   bool search(Value& root, const Next& accept);
 
   // During `accept`, and after it has returned true.
   const std::vector<Value*>& values() const { return values_; }
+  const std::vector<Value*>& roots() const { return roots_; }
   std::vector<Node*> nodes() const;
 
   /// Notes why a way failed, if it came closer than any other. `describe` returns the text.
@@ -34,7 +35,7 @@ class Matcher {
   std::pair<int64_t, std::string> closest;
 
  private:
-  /// An input of a matched node, or with no node the root.
+  /// An input of a matched node, or with no node one of the roots.
   struct Place {
     const Node* user;
     size_t index;
@@ -46,18 +47,24 @@ class Matcher {
     bool may_be_shared;
   };
 
+  bool match_roots(const Next& accept);
+  bool match_root(Value* root, const Next& accept);
+  std::vector<Value*> candidates_for(const Pattern::Root& root) const;
+  Value* sibling(const Term& term) const;
   bool match(const Term& term, const Place& place, const Next& next);
   bool bind(std::span<const size_t> names, const Term& term, const Place& place, const Next& next);
   bool match_form(const Term& term, const Place& place, const Next& next);
   bool match_node(const Term& term, const Place& place, const Next& next);
   bool match_attrs(const Term& term, const Node& node);
   bool match_inputs(const Term& term, const Node& node, size_t index, bool swapped, const Next& next);
-  bool is_enclosed(const Value& root);
+  bool is_enclosed();
+  bool is_free_of_cycles();
   bool mismatch(const Place& place, std::string_view expected);
 
   const Pattern& pattern_;
   const bool explain_;
   std::vector<Value*> values_;  // By name.
+  std::vector<Value*> roots_;
   std::vector<Matched> matched_;
   int64_t progress_ = 0;
 };

@@ -4,6 +4,7 @@
 
 #include "core/stopper.hpp"
 #include "graph/parameters.hpp"
+#include "graph/signature.hpp"
 
 namespace frl {
 namespace {
@@ -11,20 +12,6 @@ namespace {
 constexpr size_t kReportedMisses = 5;
 
 std::string label(const PassEntry& pass) { return concat("pass ", quote(pass.desc.name)); }
-
-/// An editor cannot remove or reorder inputs and outputs, which leaves these ways to break a signature.
-void verify_signature(const Graph& before, const Graph& after, bool may_extend) {
-  if (!may_extend && (after.inputs.size() != before.inputs.size() || after.outputs.size() != before.outputs.size())) {
-    fail(FRL_ERROR_PLUGIN, "it added inputs or outputs, without declaring that it extends the signature");
-  }
-  for (size_t i = 0; i < before.outputs.size(); ++i) {
-    const Type& was = before.outputs[i]->type;
-    const Type& is = after.outputs[i]->type;
-    if (!conflict(was, is)) continue;
-    fail(FRL_ERROR_PLUGIN, "it changed the output ", quote(before.output_names[i]), " from ",
-         describe(was, before.dims.get()), " to ", describe(is, after.dims.get()));
-  }
-}
 
 std::vector<const char*> closest_misses(PassLog& log) {
   std::ranges::stable_sort(log.misses, std::greater(), [](const auto& miss) { return miss.first; });
@@ -139,7 +126,7 @@ GraphPtr PassManager::apply(const Request& request, const Graph& graph, int64_t 
   if (depth == 0 && std::exchange(untouched_base_, nullptr).get() != &graph) untouched_ = nullptr;
   auto owner = depth == 0 && untouched_ ? std::move(untouched_) : std::make_unique<Editor>(graph);
   Editor& editor = *owner;
-  if (graph.nesting > 0 && (pass.flags & FRL_PASS_MAIN_GRAPH_ONLY) == 0) {
+  if (graph.nesting > 0 && (pass.flags & (FRL_PASS_MAIN_GRAPH_ONLY | FRL_PASS_CHANGES_SIGNATURE)) == 0) {
     transform_subgraphs(editor, [&](const Graph& body) { return apply(request, body, depth + 1, log); });
   }
   editor.log = &log;
@@ -157,7 +144,8 @@ GraphPtr PassManager::apply(const Request& request, const Graph& graph, int64_t 
   }
 
   GraphPtr result = within([] { return "it broke the graph"; }, [&] { return editor.finish(); });
-  verify_signature(graph, *result, depth == 0 && (pass.flags & FRL_PASS_EXTENDS_SIGNATURE) != 0);
+  if ((pass.flags & FRL_PASS_CHANGES_SIGNATURE) == 0)
+    require_same_signature(graph, *result, depth == 0 && (pass.flags & FRL_PASS_EXTENDS_SIGNATURE) != 0);
   return result;
 }
 

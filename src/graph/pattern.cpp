@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <numeric>
 
 #include "core/error.hpp"
 
@@ -16,13 +17,32 @@ class Parser {
  public:
   Parser(std::string_view text, std::vector<std::string>& names) : text_(text), rest_(text), names_(names) {}
 
-  Term whole() {
-    Term term = alternatives();
+  std::vector<Pattern::Root> whole() {
+    std::vector<Pattern::Root> roots;
+    do {
+      const size_t earlier_names = names_.size();
+      Pattern::Root& root = roots.emplace_back(alternatives());
+      find_shared_names(root.term, earlier_names, 0, root);
+      if (roots.size() > 1 && root.shared_names.empty())
+        invalid("in the pattern ", quote(text_), ", root ", roots.size(), " shares no name with an earlier one");
+    } while (take(","));
     if (peek() != '\0') expected("the end");
-    return term;
+    return roots;
   }
 
  private:
+  static void find_shared_names(const Term& term, size_t earlier_names, int64_t depth, Pattern::Root& root) {
+    std::vector<size_t> names = term.names;
+    if (term.form == Term::Form::sibling) names.push_back(term.sibling_of);
+    for (const size_t name : names) {
+      if (name >= earlier_names) continue;
+      root.shared_names.push_back(name);
+      root.depth = std::max(root.depth, depth);
+    }
+    for (const Term& part : term.parts)
+      find_shared_names(part, earlier_names, depth + (term.form == Term::Form::node ? 1 : 0), root);
+  }
+
   Term alternatives() {
     Term first = named();
     if (peek() != '|') return first;
@@ -43,7 +63,23 @@ class Parser {
     if (at_number()) return number_term();
     const std::string_view name = word();
     if (take("=")) return bound(name, named());
+    if (take("@")) return sibling(name);
     return at_node() ? node(name) : bound(name, {});
+  }
+
+  Term sibling(std::string_view name) {
+    const size_t index = std::ranges::find(names_, name) - names_.begin();
+    if (index == names_.size()) invalid("the pattern ", quote(text_), " uses ", name, "@ before it defines ", name);
+    return {.form = Term::Form::sibling, .output = output_number(), .sibling_of = index};
+  }
+
+  int64_t output_number() {
+    peek();
+    uint16_t value = 0;
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
+    if (error != std::errc()) expected("the number of an output");
+    advance(end - rest_.data());
+    return value;
   }
 
   Term bound(std::string_view name, Term term) {
@@ -75,6 +111,7 @@ class Parser {
       term.parts.push_back(alternatives());
       term.parts.back().may_be_absent = take("?");
     });
+    if (take("@")) term.output = output_number();
     if (term.may_be_skipped && term.parts.empty()) invalid("the optional node ", op, " needs an input to stand for it");
     return term;
   }
@@ -166,8 +203,46 @@ class Parser {
   int terms_ = 0;
 };
 
+/// How many letters must be added, removed or changed to turn one name into the other. Case does not count.
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const unsigned char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const bool is_same = std::tolower(letter) == std::tolower(static_cast<unsigned char>(b[j - 1]));
+      diagonal = std::exchange(row[j], std::min({row[j] + 1, row[j - 1] + 1, diagonal + (is_same ? 0 : 1)}));
+    }
+  }
+  return row.back();
+}
+
+void require_known_ops(const Term& term, const Registry& registry, const Environment& environment) {
+  for (const Term& part : term.parts) require_known_ops(part, registry, environment);
+  if (term.form != Term::Form::node) return;
+  const size_t split = term.text.rfind("::");
+  const std::string domain = split == std::string::npos ? "" : term.text.substr(0, split);
+  const std::string name = split == std::string::npos ? term.text : term.text.substr(split + 2);
+  if (registry.find_op(domain, name, 0)) return;
+
+  const std::string problem = concat("the pattern names the op ", term.text, ", which no loaded plugin has; ");
+  if (const std::vector<std::string> providers = environment.providers({term.text}); !providers.empty())
+    fail(FRL_ERROR_NOT_FOUND, problem, "load the plugin ", listed(providers));
+  const auto distance = [&](const auto& op) {
+    const auto& [own_domain, own_name, version] = op.first;
+    return std::pair(edit_distance(name, own_name), edit_distance(domain, own_domain));
+  };
+  const auto nearest = std::ranges::min_element(registry.ops, {}, distance);
+  if (nearest == registry.ops.end()) fail(FRL_ERROR_NOT_FOUND, problem, "there are no ops");
+  fail(FRL_ERROR_NOT_FOUND, problem, "the nearest is ",
+       qualified_name(std::get<0>(nearest->first), std::get<1>(nearest->first)));
+}
+
 }  // namespace
 
-Pattern::Pattern(std::string_view text) : root(Parser(text, names).whole()) {}
+Pattern::Pattern(std::string_view text, const Environment& environment) : roots(Parser(text, names).whole()) {
+  const auto registry = environment.registry();
+  for (const Root& root : roots) require_known_ops(root.term, *registry, environment);
+}
 
 }  // namespace frl

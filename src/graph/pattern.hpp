@@ -7,6 +7,8 @@
 #include <variant>
 #include <vector>
 
+#include "graph/environment.hpp"
+
 namespace frl {
 
 /// A test of one attribute. A single value is a list of one.
@@ -18,7 +20,7 @@ struct AttrTest {
 
 /// What one value must be.
 struct Term {
-  enum class Form : uint8_t { anything, constant, number, node, alternatives };
+  enum class Form : uint8_t { anything, constant, number, node, sibling, alternatives };
 
   Form form = Form::anything;
   std::vector<size_t> names;  // Into `Pattern::names`.
@@ -33,14 +35,23 @@ struct Term {
   bool may_be_skipped = false;
   bool may_be_shared = false;
   bool takes_more_inputs = false;
+
+  int64_t output = 0;     // Of a node, or of the node that gives the value
+  size_t sibling_of = 0;  // that has this name.
 };
 
 struct Pattern {
-  /// Its error says where the text is wrong.
-  explicit Pattern(std::string_view text);
+  /// Its error says where the text is wrong, or which op the environment lacks.
+  Pattern(std::string_view text, const Environment& environment);
+
+  struct Root {
+    Term term;
+    std::vector<size_t> shared_names;  // Those of its names that an earlier root has too.
+    int64_t depth = 0;                 // The most nodes from such a name to the root.
+  };
 
   std::vector<std::string> names;
-  Term root;
+  std::vector<Root> roots;
 };
 
 }  // namespace frl

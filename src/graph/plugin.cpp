@@ -128,7 +128,7 @@ void OpEntry::check_schema() const {
 PassEntry::PassEntry(const Plugin& plugin, const frl_pass_desc* raw, UserData user_data)
     : Entry(plugin), user_data(std::move(user_data)), desc(read_struct(raw, "its descriptor")) {
   keep_common(desc, FRL_PASS_MAIN_GRAPH_ONLY | FRL_PASS_EXTENDS_SIGNATURE | FRL_PASS_BEFORE_CLEAN_UP |
-                        FRL_PASS_BEFORE_DECOMPOSING);
+                        FRL_PASS_BEFORE_DECOMPOSING | FRL_PASS_CHANGES_SIGNATURE);
   check_examples(desc);
   if (desc.run == nullptr) invalid("it has no run function");
   if (desc.stage < FRL_STAGE_ON_REQUEST || desc.stage > FRL_STAGE_LOWERING) invalid("there is no stage ", desc.stage);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "graph/rules.hpp"
+#include "graph/signature.hpp"
 
 namespace frl {
 namespace {
@@ -31,36 +32,49 @@ SpecPtr with_subgraphs(const NodeSpec& spec, int64_t capture_count,
   return changed ? changed->bound_to(spec.op) : nullptr;
 }
 
-/// The inputs of the node's subgraphs whose declared shapes hold: the node's inference gives them no other. Passes
-/// must not trust the rest, since a value that a loop carries may change its shape.
-std::set<const Value*> inputs_with_true_shapes(Editor& editor, Node& node) {
-  const auto declares_shapes = [&](const Graph* body) {
-    const auto own = std::span(body->inputs).first(body->inputs.size() - node.spec->capture_count);
-    return std::ranges::any_of(own, [](const Value* input) { return input->type.is_resolved(); });
-  };
-  if (std::ranges::none_of(node.spec->subgraphs(), declares_shapes)) return {};
-  std::set<const Value*> confirmed, refuted;
+/// What is true of both types.
+Type in_common(Type a, const Type& b) {
+  if (a.dtype != b.dtype || a.kind != b.kind) return {};
+  if (!b.ranked || a.dims.size() != b.dims.size()) return {a.dtype, a.kind};
+  std::ranges::transform(a.dims, b.dims, a.dims.begin(), [](Dim x, Dim y) { return x == y ? x : FRL_DIM_UNKNOWN; });
+  return a;
+}
+
+using InputTypes = std::map<const Value*, Type>;
+
+/// What holds for the inputs of the node's subgraphs each time that its inference gives them types. A loop does so
+/// until its carried values have settled, so this is true of every iteration, as a file's declaration need not be.
+InputTypes observe_input_types(Editor& editor, Node& node) {
+  const auto has_own_inputs = [&](const Graph* body) { return std::ssize(body->inputs) > node.spec->capture_count; };
+  if (std::ranges::none_of(node.spec->subgraphs(), has_own_inputs)) return {};
+  InputTypes types;
   editor.observe_subgraph = [&](const Graph& body, std::span<Value* const> given) {
     for (size_t i = 0; i < given.size(); ++i) {
-      const Type& declared = body.inputs[i]->type;
-      (declared.is_resolved() && declared == given[i]->type ? confirmed : refuted).insert(body.inputs[i]);
+      const Type type = given[i]->type.without_symbols();
+      Type& common = types.try_emplace(body.inputs[i], type).first->second;
+      common = in_common(common, type);
     }
   };
   editor.infer(node);
   editor.observe_subgraph = nullptr;
-  std::erase_if(confirmed, [&](const Value* input) { return refuted.contains(input); });
-  return confirmed;
+  const auto is_typed = [](const Value* output) {
+    return output != nullptr && output->type.dtype != FRL_DTYPE_UNKNOWN;
+  };
+  return std::ranges::any_of(node.outputs, is_typed) ? types : InputTypes();  // Inference may have failed halfway.
 }
 
-/// `body` with its captures bound to `captures`, of which only those that are `kept` stay inputs. Of its own inputs,
-/// only those in `shaped` keep their shapes.
+/// `body` with its captures bound to `captures`, of which only those that are `kept` stay inputs. Its own inputs get
+/// the `observed` shapes, or none.
 GraphPtr bind_body(const Graph& body, std::span<Value* const> captures, const std::vector<bool>& kept,
-                   const std::set<const Value*>& shaped) {
+                   const InputTypes& observed) {
   const size_t own = body.inputs.size() - captures.size();
   const auto wanted_type = [&](size_t i) {
     if (i >= own) return captures[i - own]->type.without_symbols();
     const Type& declared = body.inputs[i]->type;
-    return shaped.contains(body.inputs[i]) ? declared : Type{declared.dtype, declared.kind};
+    const Type shapeless{declared.dtype, declared.kind};
+    const auto found = observed.find(body.inputs[i]);
+    const bool is_usable = found != observed.end() && found->second.is_plain() && !conflict(shapeless, found->second);
+    return is_usable ? found->second : shapeless;
   };
   const auto is_bound = [&](size_t i) {
     return (i < own || kept[i - own]) && body.inputs[i]->type.without_symbols() == wanted_type(i);
@@ -96,8 +110,8 @@ void bind_captures_of(Editor& editor, Node& node) {
     kept[i] = !captures[i]->constant && std::ranges::any_of(bodies, uses);
     if (kept[i]) inputs.push_back(captures[i]);
   }
-  const std::set<const Value*> shaped = inputs_with_true_shapes(editor, node);
-  const auto bind = [&](const Graph& body) { return bind_body(body, captures, kept, shaped); };
+  const InputTypes observed = observe_input_types(editor, node);
+  const auto bind = [&](const Graph& body) { return bind_body(body, captures, kept, observed); };
   if (SpecPtr spec = with_subgraphs(*node.spec, std::ranges::count(kept, true), bind)) {
     editor.reshape_node(node, std::move(spec), std::move(inputs));
   }
@@ -224,7 +238,7 @@ GraphPtr with_input_types(const Graph& graph, std::span<const frl_type* const> t
   Editor editor(graph);
   for (size_t i = 0; i < types.size(); ++i) {
     Value& input = *editor.graph().inputs[i];
-    if (types[i] != nullptr) editor.set_input_type(input, narrowed(input, Type::read(types[i], nullptr)));
+    if (types[i] != nullptr) retype_input(editor, input, narrowed(input, Type::read(types[i], nullptr)));
   }
   return result_of(editor, graph);
 }

@@ -14,7 +14,7 @@ void transform_subgraphs(Editor& editor, const std::function<GraphPtr(const Grap
 GraphPtr rebind(const Graph& graph);
 
 /// Tells each subgraph what its node knows: captures get their types, constants move inside, and captures that nothing
-/// uses go. Other inputs lose their shapes, which files declare wrongly and loops may change.
+/// uses go. Other inputs get the shapes that the node gives them in every iteration, whatever the file declared.
 GraphPtr bind_captures(const Graph& graph);
 
 /// What decomposing has to know of the device.

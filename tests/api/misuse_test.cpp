@@ -129,6 +129,9 @@ class Misuse : public ApiTest {
     char text[8];
     int64_t length = 0;
     probe(frl_dim_format, table, Lenient{dim}, text, 8, &length);
+    const int64_t size = 2;
+    const auto symbol = detail::get<frl_dim>(frl_dim_create_symbol, table, nullptr);
+    probe(frl_dim_evaluate, table, Lenient{dim}, &symbol, &size, 1, &dim);
   }
 
   void probe_contexts() {
@@ -206,6 +209,8 @@ class Misuse : public ApiTest {
     made<Graph>([&](auto out) { probe(frl_graph_optimize, raw, nullptr, out); });
     made<CachedOp>([&](auto out) { probe(frl_graph_compile, raw, nullptr, out); });
     probe(frl_graph_place, raw, nullptr, accept_all, nullptr);
+    probe(frl_graph_find, raw, "Neg(x)", accept_all, nullptr);
+    probe(frl_graph_get_declared_type, raw, Bounded{0, info.output_count}, &type);
   }
 
   void probe_building() {
@@ -249,6 +254,23 @@ class Misuse : public ApiTest {
     const frl_node* const nodes[] = {node.get()};
     const frl_node* outlined = nullptr;
     probe(frl_editor_outline, editor, nodes, 1, &region, &outlined);
+  }
+
+  void probe_signatures() {
+    const GraphBuilder builder(context);
+    frl_editor* editor = builder.get();
+    const frl_type type = array.type().to_c();
+    const frl_value* const x = builder.add_input("x", array.type()).get();
+    const frl_value* y = nullptr;
+    probe(frl_editor_add_graph, editor, graph_of([](Value v) { return apply("Elu", {v}); }).get(), &x, 1, &y);
+    const Attr alpha("alpha", 2.0);
+    const frl_attr* const attrs[] = {alpha.get()};
+    probe(frl_editor_set_attrs, editor, Value(y).producer().get(), attrs, 1);
+    probe(frl_editor_change_input, editor, x, nullptr, Optional{&type});
+    probe(frl_editor_set_inputs, editor, &x, 1);
+    probe(frl_editor_set_outputs, editor, Lenient{nullptr}, &y, 1);
+    probe(frl_editor_declare_output, editor, Bounded{0, 1}, &type);
+    probe(frl_editor_cut, editor, &x, 1, &y, 1);
   }
 
   void probe_running() {
@@ -318,7 +340,7 @@ TEST_F(Misuse, EveryFunctionRefusesNullAWrongHandleAndANumberOutOfRange) {
   probe_arrays();
   probe_graphs();
   probe_building();
-  probe_rewriting();
+  probe_rewriting(), probe_signatures();
   probe_running();
   probe_files();
   probe_callbacks();

@@ -8,6 +8,8 @@ endfunction()
 
 ferrule_add_check(builtin builtin)
 set_tests_properties(check_builtin PROPERTIES COST 1000)  # It is the longest, so it starts first.
+# Recording a deep stack for each allocation would take most of its time.
+set_property(TEST check_builtin APPEND PROPERTY ENVIRONMENT_MODIFICATION ASAN_OPTIONS=string_append::malloc_context_size=2)
 
 get_directory_property(example_folders DIRECTORY ${PROJECT_SOURCE_DIR}/examples SUBDIRECTORIES)
 foreach(folder IN LISTS example_folders)
@@ -80,7 +82,15 @@ ferrule_add_fault(pass.c pass_is_lossy "failed: results${rest}--tolerance")
 ferrule_add_fault(pass.c pass_overflows "FAILED\n  failed: large inputs${rest}nan")
 ferrule_add_fault(pass.c pass_makes_a_cycle "failed: verifies")
 ferrule_add_fault(pass.c pass_crashes "failed: verifies${rest}crashed")
-ferrule_add_fault(pass.c pass_matches_nothing "expand_sigmoid: not checked\n${rest}matched nothing")
+ferrule_add_fault(pass.c pass_matches_nothing "failed: verifies${rest}matched nothing${rest}declines them all")
+
+# tests/python/cli/test_check.py says which check must catch each of these.
+add_library(faulty_mistakes MODULE mistakes.cpp)
+add_dependencies(faulty_plugins faulty_mistakes)
+target_link_libraries(faulty_mistakes PRIVATE Ferrule::plugin)
+target_compile_options(faulty_mistakes PRIVATE -O0 -fno-sanitize=all)
+set_target_properties(faulty_mistakes PROPERTIES
+  PREFIX "" OUTPUT_NAME mistakes LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/faulty)
 
 ferrule_add_fault(linkage.c imports_from_the_host "failed: binary${rest}imports frl_get_api")
 ferrule_add_fault(linkage.c has_a_unique_symbol "GNU unique symbols${rest}shared_counter")

@@ -21,7 +21,8 @@ from ferrule._errors import (
     UnsupportedError,
 )
 from ferrule._files import load, load_arrays, save_arrays
-from ferrule._graph import Graph, Node, Value, grad
+from ferrule._graph import Graph, Node, PassReport, Value, grad
+from ferrule._matches import Decline, Match
 from ferrule._native import VERSION as __version__
 from ferrule._profile import Profile, ProfileRow
 from ferrule._run import CachedOp, State, compile, run_op
@@ -29,16 +30,18 @@ from ferrule._run import CachedOp, State, compile, run_op
 if TYPE_CHECKING:
     from ferrule import ops, training
     from ferrule._dims import Dim, Type
-    from ferrule._editor import Editor, LiveNode, Symbol, constant, trace
+    from ferrule._editor import Editor, constant, trace
     from ferrule._paths import cmake_dir, onnxruntime_library
     from ferrule._plugin import Plugin
+    from ferrule._symbols import LiveNode, Symbol
 else:
     # What running a model does not need is imported on first use.
     _LATER = {
         "_dims": ("Dim", "Type"),
-        "_editor": ("Editor", "LiveNode", "Symbol", "constant", "trace"),
+        "_editor": ("Editor", "constant", "trace"),
         "_paths": ("cmake_dir", "onnxruntime_library"),
         "_plugin": ("Plugin",),
+        "_symbols": ("LiveNode", "Symbol"),
     }
 
     def __getattr__(name: str) -> Any:
@@ -61,6 +64,7 @@ __all__ = [
     "CancelledError",
     "Context",
     "CorruptError",
+    "Decline",
     "Dim",
     "Editor",
     "Error",
@@ -70,11 +74,13 @@ __all__ = [
     "Graph",
     "InvalidArgumentError",
     "LiveNode",
+    "Match",
     "Node",
     "NotFoundError",
     "OpInfo",
     "OutOfMemoryError",
     "PassInfo",
+    "PassReport",
     "Plugin",
     "PluginError",
     "PluginInfo",

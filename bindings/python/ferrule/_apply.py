@@ -50,7 +50,7 @@ def apply(
     """Adds a node if an input is traced or `record` is set, and otherwise runs the op."""
     editor = current_editor() if record or is_traced(inputs) else None
     context = default_context()
-    values = _with_dtypes(context, op, inputs)
+    values = with_dtypes(context, op, inputs)
     if editor is not None:
         return editor._add_node(op, values, attrs or {}, output_count)
     if output_count is None:
@@ -75,7 +75,7 @@ def has_no_dtype(value: Any) -> bool:
     return type(value) in (bool, int, float) or (isinstance(value, Traced) and not hasattr(value, "dtype"))
 
 
-def _with_dtypes(context: Context, op: str, inputs: Sequence[Any]) -> list[Any]:
+def with_dtypes(context: Context, op: str, inputs: Sequence[Any]) -> list[Any]:
     """A number takes the dtype of an input that the schema ties it to, or else one that its port allows."""
     values = [x if x is None or has_no_dtype(x) else as_value(x, f"input {i}") for i, x in enumerate(inputs)]
     numbers = [i for i, value in enumerate(values) if has_no_dtype(value)]

@@ -1,162 +1,43 @@
-"""Graphs that are being built or edited, and their live values and nodes."""
+"""Graphs that are being built or edited."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
-
-import numpy as np
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 from ferrule import _convert, _native, _options
-from ferrule._apply import Traced, active_editor, apply, current_editor, has_no_dtype, like
+from ferrule._apply import active_editor, current_editor, has_no_dtype, like, with_dtypes
 from ferrule._context import Context, or_default
-from ferrule._dims import Dim, Number, Type, raw_type, wrap_type
-from ferrule._errors import InvalidArgumentError
-from ferrule._operators import Operators
-from ferrule._types import DTYPE_NAMES, dtype_code
+from ferrule._dims import Dim, Number, RawType, Type, raw_type
+from ferrule._errors import InvalidArgumentError, PluginError
+from ferrule._matches import Decline, Match
+from ferrule._symbols import LiveNode, Symbol
 
 if TYPE_CHECKING:
-    from ferrule import Array, Graph
-
-# NumPy's functions that a symbol answers: by an operator and its reflection, or by an op.
-_ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv"}
-_ARITHMETIC |= {"remainder": "mod", "power": "pow", "matmul": "matmul", "left_shift": "lshift", "right_shift": "rshift"}
-_ARITHMETIC |= {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
-_OPERATORS = {ufunc: (name, f"r{name}") for ufunc, name in _ARITHMETIC.items()}
-_OPERATORS |= {"less": ("lt", "gt"), "less_equal": ("le", "ge"), "equal": ("eq", "eq")}
-_OPERATORS |= {"greater": ("gt", "lt"), "greater_equal": ("ge", "le"), "not_equal": ("ne", "ne")}
-_UFUNCS = {
-    op.lower(): op for op in ("Exp", "Log", "Sqrt", "Sin", "Cos", "Tan", "Tanh", "Floor", "Ceil", "Sign", "IsNaN")
-}
-_UFUNCS |= {"absolute": "Abs", "negative": "Neg", "maximum": "Max", "minimum": "Min"}
-_METHODS = ("sum", "prod", "mean", "max", "min", "argmax", "reshape", "transpose")
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "where": lambda condition, x, y: apply("Where", [condition, x, y])[0],
-    "clip": lambda a, min=None, max=None: _clip(a, min, max),
-    "concatenate": lambda arrays, axis=0: apply("Concat", arrays, {"axis": axis})[0],
-}
-
-
-def _clip(x: Any, low: Any, high: Any) -> Any:
-    """Clip would bring an infinity into the finite range on a side with no bound, which NumPy does not."""
-    if low is not None and high is not None:
-        return apply("Clip", [x, low, high])[0]
-    raised = x if low is None else apply("Max", [x, low])[0]
-    return raised if high is None else apply("Min", [raised, high])[0]
-
-
-class Symbol(Operators, Traced):
-    """A value of a graph that is being built. Its operators, and `ferrule.ops`, add nodes.
-
-    A value has one symbol, so `a is b` says whether two are the same value.
-    """
-
-    __slots__ = ("_address", "_editor")
-    __hash__ = object.__hash__
-
-    def __init__(self, editor: Editor, address: int) -> None:
-        self._editor, self._address = editor, address
-
-    @property
-    def type(self) -> Type:
-        loan = self._editor._loan
-        return wrap_type(loan, loan.value_type(self._address), lambda axis: apply("Shape", [self])[0][axis])
-
-    @property
-    def dtype(self) -> Any:
-        """None while it is unknown."""
-        return self.type.dtype
-
-    @property
-    def shape(self) -> Any:
-        """Numbers and `Dim`s, or None while the rank is unknown."""
-        return self.type.shape
-
-    @property
-    def ndim(self) -> int:
-        if (shape := self.shape) is None:
-            raise InvalidArgumentError(f"the rank of {self} is not known")
-        return len(shape)
-
-    @property
-    def name(self) -> str:
-        return self._editor._loan.value_info(self._address)[0]
-
-    @property
-    def constant(self) -> Array | None:
-        """The contents, if they are the same on every call."""
-        return self._editor._loan.value_info(self._address)[1]
-
-    @property
-    def producer(self) -> LiveNode | None:
-        """None for an input or a constant."""
-        address = self._editor._loan.value_info(self._address)[2]
-        return LiveNode(self._editor, address) if address else None
-
-    @property
-    def users(self) -> list[LiveNode]:
-        return [LiveNode(self._editor, user) for user in self._editor._loan.value_info(self._address)[3]]
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or options:
-            return NotImplemented
-        if names := _OPERATORS.get(ufunc.__name__):
-            a, b = inputs
-            return getattr(a, f"__{names[0]}__")(b) if a is self else getattr(b, f"__{names[1]}__")(a)
-        return apply(_UFUNCS[ufunc.__name__], inputs)[0] if ufunc.__name__ in _UFUNCS else NotImplemented
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        name = function.__name__
-        rule = getattr(Symbol, name) if name in _METHODS else _FUNCTIONS.get(name)
-        return rule(*args, **kwargs) if rule else NotImplemented
-
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise InvalidArgumentError(f"{self} has no contents until the graph runs; use ferrule.ops, such as Where or If")
-
-    __bool__ = __array__ = __float__ = __int__ = _refuse
-
-    def __repr__(self) -> str:
-        dtype, shape, kind = self.type
-        dims = "..." if shape is None else ",".join(map(str, shape))
-        name = "?" if dtype is None else DTYPE_NAMES[dtype_code(dtype)]
-        return f"<Symbol {self.name}{': ' * bool(self.name)}{'' if kind == 'dense' else kind + ' '}{name}[{dims}]>"
-
-
-class LiveNode:
-    """A node in an editor."""
-
-    def __init__(self, editor: Editor, address: int) -> None:
-        self._editor, self._address = editor, address
-        self.name, self.op, _, outputs, self.attrs = editor._loan.node_info(address)
-        self.outputs = editor._symbols_at(outputs)
-
-    @property
-    def inputs(self) -> list[Any]:
-        """Symbols, and None where one is left out."""
-        return self._editor._symbols_at(self._editor._loan.node_info(self._address)[2])
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, LiveNode) and (self._editor, self._address) == (other._editor, other._address)
-
-    def __hash__(self) -> int:
-        return self._address
-
-    def __repr__(self) -> str:
-        return f"<LiveNode {self.name or 'of'} {self.op}>"
+    from ferrule import Graph
 
 
 class Editor:
-    """The graph that a pass is given. New nodes come from `ferrule.ops` and the operators of symbols."""
+    """The graph that a pass is given. New nodes come from `ferrule.ops` and the operators of symbols.
+
+    Calling a `Graph` on symbols inlines it. Wherever a method takes a value, an array or a number becomes a constant.
+    """
 
     def __init__(self, loan: _native.Loan, outer: Editor | None = None, *, is_pass: bool = False) -> None:
         self._loan, self._is_pass = loan, is_pass
         self.context: Context = loan.context()
+        self.depth = 0  # How many subgraphs deep this graph is.
+        self.device: str | None = None  # What is being compiled for; None if the graph is only being optimised.
+        self._match_count = 0
         self._symbols: dict[int, Symbol] = {}
         self._labels: dict[Any, Dim] = {}
         self._outer = outer  # Of a subgraph.
         self._captures: dict[Symbol, Symbol] = {}  # The input that stands for each outer value.
+
+    # Reading
 
     @property
     def inputs(self) -> list[Symbol]:
@@ -167,12 +48,49 @@ class Editor:
         return self._symbols_at(self._loan.outputs())
 
     @property
+    def output_names(self) -> list[str]:
+        return self._loan.output_names()
+
+    @property
+    def constants(self) -> list[Symbol]:
+        return self._symbols_at(self._loan.constants())
+
+    @property
     def nodes(self) -> list[LiveNode]:
         """In running order, but for those that the pass has added."""
-        return [LiveNode(self, address) for address in self._loan.nodes()]
+        return self._nodes_at(self._loan.nodes())
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        return MappingProxyType(dict(self._loan.metadata()))
+
+    def value(self, name: str) -> Symbol:
+        """The output, or else the value, of this name."""
+        return self._symbol_at(self._loan.value(name))
+
+    def find(self, pattern: str) -> list[Match[Symbol, LiveNode]]:
+        """The occurrences of a pattern, in running order."""
+        return [self._match_at(found) for found in self._loan.find(pattern)]
+
+    # Changing nodes
+
+    def add_node(
+        self,
+        op: str,
+        inputs: Sequence[Any],
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        outputs: int = 1,
+        name: str = "",
+    ) -> list[Symbol]:
+        """Adds a node of an op that is given by its name, such as `node.op`, and returns its outputs."""
+        return self._add_node(op, with_dtypes(self.context, op, inputs), attrs or {}, outputs, name)
 
     def replace(self, value: Symbol, replacement: Any) -> None:
-        """Makes the graph's outputs and each user of `value`, but the replacement's own node, use `replacement`."""
+        """Makes the graph's outputs and each user of `value` use `replacement`.
+
+        The nodes that were added to compute the replacement go on using `value`, so `replace(x, f(x))` inserts `f`.
+        """
         self._loan.replace(self._address_of(value), self._address_of(replacement, value))
 
     def set_input(self, node: LiveNode, index: int, value: Any) -> None:
@@ -182,19 +100,105 @@ class Editor:
         """Removes a node whose outputs nothing uses."""
         self._loan.remove(self._own(node))
 
-    def rewrite(self, pattern: str, replace: Callable[..., Any]) -> None:
-        """Puts what `replace` returns in the place of each occurrence of `pattern`, unless that is None.
+    def infer(self, node: LiveNode) -> None:
+        """Infers a node's outputs again, after its inputs have changed. The end of the pass does so for all nodes."""
+        self._loan.infer(self._own(node))
 
-        Each parameter of `replace` gets the value that has its name in the pattern.
+    def set_metadata(self, key: str, text: str | None) -> None:
+        """None removes the entry."""
+        self._loan.set_metadata(key, text)
+
+    def count_match(self) -> None:
+        """Counts a change for the pass's report. `rewrite` and `partition` count their own."""
+        self._match_count += 1
+
+    def rewrite(self, pattern: str, replace: Callable[..., Any]) -> None:
+        """Puts what `replace` returns in the place of each occurrence of `pattern`, unless that is None or a `Decline`.
+
+        Each parameter of `replace` gets the value that has its name in the pattern. For a pattern with several roots,
+        it returns a sequence with a value for each.
         """
         names = [p.name for p in inspect.signature(replace).parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
 
-        def relay(values: dict[str, int]) -> int:
-            if unknown := [name for name in names if name not in values]:
-                raise InvalidArgumentError(f'the pattern has no name "{unknown[0]}"')
-            return self._address_of(replace(*self._symbols_at([values[name] for name in names])))
+        def relay(found: Any) -> tuple[list[int], str]:
+            match = self._match_at(found)
+            answer = replace(*(match[name] for name in names))
+            if answer is None or isinstance(answer, Decline):
+                return [], "" if answer is None else answer.reason
+            values = answer if len(match.roots) > 1 and isinstance(answer, tuple | list) else [answer]
+            if len(values) != len(match.roots):
+                raise PluginError(f"the pattern has {len(match.roots)} roots, but the pass gave {len(values)} for them")
+            return [self._address_of(value) for value in values], ""
 
         self._loan.rewrite(pattern, relay)
+
+    def decompose(self, node: LiveNode) -> list[Symbol] | None:
+        """Adds the node's decomposition, if it has one, and returns what stands for its outputs. The node stays."""
+        addresses = self._loan.decompose(self._own(node))
+        return None if addresses is None else self._symbols_at(addresses)
+
+    def differentiate(self, node: LiveNode, output_grads: Sequence[Any], wanted: Sequence[bool]) -> list[Any] | None:
+        """Applies the node's gradient rule, if it has one, and returns the gradients of the inputs. None is zero."""
+        grads = [self._address_of(grad) for grad in output_grads]
+        addresses = self._loan.differentiate(self._own(node), grads, [int(bool(flag)) for flag in wanted])
+        return None if addresses is None else self._symbols_at(addresses)
+
+    def outline(self, nodes: Iterable[LiveNode], op: str, attrs: Mapping[str, Any] | None = None) -> LiveNode:
+        """Puts one node of `op` in the place of `nodes`, with them as the subgraph in its attribute "body"."""
+        addresses = [self._own(node) for node in nodes]
+        return LiveNode(self, self._loan.outline(addresses, op, _options.attributes(self.context, attrs or {})))
+
+    def partition(
+        self,
+        op: str,
+        supports: Callable[[LiveNode], Any],
+        review: Callable[[list[LiveNode]], Any] = bool,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Outlines each connected region of the nodes that `supports` accepts, if `review` accepts the region."""
+        tests = (lambda at: bool(supports(LiveNode(self, at))), lambda region: bool(review(self._nodes_at(region))))
+        self._loan.partition(op, _options.attributes(self.context, attrs or {}), tests)
+
+    # Changing the signature, for a pass that has `changes_signature`
+
+    def add_input(self, name: str, type: Type) -> Symbol:
+        """Appends an input. Dims with one name, or one meaning in another graph, become one symbol."""
+        return self._symbol_at(self._loan.add_input(name, self._raw_type(type)))
+
+    def add_output(self, value: Any, name: str = "") -> None:
+        self._loan.add_output(name, self._address_of(value))
+
+    def add_parameter(self, name: str, array: Any) -> Symbol:
+        """Appends an input with a first value, which a cached op holds and callers do not pass."""
+        return self._symbol_at(self._loan.add_parameter(name, _convert.as_input(self.context, array, name).copy()))
+
+    def update_parameter(self, parameter: Symbol, value: Any) -> None:
+        """Makes `value` the parameter's value in the next call."""
+        self._loan.update_parameter(self._address_of(parameter), self._address_of(value))
+
+    def rename_input(self, input: Symbol, name: str) -> None:
+        self._loan.rename_input(self._address_of(input), name)
+
+    def retype_input(self, input: Symbol, type: Type) -> None:
+        """Follow it by a `replace` of the input with what converts it back, if its users are to get the old type."""
+        self._loan.retype_input(self._address_of(input), self._raw_type(type))
+
+    def set_inputs(self, inputs: Iterable[Symbol]) -> None:
+        """Keeps only these of the inputs, in this order. Nothing may use one that is left out."""
+        self._loan.set_inputs([self._address_of(value) for value in inputs])
+
+    def set_outputs(self, outputs: Mapping[str, Any] | Sequence[Any]) -> None:
+        """Replaces all outputs: by name, or by a sequence of values that give their own names."""
+        names, values = (list(outputs), outputs.values()) if isinstance(outputs, Mapping) else ([], outputs)
+        self._loan.set_outputs([self._address_of(value) for value in values], names)
+
+    def cut(self, inputs: Iterable[Symbol | str], outputs: Iterable[Symbol | str]) -> None:
+        """Keeps only the part that computes `outputs` from `inputs`, which are any values or their names."""
+
+        def addresses(values: Any) -> list[int]:
+            return [self._loan.value(v) if isinstance(v, str) else self._address_of(v) for v in _options.names(values)]
+
+        self._loan.cut(addresses(inputs), addresses(outputs))
 
     @contextmanager
     def _active(self) -> Iterator[Editor]:
@@ -215,7 +219,17 @@ class Editor:
             self._loan.end()
 
     def _symbols_at(self, addresses: Sequence[int]) -> list[Any]:
-        return [self._symbols.setdefault(at, Symbol(self, at)) if at else None for at in addresses]
+        return [self._symbol_at(at) if at else None for at in addresses]
+
+    def _symbol_at(self, address: int) -> Symbol:
+        return self._symbols.setdefault(address, Symbol(self, address))
+
+    def _nodes_at(self, addresses: Sequence[int]) -> list[LiveNode]:
+        return [LiveNode(self, address) for address in addresses]
+
+    def _match_at(self, found: Any) -> Match[Symbol, LiveNode]:
+        roots, nodes, names, values = found
+        return Match(self._symbols_at(roots), self._nodes_at(nodes), names, self._symbols_at(values))
 
     def _own(self, node: LiveNode) -> int:
         if node._editor is not self:
@@ -240,15 +254,15 @@ class Editor:
         if self._outer is None:
             raise InvalidArgumentError("a symbol is used outside the trace, pass or rule that it belongs to")
         if value not in self._captures:
-            self._captures[value] = self._add_input("", value.type)
+            self._captures[value] = self.add_input("", value.type)
         return self._captures[value]
 
-    def _add_input(self, name: str, type: Type) -> Symbol:
-        """Dims with one name, or one meaning in another graph, become one symbol."""
-        shape = None if type.shape is None else [self._label(d) if isinstance(d, str | Dim) else d for d in type.shape]
-        symbol: Symbol
-        (symbol,) = self._symbols_at([self._loan.add_input(name, raw_type(self._loan, type._replace(shape=shape)))])
-        return symbol
+    def _raw_type(self, type: Type) -> RawType:
+        def own(dim: Any) -> Any:
+            is_foreign = isinstance(dim, str) or (isinstance(dim, Dim) and dim._loan is not self._loan)
+            return self._label(dim) if is_foreign else dim
+
+        return raw_type(self._loan, type._replace(shape=None if type.shape is None else [*map(own, type.shape)]))
 
     def _label(self, dim: str | Dim) -> Dim:
         key = dim if isinstance(dim, str) else (dim._loan, dim._raw)
@@ -259,11 +273,11 @@ class Editor:
     def _add_constant(self, source: Any, name: str = "") -> Symbol:
         array = _convert.as_input(self.context, source, "a constant")
         # A graph shares its constants, and the caller may go on to change its array.
-        symbol: Symbol
-        (symbol,) = self._symbols_at([self._loan.add_constant(name, array.copy())])
-        return symbol
+        return self._symbol_at(self._loan.add_constant(name, array.copy()))
 
-    def _add_node(self, op: str, inputs: list[Any], attrs: Mapping[str, Any], output_count: int | None) -> list[Any]:
+    def _add_node(
+        self, op: str, inputs: list[Any], attrs: Mapping[str, Any], output_count: int | None, node_name: str = ""
+    ) -> list[Any]:
         """An attribute that is a function is traced into a subgraph. With no count, a subgraph gives it."""
         functions = {name: value for name, value in attrs.items() if _is_function(value)}
         subgraphs, captures = self._trace_subgraphs(functions, inputs)
@@ -272,7 +286,7 @@ class Editor:
             body = next(value for value in attrs.values() if isinstance(value, _native.Graph))
             output_count = len(body.output_names) - (op == "Loop")  # A loop's body also gives its condition.
         addresses = [self._address_of(value) for value in (*inputs, *captures)]
-        return self._symbols_at(self._loan.add_node(op, addresses, attrs, output_count, len(captures)))
+        return self._symbols_at(self._loan.add_node(op, addresses, attrs, output_count, len(captures), node_name))
 
     def _trace_subgraphs(
         self, functions: dict[str, Callable[..., Any]], inputs: list[Any]
@@ -284,7 +298,7 @@ class Editor:
             count = sum(p.default is p.empty for p in inspect.signature(function).parameters.values())
             dtypes = [None] * count + [getattr(value, "dtype", None) for value in inputs]
             with Editor(_native.Loan(self.context), self)._active() as editor:
-                arguments = [editor._add_input("", Type(dtype)) for dtype in dtypes[len(dtypes) - count :]]
+                arguments = [editor.add_input("", Type(dtype)) for dtype in dtypes[len(dtypes) - count :]]
                 for value in captures:
                     editor._capture(value)
                 editor._add_outputs(function(*arguments))
@@ -321,7 +335,7 @@ def trace(function: Callable[..., Any], *inputs: Any, context: Context | None = 
         variadic = inspect.signature(function).parameters[name].kind == inspect.Parameter.VAR_POSITIONAL
         names += [f"{name}{i}" for i in range(len(given))] if variadic else [name]
     with Editor(_native.Loan(or_default(context)))._session() as editor:
-        symbols = [editor._add_input(name, _type_of(given, name)) for name, given in zip(names, inputs)]
+        symbols = [editor.add_input(name, _type_of(given, name)) for name, given in zip(names, inputs)]
         editor._add_outputs(function(*symbols))
         return editor._loan.finish()
 

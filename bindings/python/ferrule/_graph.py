@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from ferrule import _convert, _native, _options
 from ferrule._apply import as_value, current_editor, has_no_dtype, is_traced
 from ferrule._array import Array
 from ferrule._context import Context, Path
 from ferrule._errors import InvalidArgumentError
+from ferrule._matches import Match
 from ferrule._options import Pass
 from ferrule._types import KINDS, UNKNOWN, DType, dtype_code, numpy_dtype
 
@@ -33,6 +34,18 @@ class Value(NamedTuple):
         return f"{self.name}: {self.type}"
 
 
+class FrozenAttrs(dict[str, Any]):
+    """The attributes of a snapshot, a change to which would change no node."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a Graph cannot be changed; set the attribute in a pass, on a node of its editor")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 class Node(NamedTuple):
     name: str
     op: str  # Such as "Relu" or "com.example::Swish".
@@ -48,15 +61,27 @@ class Node(NamedTuple):
         return f"{', '.join(str(value or '_') for value in self.outputs)} = {self.op}({', '.join(arguments)})"
 
 
+class PassReport(NamedTuple):
+    """What one run of a pass did."""
+
+    name: str
+    matches: int
+    misses: tuple[str, ...]  # Where its patterns came closest to matching, and why it declined.
+    before: Graph
+    after: Graph
+
+    def __str__(self) -> str:
+        count = f"{self.name}: {self.matches} {'match' if self.matches == 1 else 'matches'}"
+        return "\n  missed: ".join([count, *self.misses])
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 class Graph(_native.Graph):
     """An immutable model, as `ferrule.load` returns it."""
 
     __slots__ = ()
-
-    @property
-    def outputs(self) -> tuple[Value, ...]:
-        """Each under the name that the signature gives it."""
-        return tuple(value._replace(name=name) for name, value in zip(self.output_names, self._outputs()))
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -105,12 +130,31 @@ class Graph(_native.Graph):
         settings = _options.optimization(self.context, passes, default_passes, disabled_passes, outputs, parameters)
         return self._optimize(settings)
 
+    def explain(
+        self, passes: Iterable[Pass] = (), *, default_passes: bool = True, disabled_passes: Iterable[str] = ()
+    ) -> list[PassReport]:
+        """Optimises as `optimize` does, and reports on each of `passes`. With none, it reports on the default ones."""
+        settings = _options.optimization(self.context, passes, default_passes, disabled_passes, (), ())
+        requested = {name for name, _ in settings["passes"]}
+        reports = [PassReport(*report) for report in self._explain(settings)]
+        return [report for report in reports if report.name in requested or not requested]
+
+    def find(self, pattern: str) -> list[Match[Value, Node]]:
+        """The occurrences of a pattern, in running order, and then those in subgraphs."""
+        return [Match(*found) for found in self._find(pattern)]
+
+    def cut(self, inputs: Iterable[str], outputs: Iterable[str]) -> Graph:
+        """The part that computes the values named `outputs` from those named `inputs`."""
+        loan = _native.Loan(self)
+        loan.cut(*([loan.value(name) for name in _options.names(names)] for names in (inputs, outputs)))
+        return loan.finish()
+
     def save(self, path: Path, *, format: str = "", **options: Any) -> None:
         """Writes the format that is named, or else the one that the suffix stands for, with that format's options."""
         self._save(os.fsencode(path), format, _options.attributes(self.context, options))
 
     def __call__(self, *inputs: Any) -> Any:
-        """Adds the graph's nodes to the one that is being traced, and returns the one output or a tuple of them."""
+        """Adds the graph's nodes to the one being traced or edited, and returns its output or a tuple of them."""
         editor = current_editor()
         if len(inputs) != len(self.inputs):
             raise InvalidArgumentError(f"{len(inputs)} values were given for the inputs {self.input_names}")
@@ -120,7 +164,7 @@ class Graph(_native.Graph):
             else as_value(x, f'input "{port.name}"')
             for port, x in zip(self.inputs, inputs)
         ]
-        outputs = editor._symbols_at(editor._loan.splice(self, [editor._address_of(value) for value in values]))
+        outputs = editor._symbols_at(editor._loan.add_graph(self, [editor._address_of(value) for value in values]))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:

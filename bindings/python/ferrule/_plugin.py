@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NoReturn, TypeVar, get_args, get_origin
+from typing import Any, NoReturn, TypeVar, get_args, get_origin, overload
 
 from ferrule import _convert, _native, _options
 from ferrule._apply import active_editor
@@ -17,8 +17,10 @@ from ferrule._array import Array
 from ferrule._catalog import ATTR_TYPES
 from ferrule._context import Context, default_context
 from ferrule._dims import RawType, Type, UnknownSizeError, raw_type, wrap_type
-from ferrule._editor import Editor, LiveNode
+from ferrule._editor import Editor
 from ferrule._errors import InvalidArgumentError, PluginError
+from ferrule._graph import Graph
+from ferrule._symbols import LiveNode
 from ferrule._types import DTYPE_NAMES, KINDS, UNKNOWN, dtype_code
 
 Function = Callable[..., Any]
@@ -26,7 +28,9 @@ F = TypeVar("F", bound=Function)
 
 _OPTIONAL_PORT, _ANY_NUMBER = 1, 3  # FRL_PORT_*: optional, and variadic as well.
 _REQUIRED_ATTR, _OPTIONAL_ATTR = 1, 2
-_ATTR_NAMES = {bool: "int", int: "int", float: "float", str: "string", bytes: "bytes", Array: "array"}
+_ATTR_NAMES = {bool: "int", int: "int", float: "float", str: "string", bytes: "bytes", Array: "array", Graph: "graph"}
+_STAGES = ("on request", "clean-up", "lowering")  # By FRL_STAGE_*.
+_MAIN_GRAPH_ONLY, _BEFORE_CLEAN_UP, _CHANGES_SIGNATURE = 1, 4, 16  # FRL_PASS_*
 
 
 class Plugin:
@@ -80,19 +84,34 @@ class Plugin:
 
         return define
 
-    def graph_pass(self, function: F) -> F:
-        """Makes a function of an `Editor` a pass, under the function's name."""
-        self._passes[function.__name__] = _Pass(function, function)
+    @overload
+    def graph_pass(self, function: F, /) -> F: ...
+
+    @overload
+    def graph_pass(self, /, **settings: Any) -> Callable[[F], F]: ...
+
+    def graph_pass(self, function: Function | None = None, /, **settings: Any) -> Any:
+        """Makes a function of an `Editor` a pass, under the function's name.
+
+        Args:
+            changes_signature: It may add, remove, rename, reorder and retype the main graph's inputs and outputs.
+            main_graph_only: It does not run on subgraphs.
+            before_clean_up: It runs before clean-up can remove or rename values.
+            stage: "clean-up" or "lowering" makes it run by default, at the place that the number `order` gives.
+        """
+        if function is None:
+            return partial(self.graph_pass, **settings)
+        self._passes[function.__name__] = _Pass(function, function, **settings)
         return function
 
-    def rewrite(self, pattern: str) -> Callable[[F], F]:
-        """Makes a function a pass that is one `Editor.rewrite`."""
+    def rewrite(self, pattern: str, **settings: Any) -> Callable[[F], F]:
+        """Makes a function a pass that is one `Editor.rewrite`. The settings are those of `graph_pass`."""
 
         def define(replace: F) -> F:
             def body(editor: Editor, /, **options: Any) -> None:
                 editor.rewrite(pattern, partial(replace, **options))
 
-            self._passes[replace.__name__] = _Pass(replace, body)
+            self._passes[replace.__name__] = _Pass(replace, body, **settings)
             return replace
 
         return define
@@ -133,13 +152,34 @@ class _Definition:
 
 
 class _Pass(_Definition):
-    def __init__(self, function: Function, body: Function) -> None:
+    def __init__(
+        self,
+        function: Function,
+        body: Function,
+        *,
+        changes_signature: bool = False,
+        main_graph_only: bool = False,
+        before_clean_up: bool = False,
+        stage: str = "on request",
+        order: int = 0,
+    ) -> None:
         super().__init__(function)
-        self.name, self.body = function.__name__, body
+        if stage not in _STAGES:
+            raise InvalidArgumentError(f'there is no stage "{stage}"; the stages are {", ".join(_STAGES)}')
+        self.name, self.body, self.stage, self.order = function.__name__, body, _STAGES.index(stage), order
+        wishes = {
+            _CHANGES_SIGNATURE: changes_signature,
+            _MAIN_GRAPH_ONLY: main_graph_only,
+            _BEFORE_CLEAN_UP: before_clean_up,
+        }
+        self.flags = sum(flag for flag, is_wanted in wishes.items() if is_wanted)
 
-    def run(self, loan: _native.Loan, options: dict[str, Any]) -> None:
+    def run(self, loan: _native.Loan, options: dict[str, Any], depth: int, device: str | None) -> int:
+        """Returns how many matches the pass has counted itself."""
         with Editor(loan, is_pass=True)._session() as editor:
+            editor.depth, editor.device = depth, device
             self.body(editor, **self.arguments(options))
+            return editor._match_count
 
 
 class _Op(_Definition):

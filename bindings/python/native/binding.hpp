@@ -151,6 +151,18 @@ nb::tuple tuple_of(const Items& items, Convert convert) {
   return nb::tuple(result);
 }
 
+/// The roots, the nodes, the names and their values.
+template <class ConvertValues, class ConvertNodes>
+nb::tuple match_to_python(const Occurrence& found, ConvertValues convert_values, ConvertNodes convert_nodes) {
+  return nb::make_tuple(convert_values(found.roots), convert_nodes(found.nodes), found.names,
+                        convert_values(found.values));
+}
+
+/// Those that are not the schema's defaults.
+inline nb::tuple given_attr_names(Node node) {
+  return tuple_of(node.attrs().given(), [](const Attr& attr) { return std::string(attr.name()); });
+}
+
 /// Shares an Array, or a NumPy array of a built-in dtype. Anything else gives false, and is for Python to convert.
 Array share(const Context& context, nb::handle object, Stream stream);
 

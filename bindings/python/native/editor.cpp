@@ -20,35 +20,53 @@ nb::tuple addresses_of(const Handles& handles) {
   return tuple_of(handles, [](auto handle) { return address_of(handle.get()); });
 }
 
-/// Adds the nodes of `graph`, and returns what stands for its outputs.
-Values splice(const Editor& editor, const Graph& graph, const Values& inputs) {
-  std::unordered_map<const frl_value*, Value> copies{{nullptr, Value()}};
-  const auto map = [&](const Values& originals, const Values& values) {
-    for (size_t i = 0; i < originals.size(); ++i) copies.try_emplace(originals[i].get(), values.at(i));
-  };
-  const auto mapped = [&](Values values) {
-    for (Value& value : values) value = copies.at(value.get());
-    return values;
-  };
-  map(graph.inputs(), inputs);
-  for (const Value constant : graph.constants())
-    map({constant}, {editor.constant(constant.constant(), constant.name())});
-  for (const Node node : graph.nodes()) {
-    map(node.outputs(), editor.add_node(NodeDesc::like(node), mapped(node.inputs())).outputs());
-  }
-  return mapped(graph.outputs());
+std::vector<Node> nodes_at(const std::vector<Address>& addresses) {
+  std::vector<Node> nodes(addresses.size());
+  std::ranges::transform(addresses, nodes.begin(), node_at);
+  return nodes;
 }
 
-/// `replace` takes the addresses of the matched values by name, and returns that of the replacement, or 0.
+nb::object addresses_if_any(const std::optional<Values>& values) {
+  return values ? nb::object(addresses_of(*values)) : nb::none();
+}
+
+/// `replace` takes what `to_python` makes of a match. It returns the address of each root's replacement, or 0, and the
+/// reason if it declines.
 void rewrite(const Loan& loan, const std::string& pattern, nb::handle replace) {
-  const frl_rewrite_fn relay = [](void* function, frl_match* match) {
+  struct Job {
+    nb::handle replace;
+    std::string reason;
+  } job{replace};
+  const frl_rewrite_fn relay = [](void* data, frl_match* match) {
     return call_python([&] {
-      nb::dict values;
-      for (int64_t i = 0; i < match->name_count; ++i) values[match->names[i]] = address_of(match->values[i]);
-      match->replacement = value_at(nb::cast<Address>(call_back(static_cast<PyObject*>(function), values))).get();
+      Job& job = *static_cast<Job*>(data);
+      const nb::object answer = call_back(
+          job.replace, match_to_python(Occurrence(*match), addresses_of<Values>, addresses_of<std::vector<Node>>));
+      deliver(answer[0], match->replacements);
+      match->reason = detail::or_null(job.reason = nb::cast<std::string>(answer[1]));
     });
   };
-  check(api().editor_rewrite(loan.editor().get(), pattern.c_str(), relay, replace.ptr()));
+  check(api().editor_rewrite(loan.editor().get(), pattern.c_str(), relay, &job));
+}
+
+/// `tests` is the pair of the functions `supports` and `review`, which take addresses.
+void partition(const Loan& loan, const std::string& op, const nb::dict& attrs, nb::handle tests) {
+  frl_partition_desc desc{.struct_size = sizeof desc, .user_data = tests.ptr()};
+  desc.supports = [](void* tests, const frl_node* node, int32_t* supported) {
+    return call_python([&] {
+      *supported = nb::cast<bool>(call_back(nb::handle(static_cast<PyObject*>(tests))[0], address_of(node)));
+    });
+  };
+  desc.review = [](void* tests, const frl_node* const* nodes, int64_t count, int32_t* accepted) {
+    return call_python([&] {
+      const nb::tuple region = tuple_of(std::span(nodes, count), address_of);
+      *accepted = nb::cast<bool>(call_back(nb::handle(static_cast<PyObject*>(tests))[1], region));
+    });
+  };
+  NodeDesc{op, to_attrs(attrs)}.with_c([&](const frl_node_desc* node) {
+    desc.node = node;
+    check(api().editor_partition(loan.editor().get(), &desc));
+  });
 }
 
 }  // namespace
@@ -75,6 +93,7 @@ void bind_editor(nb::module_& module) {
   using Text = const std::string&;
   nb::class_<Loan>(module, "Loan")
       .def(nb::init<const Context&>())
+      .def(nb::init<const Graph&>())
       .def("end", &Loan::end)
       .def("dim_apply", [](Self self, int32_t operation, frl_dim a,
                            frl_dim b) { return detail::get<frl_dim>(api().dim_apply, self.dims(), operation, a, b); })
@@ -87,6 +106,10 @@ void bind_editor(nb::module_& module) {
       .def("inputs", [](Self self) { return addresses_of(self.editor().inputs()); })
       .def("outputs", [](Self self) { return addresses_of(self.editor().outputs()); })
       .def("nodes", [](Self self) { return addresses_of(self.editor().nodes()); })
+      .def("constants", [](Self self) { return addresses_of(self.editor().constants()); })
+      .def("output_names", [](Self self) { return self.editor().output_names(); })
+      .def("metadata", [](Self self) { return self.editor().metadata(); })
+      .def("value", [](Self self, Text name) { return address_of(self.editor().value(name).get()); })
       .def("value_type",
            [](Self self, Address address) {
              self.editor();
@@ -104,7 +127,7 @@ void bind_editor(nb::module_& module) {
              self.editor();
              const Node node = node_at(address);
              return nb::make_tuple(node.name(), node.op(), addresses_of(node.inputs()), addresses_of(node.outputs()),
-                                   to_python(node.attrs()));
+                                   to_python(node.attrs()), given_attr_names(node));
            })
       .def("add_input", [](Self self, Text name,
                            nb::handle type) { return address_of(self.editor().add_input(name, to_type(type)).get()); })
@@ -114,13 +137,63 @@ void bind_editor(nb::module_& module) {
              return address_of(self.editor().constant(array.ready(), name).get());
            })
       .def("add_node",
-           [](Self self, Text op, Addresses inputs, const nb::dict& attrs, int64_t outputs, int64_t captures) {
+           [](Self self, Text op, Addresses inputs, const nb::dict& attrs, int64_t outputs, int64_t captures,
+              Text name) {
              const NodeDesc desc{
-                 .op = op, .attrs = to_attrs(attrs), .output_count = outputs, .capture_count = captures};
+                 .op = op, .attrs = to_attrs(attrs), .output_count = outputs, .name = name, .capture_count = captures};
              return addresses_of(self.editor().add_node(desc, values_at(inputs)).outputs());
            })
-      .def("splice", [](Self self, const Graph& graph,
-                        Addresses inputs) { return addresses_of(splice(self.editor(), graph, values_at(inputs))); })
+      .def("add_graph",
+           [](Self self, const Graph& graph, Addresses inputs) {
+             return addresses_of(self.editor().add_graph(graph, values_at(inputs)));
+           })
+      .def("add_parameter",
+           [](Self self, Text name, const ArrayObject& array) {
+             return address_of(self.editor().add_parameter(name, array.ready()).get());
+           })
+      .def("update_parameter",
+           [](Self self, Address parameter, Address value) {
+             self.editor().update_parameter(value_at(parameter), value_at(value));
+           })
+      .def(
+          "set_metadata",
+          [](Self self, Text key, const std::optional<std::string>& text) {
+            check(api().editor_set_metadata(self.editor().get(), key.c_str(), text ? text->c_str() : nullptr));
+          },
+          nb::arg(), nb::arg().none())
+      .def("rename_input",
+           [](Self self, Address input, Text name) { self.editor().rename_input(value_at(input), name); })
+      .def("retype_input", [](Self self, Address input,
+                              nb::handle type) { self.editor().retype_input(value_at(input), to_type(type)); })
+      .def("set_inputs", [](Self self, Addresses inputs) { self.editor().set_inputs(values_at(inputs)); })
+      .def("set_outputs", [](Self self, Addresses outputs,
+                             const Strings& names) { self.editor().set_outputs(values_at(outputs), names); })
+      .def("cut", [](Self self, Addresses inputs,
+                     Addresses outputs) { self.editor().cut(values_at(inputs), values_at(outputs)); })
+      .def("set_attrs",
+           [](Self self, Address node, const nb::dict& values) {
+             const Attrs attrs = to_attrs(values);
+             check(api().editor_set_attrs(self.editor().get(), node_at(node).get(), detail::unwrap(attrs).data(),
+                                          std::ssize(attrs)));
+           })
+      .def("infer", [](Self self, Address node) { self.editor().infer(node_at(node)); })
+      .def("decompose",
+           [](Self self, Address node) { return addresses_if_any(self.editor().decompose(node_at(node))); })
+      .def("differentiate",
+           [](Self self, Address node, Addresses output_grads, const std::vector<uint8_t>& wanted) {
+             return addresses_if_any(self.editor().differentiate(node_at(node), values_at(output_grads), wanted));
+           })
+      .def("outline",
+           [](Self self, Addresses nodes, Text op, const nb::dict& attrs) {
+             return address_of(self.editor().outline(nodes_at(nodes), {op, to_attrs(attrs)}).get());
+           })
+      .def("partition", partition)
+      .def("find",
+           [](Self self, Text pattern) {
+             return tuple_of(self.editor().find(pattern), [](const Occurrence& found) {
+               return match_to_python(found, addresses_of<Values>, addresses_of<std::vector<Node>>);
+             });
+           })
       .def("replace", [](Self self, Address old, Address now) { self.editor().replace(value_at(old), value_at(now)); })
       .def("set_input", [](Self self, Address node, int64_t index,
                            Address value) { self.editor().set_input(node_at(node), index, value_at(value)); })

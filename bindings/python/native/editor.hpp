@@ -1,8 +1,6 @@
 /// What editors and plugins that are written in Python share.
 #pragma once
 
-#include <unordered_map>
-
 #include "binding.hpp"
 
 namespace ferrule::python {
@@ -12,6 +10,8 @@ class Loan {
  public:
   /// Of a new editor on an empty graph.
   explicit Loan(const Context& context) : Loan(std::make_shared<GraphBuilder>(context)) {}
+  /// Of a new editor on a copy of a graph.
+  explicit Loan(const Graph& graph) : Loan(std::make_shared<GraphBuilder>(graph.context(), graph)) {}
   explicit Loan(frl_editor* editor)
       : editor_(editor), dims_(detail::get<frl_dim_table*>(api().editor_get_dim_table, editor)) {}
   explicit Loan(frl_dim_table* dims) : dims_(dims) {}

@@ -7,25 +7,57 @@
 namespace ferrule::python {
 namespace {
 
-/// A snapshot as a `ferrule.Value`, or None for a value that is left out.
-nb::object describe(Value value) {
-  if (!value) return nb::none();
-  const Type type = value.type();
+/// A snapshot as a `ferrule.Value`.
+nb::object describe_as(Value value, const std::string& name, const Type& type) {
   const auto describe_dim = [](Dim dim) { return dim.known() ? nb::cast(dim.value()) : nb::cast(to_string(dim)); };
   const nb::object shape = type.ranked ? nb::object(tuple_of(type.shape, describe_dim)) : nb::none();
-  return lookup("ferrule", "Value")(value.name(), to_string(type), static_cast<int32_t>(type.dtype),
-                                    to_string(type.kind), shape, to_python(value.constant()));
+  return lookup("ferrule", "Value")(name, to_string(type), static_cast<int32_t>(type.dtype), to_string(type.kind),
+                                    shape, to_python(value.constant()));
 }
 
+/// None for a value that is left out.
+nb::object describe(Value value) { return value ? describe_as(value, value.name(), value.type()) : nb::none(); }
+
+nb::tuple describe_values(const Values& values) { return tuple_of(values, describe); }
+
 nb::object describe_node(Node node) {
-  nb::list given;
-  for (const AttrView attr : node.attrs()) {
-    if (!attr.defaulted()) given.append(attr.get()->name);
-  }
   const frl_op_desc* op = node.info().op;
-  return lookup("ferrule", "Node")(node.name(), node.op(), tuple_of(node.inputs(), describe),
-                                   tuple_of(node.outputs(), describe), to_python(node.attrs()), nb::tuple(given),
+  const nb::object attrs = lookup("ferrule._graph", "FrozenAttrs")(to_python(node.attrs()));
+  return lookup("ferrule", "Node")(node.name(), node.op(), describe_values(node.inputs()),
+                                   describe_values(node.outputs()), attrs, given_attr_names(node),
                                    op != nullptr ? nb::cast(op->plugin) : nb::none());
+}
+
+nb::tuple describe_nodes(const std::vector<Node>& nodes) { return tuple_of(nodes, describe_node); }
+
+nb::tuple describe_signature_outputs(const Graph& graph) {
+  const Strings names = graph.output_names();
+  const std::vector<Type> types = graph.output_types();
+  nb::list outputs;
+  for (const Value output : graph.outputs())
+    outputs.append(describe_as(output, names[outputs.size()], types[outputs.size()]));
+  return nb::tuple(outputs);
+}
+
+/// For each pass that has run: its name, its count of matches, its closest misses, and the graphs before and after it.
+nb::tuple explain(const Graph& graph, const nb::dict& settings) {
+  struct Report {
+    std::string name;
+    int64_t matches;
+    Strings misses;
+    Graph before, after;
+  };
+  std::vector<Report> reports;
+  OptimizeOptions options = to_optimize_options(settings);
+  options.observe = [&](const frl_pass_report& report) {
+    reports.push_back({report.name, report.match_count, Strings(report.misses, report.misses + report.miss_count),
+                       Graph::share(report.before), Graph::share(report.after)});
+  };
+  without_gil([&] { optimize(graph, options); });
+  return tuple_of(reports, [](const Report& report) {
+    return nb::make_tuple(report.name, report.matches, tuple_of(report.misses, std::identity()),
+                          to_python(report.before), to_python(report.after));
+  });
 }
 
 /// A dtype, a kind and a shape, each as far as it is known.
@@ -112,7 +144,15 @@ void bind_graph(nb::module_& module) {
       .def_prop_ro("output_names", [](Self self) { return self.output_names(); })
       .def("value", [](Self self, const std::string& name) { return describe(self.value(name)); })
       .def("_outputs", [](Self self) { return tuple_of(self.outputs(), describe); })
-      .def("_nodes", [](Self self) { return tuple_of(self.nodes(), describe_node); })
+      .def_prop_ro("outputs", describe_signature_outputs)
+      .def("_nodes", [](Self self) { return describe_nodes(self.nodes()); })
+      .def("_find",
+           [](Self self, const std::string& pattern) {
+             return tuple_of(self.find(pattern), [](const Occurrence& found) {
+               return match_to_python(found, describe_values, describe_nodes);
+             });
+           })
+      .def("_explain", explain)
       .def("_parameter_names",
            [](Self self) {
              Values parameters = self.inputs();

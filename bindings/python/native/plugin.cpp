@@ -61,9 +61,15 @@ frl_error* decompose_in_python(void* definition, const frl_decomposition* call) 
 }
 
 frl_error* run_python_pass(void* definition, frl_pass_call* call) {
-  return call_python(
-      [&] { lend(definition, "run", call->editor, to_python(AttrList(call->options, call->option_count))); });
+  return call_python([&] {
+    const nb::object options = to_python(AttrList(call->options, call->option_count));
+    const nb::object device = call->device != nullptr ? nb::cast(call->device) : nb::none();
+    call->match_count += nb::cast<int64_t>(lend(definition, "run", call->editor, options, call->depth, device));
+  });
 }
+
+/// For an op that has a kernel, and nothing else to infer by.
+frl_error* leave_all_to_kernel(void* /*definition*/, frl_infer* /*infer*/) { return nullptr; }
 
 /// The text lives as long as the definition.
 const char* text_of(nb::handle owner, const char* name) { return nb::cast<const char*>(owner.attr(name)); }
@@ -107,7 +113,9 @@ void register_op(frl_registrar* registrar, nb::handle definition) {
                          .attrs = attr_list.data(),
                          .attr_count = std::ssize(attrs),
                          .flags = nb::cast<bool>(definition.attr("pure")) ? uint64_t{FRL_OP_PURE} : 0,
-                         .infer = has("inference") ? infer_in_python : nullptr,
+                         .infer = has("inference") ? infer_in_python
+                                  : has("kernel")  ? leave_all_to_kernel
+                                                   : nullptr,
                          .kernels = kernels,
                          .kernel_count = has("kernel"),
                          .gradient = has("gradient") ? differentiate_in_python : nullptr,
@@ -126,6 +134,9 @@ void register_pass(frl_registrar* registrar, nb::handle definition) {
                            .run = run_python_pass,
                            .options = option_list.data(),
                            .option_count = std::ssize(options),
+                           .stage = nb::cast<int32_t>(definition.attr("stage")),
+                           .order = nb::cast<int32_t>(definition.attr("order")),
+                           .flags = nb::cast<uint64_t>(definition.attr("flags")),
                            .user_data = Py_NewRef(definition.ptr()),
                            .destroy = drop_reference};
   check(api().registrar_add_pass(registrar, &desc));

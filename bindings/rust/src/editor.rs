@@ -112,7 +112,8 @@ impl<'g> Editor<'g> {
         get!(editor_add_node(self.0.editor, &desc, handles, inputs.len() as i64)).map(|raw| self.0.node(raw))
     }
 
-    /// Makes the graph's outputs and the users of `value` use `replacement`, except for the node that produces that.
+    /// Makes the graph's outputs and the users of `value` use `replacement`, except for the nodes that were added to
+    /// compute that. So replacing `x` by `f(x)` inserts `f`.
     pub fn replace(self, value: Value<'g>, replacement: Value<'g>) -> Result<()> {
         call!(editor_replace(self.0.editor, value.raw, replacement.raw))
     }
@@ -127,11 +128,11 @@ impl<'g> Editor<'g> {
         call!(editor_remove_node(self.0.editor, node.raw))
     }
 
-    fn graph(self) -> *const frl_graph {
+    pub(crate) fn graph(self) -> *const frl_graph {
         info!(editor_get_graph(self.0.editor))
     }
 
-    fn value(self, raw: *const frl_value) -> Value<'g> {
+    pub(crate) fn value(self, raw: *const frl_value) -> Value<'g> {
         Value { raw, scope: self.0 }
     }
 }

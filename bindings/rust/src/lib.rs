@@ -24,6 +24,8 @@ mod dtype;
 mod editor;
 mod error;
 mod graph;
+#[cfg(feature = "abi2")]
+mod restructuring;
 mod run;
 mod shape;
 
@@ -38,5 +40,7 @@ pub use editor::Editor;
 pub use error::{Error, ErrorKind, Result};
 pub use ffi::open_library;
 pub use graph::{Graph, Node, Value};
+#[cfg(feature = "abi2")]
+pub use restructuring::Occurrence;
 pub use run::{CachedOp, CompileOptions, PassRequest, RunOptions, State};
 pub use shape::{Dim, Type, broadcast};

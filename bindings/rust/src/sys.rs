@@ -23,6 +23,8 @@ macro_rules! sized {
     )*};
 }
 
+pub const FRL_TARGET_ABI: i32 = if cfg!(feature = "abi2") { 2 } else { 1 };
+
 pub const FRL_VIEW_READ_ONLY: i32 = 1;
 pub const FRL_ATTR_INT: i32 = 1;
 pub const FRL_ATTR_FLOAT: i32 = 2;
@@ -58,7 +60,23 @@ pub const FRL_NODE_REMOVED: i32 = 4;
 pub const FRL_VALUE_INPUT: i32 = 1;
 pub const FRL_VALUE_OUTPUT: i32 = 2;
 pub const FRL_VALUE_PARAMETER: i32 = 4;
+pub const FRL_GEMM_THREADED: i32 = 1;
+pub const FRL_MATH_EXP: i32 = 1;
+pub const FRL_MATH_LOG: i32 = 2;
+pub const FRL_MATH_SQRT: i32 = 3;
+pub const FRL_MATH_TANH: i32 = 4;
+pub const FRL_MATH_ERF: i32 = 5;
+pub const FRL_MATH_SIN: i32 = 6;
+pub const FRL_MATH_COS: i32 = 7;
+pub const FRL_MATH_SIGMOID: i32 = 8;
+pub const FRL_MATH_SILU: i32 = 9;
+pub const FRL_MATH_GELU: i32 = 10;
+pub const FRL_MATH_GELU_TANH: i32 = 11;
+pub const FRL_MATH_SOFTPLUS: i32 = 12;
+pub const FRL_MATH_SOFTMAX: i32 = 13;
 pub const FRL_KERNEL_CAPTURE_SAFE: i32 = 1;
+pub const FRL_KERNEL_IGNORES_SIZES: i32 = 2;
+pub const FRL_PACK_ANY_NODE: i32 = 1;
 pub const FRL_PORT_OPTIONAL: i32 = 1;
 pub const FRL_PORT_VARIADIC: i32 = 2;
 pub const FRL_PORT_MUTATES: i32 = 4;
@@ -68,6 +86,7 @@ pub const FRL_OP_RANDOM: i32 = 4;
 pub const FRL_OP_COMMUTATIVE: i32 = 8;
 pub const FRL_OP_PARTIAL_TYPES: i32 = 16;
 pub const FRL_OP_ATTACH: i32 = 32;
+pub const FRL_OP_YIELDS: i32 = 64;
 pub const FRL_STAGE_ON_REQUEST: i32 = 0;
 pub const FRL_STAGE_CLEAN_UP: i32 = 1;
 pub const FRL_STAGE_LOWERING: i32 = 2;
@@ -88,6 +107,8 @@ pub const FRL_ORDER_ELEMENTWISE: i32 = 50;
 pub const FRL_PASS_MAIN_GRAPH_ONLY: i32 = 1;
 pub const FRL_PASS_EXTENDS_SIGNATURE: i32 = 2;
 pub const FRL_PASS_BEFORE_CLEAN_UP: i32 = 4;
+pub const FRL_PASS_BEFORE_DECOMPOSING: i32 = 8;
+pub const FRL_PASS_CHANGES_SIGNATURE: i32 = 16;
 pub const FRL_OPTIMIZE_NO_DEFAULT_PASSES: i32 = 1;
 pub const FRL_PLUGIN_RESIDENT: i32 = 1;
 pub const FRL_LOAD_OVERRIDE: i32 = 1;
@@ -95,11 +116,15 @@ pub const FRL_COMPILE_NO_CPU_FALLBACK: i32 = 1;
 pub const FRL_COMPILE_NO_REPLAY: i32 = 2;
 pub const FRL_RUN_SEEDED: i32 = 1;
 pub const FRL_RUN_ON_STREAM: i32 = 2;
+pub const FRL_RUN_CHECK_TASKS: i32 = 4;
 pub const FRL_PLACE_DEVICE: i32 = 1;
 pub const FRL_PLACE_FALLBACK: i32 = 2;
 pub const FRL_PLACE_VIEW: i32 = 3;
 pub const FRL_PLACE_SHAPES: i32 = 4;
 pub const FRL_PLACE_UNDECIDED: i32 = 5;
+pub const FRL_PRECISION_FULL: i32 = 0;
+pub const FRL_PRECISION_AS_INPUTS: i32 = 1;
+pub const FRL_PRECISION_NARROW: i32 = 2;
 pub const FRL_DTYPE_UNKNOWN: i32 = 0;
 pub const FRL_DTYPE_FLOAT32: i32 = 1;
 pub const FRL_DTYPE_UINT8: i32 = 2;
@@ -141,10 +166,16 @@ pub const FRL_DIM_MIN: i32 = 5;
 pub const FRL_DIM_MAX: i32 = 6;
 pub const FRL_DIM_BROADCAST: i32 = 7;
 pub const FRL_ABI_VERSION: i32 = 2;
-pub const FRL_TARGET_ABI: i32 = 1;
 pub const FRL_ONNX_OPSET: i32 = 27;
 pub const FRL_ELEMENTWISE_V1: &std::ffi::CStr = c"ferrule.elementwise/1";
+pub const FRL_EPILOGUE_V1: &std::ffi::CStr = c"ferrule.epilogue/1";
+pub const FRL_HOST_KERNELS_V1: &std::ffi::CStr = c"ferrule.host_kernels/1";
+pub const FRL_LAYOUT_V1: &std::ffi::CStr = c"ferrule.layout/1";
 pub const FRL_LOADER_V1: &std::ffi::CStr = c"ferrule.loader/1";
+pub const FRL_QUANTIZED_V1: &std::ffi::CStr = c"ferrule.quantized/1";
+pub const FRL_PRECISION_V1: &std::ffi::CStr = c"ferrule.precision/1";
+pub const FRL_TRAINING_V1: &std::ffi::CStr = c"ferrule.training/1";
+pub const FRL_UNFOLDED_V1: &std::ffi::CStr = c"ferrule.unfolded/1";
 pub const FRL_DTYPES_FLOAT: u64 = 0x10C02;
 pub const FRL_DTYPES_INTEGER: u64 = 0x30FC;
 pub const FRL_DTYPES_DEFAULT: u64 = 0x13EFE;
@@ -170,6 +201,7 @@ opaque!(
     frl_context,
     frl_dim_table,
     frl_editor,
+    frl_epilogue,
     frl_error,
     frl_graph,
     frl_node,
@@ -190,6 +222,7 @@ sized!(
     frl_node_desc,
     frl_tile,
     frl_elementwise_v1,
+    frl_epilogue_v1,
     frl_source,
     frl_sink,
     frl_format_desc,
@@ -197,10 +230,16 @@ sized!(
     frl_graph_info,
     frl_node_info,
     frl_value_info,
+    frl_matrix,
+    frl_gemm,
+    frl_host_kernels_v1,
     frl_call,
     frl_prepare,
     frl_kernel_desc,
     frl_pack_desc,
+    frl_layout_offer,
+    frl_layout_change,
+    frl_layout_v1,
     frl_loader_v1,
     frl_port,
     frl_infer,
@@ -220,11 +259,18 @@ sized!(
     frl_catalog_info,
     frl_profile_row,
     frl_profile_info,
+    frl_quantized_value,
+    frl_quantized_form,
+    frl_quantized_v1,
     frl_compile_options,
     frl_trace_event,
     frl_run_options,
     frl_cached_op_info,
     frl_placement,
+    frl_precision_v1,
+    frl_training_form,
+    frl_training_v1,
+    frl_unfolded_v1,
     frl_type
 );
 
@@ -340,6 +386,15 @@ pub struct frl_elementwise_v1 {
     pub struct_size: u64,
     pub bind: Option<
         unsafe extern "C" fn(user_data: *mut c_void, node: *const frl_node, out_tile: *mut frl_tile) -> *mut frl_error,
+    >,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_epilogue_v1 {
+    pub struct_size: u64,
+    pub accepts: Option<
+        unsafe extern "C" fn(user_data: *mut c_void, node: *const frl_node, out_accepted: *mut i32) -> *mut frl_error,
     >,
 }
 
@@ -463,6 +518,58 @@ pub struct frl_value_info {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+pub struct frl_matrix {
+    pub struct_size: u64,
+    pub data: *const c_void,
+    pub row_stride: i64,
+    pub column_stride: i64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_gemm {
+    pub struct_size: u64,
+    pub m: i64,
+    pub n: i64,
+    pub k: i64,
+    pub a: *const frl_matrix,
+    pub b: *const frl_matrix,
+    pub packed_b: *const c_void,
+    pub c: *mut c_void,
+    pub c_row_stride: i64,
+    pub alpha: f64,
+    pub bias: *const c_void,
+    pub addend: *const c_void,
+    pub epilogue: *const frl_epilogue,
+    pub flags: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_host_kernels_v1 {
+    pub struct_size: u64,
+    pub gemm: Option<unsafe extern "C" fn(call: *const frl_call, product: *const frl_gemm) -> *mut frl_error>,
+    pub packed_size: Option<unsafe extern "C" fn(k: i64, n: i64, out_size: *mut i64) -> *mut frl_error>,
+    pub pack: Option<unsafe extern "C" fn(k: i64, n: i64, b: *const frl_matrix, packed: *mut c_void) -> *mut frl_error>,
+    pub map:
+        Option<unsafe extern "C" fn(function: i32, x: *const c_void, y: *mut c_void, count: i64) -> *mut frl_error>,
+    pub take_epilogue:
+        Option<unsafe extern "C" fn(prepare: *mut frl_prepare, out_epilogue: *mut *mut frl_epilogue) -> *mut frl_error>,
+    pub run_epilogue: Option<
+        unsafe extern "C" fn(
+            call: *const frl_call,
+            epilogue: *const frl_epilogue,
+            first: i64,
+            rows: i64,
+            columns: i64,
+            row_stride: i64,
+        ) -> *mut frl_error,
+    >,
+    pub release_epilogue: Option<unsafe extern "C" fn(epilogue: *mut frl_epilogue)>,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
 pub struct frl_call {
     pub struct_size: u64,
     pub inputs: *const *const frl_view,
@@ -474,6 +581,8 @@ pub struct frl_call {
     pub stream: *mut c_void,
     pub threads: i64,
     pub context: *mut frl_context,
+    #[cfg(feature = "abi2")]
+    pub follower_inputs: *const *const frl_view,
 }
 
 #[repr(C)]
@@ -489,6 +598,10 @@ pub struct frl_prepare {
     pub data: *mut c_void,
     pub destroy_data: frl_destroy_fn,
     pub operations: f64,
+    #[cfg(feature = "abi2")]
+    pub follower: *const frl_node,
+    #[cfg(feature = "abi2")]
+    pub absorbs_follower: i64,
 }
 
 #[repr(C)]
@@ -522,6 +635,40 @@ pub struct frl_pack_desc {
     pub size: i64,
     pub fill: Option<unsafe extern "C" fn(user_data: *mut c_void, host_memory: *mut c_void) -> *mut frl_error>,
     pub user_data: *mut c_void,
+    #[cfg(feature = "abi2")]
+    pub flags: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_layout_offer {
+    pub struct_size: u64,
+    pub node: *const frl_node,
+    pub device: *const c_char,
+    pub order: *const i64,
+    pub rank: i64,
+    pub inputs: u64,
+    pub outputs: u64,
+    pub gain: f64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_layout_change {
+    pub struct_size: u64,
+    pub editor: *mut frl_editor,
+    pub offer: *const frl_layout_offer,
+    pub inputs: *const *const frl_value,
+    pub outputs: *mut *const frl_value,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_layout_v1 {
+    pub struct_size: u64,
+    pub offer: Option<unsafe extern "C" fn(user_data: *mut c_void, offer: *mut frl_layout_offer) -> *mut frl_error>,
+    pub rebuild:
+        Option<unsafe extern "C" fn(user_data: *mut c_void, change: *const frl_layout_change) -> *mut frl_error>,
 }
 
 #[repr(C)]
@@ -677,6 +824,12 @@ pub struct frl_match {
     pub node_count: i64,
     pub replacement: *const frl_value,
     pub reason: *const c_char,
+    #[cfg(feature = "abi2")]
+    pub roots: *const *const frl_value,
+    #[cfg(feature = "abi2")]
+    pub replacements: *mut *const frl_value,
+    #[cfg(feature = "abi2")]
+    pub root_count: i64,
 }
 
 #[repr(C)]
@@ -792,6 +945,8 @@ pub struct frl_profile_row {
     pub calls: i64,
     pub duration_ns: i64,
     pub operations: f64,
+    #[cfg(feature = "abi2")]
+    pub remark: *const c_char,
 }
 
 #[repr(C)]
@@ -800,6 +955,37 @@ pub struct frl_profile_info {
     pub struct_size: u64,
     pub rows: *const *const frl_profile_row,
     pub row_count: i64,
+    #[cfg(feature = "abi2")]
+    pub planning: *const frl_profile_row,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_quantized_value {
+    pub struct_size: u64,
+    pub bytes: *const frl_value,
+    pub scale: *const frl_value,
+    pub zero_point: *const frl_value,
+    pub axis: i64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_quantized_form {
+    pub struct_size: u64,
+    pub editor: *mut frl_editor,
+    pub node: *const frl_node,
+    pub inputs: *const *const frl_quantized_value,
+    pub output_scale: *const frl_value,
+    pub output_zero_point: *const frl_value,
+    pub outputs: *mut *const frl_value,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_quantized_v1 {
+    pub struct_size: u64,
+    pub expand: Option<unsafe extern "C" fn(user_data: *mut c_void, form: *const frl_quantized_form) -> *mut frl_error>,
 }
 
 #[repr(C)]
@@ -827,6 +1013,8 @@ pub struct frl_trace_event {
     pub duration_ns: i64,
     pub operations: f64,
     pub call: *const frl_call,
+    #[cfg(feature = "abi2")]
+    pub remark: *const c_char,
 }
 
 #[repr(C)]
@@ -1288,6 +1476,118 @@ pub struct frl_api {
     ) -> *mut frl_error,
     pub array_synchronize:
         unsafe extern "C" fn(context: *mut frl_context, array: *const frl_array, stream: *mut c_void) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub context_get_host_kernels: unsafe extern "C" fn(
+        context: *const frl_context,
+        out_kernels: *mut *const frl_host_kernels_v1,
+    ) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub dim_evaluate: unsafe extern "C" fn(
+        table: *const frl_dim_table,
+        dim: frl_dim,
+        symbols: *const frl_dim,
+        sizes: *const i64,
+        symbol_count: i64,
+        out_dim: *mut frl_dim,
+    ) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub graph_get_declared_type:
+        unsafe extern "C" fn(graph: *const frl_graph, output: i64, out_type: *mut frl_type) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub graph_find: unsafe extern "C" fn(
+        graph: *const frl_graph,
+        pattern: *const c_char,
+        visit: Option<unsafe extern "C" fn(user_data: *mut c_void, r#match: *const frl_match) -> *mut frl_error>,
+        user_data: *mut c_void,
+    ) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub editor_set_attrs: unsafe extern "C" fn(
+        editor: *mut frl_editor,
+        node: *const frl_node,
+        attrs: *const *const frl_attr,
+        attr_count: i64,
+    ) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub editor_add_graph: unsafe extern "C" fn(
+        editor: *mut frl_editor,
+        graph: *const frl_graph,
+        inputs: *const *const frl_value,
+        input_count: i64,
+        out_values: *mut *const frl_value,
+    ) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub editor_change_input: unsafe extern "C" fn(
+        editor: *mut frl_editor,
+        input: *const frl_value,
+        name: *const c_char,
+        r#type: *const frl_type,
+    ) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub editor_set_inputs: unsafe extern "C" fn(
+        editor: *mut frl_editor,
+        inputs: *const *const frl_value,
+        input_count: i64,
+    ) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub editor_set_outputs: unsafe extern "C" fn(
+        editor: *mut frl_editor,
+        names: *const *const c_char,
+        values: *const *const frl_value,
+        output_count: i64,
+    ) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub editor_cut: unsafe extern "C" fn(
+        editor: *mut frl_editor,
+        inputs: *const *const frl_value,
+        input_count: i64,
+        outputs: *const *const frl_value,
+        output_count: i64,
+    ) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub editor_declare_output:
+        unsafe extern "C" fn(editor: *mut frl_editor, output: i64, r#type: *const frl_type) -> *mut frl_error,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_precision_v1 {
+    pub struct_size: u64,
+    pub precision: i64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_training_form {
+    pub struct_size: u64,
+    pub editor: *mut frl_editor,
+    pub node: *const frl_node,
+    pub noise: *const frl_value,
+    pub outputs: *mut *const frl_value,
+    pub next_inputs: *mut *const frl_value,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_training_v1 {
+    pub struct_size: u64,
+    pub statistics: u64,
+    pub expand: Option<unsafe extern "C" fn(user_data: *mut c_void, form: *const frl_training_form) -> *mut frl_error>,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_unfolded_v1 {
+    pub struct_size: u64,
+    pub keeps: Option<
+        unsafe extern "C" fn(
+            user_data: *mut c_void,
+            node: *const frl_node,
+            input: i64,
+            source: *const frl_node,
+            device: *const c_char,
+            out_kept: *mut i32,
+        ) -> *mut frl_error,
+    >,
 }
 
 #[repr(C)]

@@ -67,6 +67,15 @@ void claim_regions(Pass& pass) {
   pass.partition({"example::ExpLog"}, is_supported, review);
 }
 
+ExampleGenerator region_example(const char* middle_op) {
+  return [middle_op](Editor& graph, uint64_t seed) {
+    const GraphBuilder body(graph.context());
+    body.add_output(exp(apply(middle_op, {exp(body.add_input("x", Type(DType::float32)))})), "y");
+    graph.add_node({.op = "example::ExpLog", .attrs = {{"body", body.finish()}}, .capture_count = 1},
+                   {Sample::random({2, 5}).add_to(graph, seed)});
+  };
+}
+
 }  // namespace
 
 FERRULE_PLUGIN(exp_log_backend, plugin) {
@@ -79,12 +88,8 @@ FERRULE_PLUGIN(exp_log_backend, plugin) {
       .infer(infer_region)
       .kernel([](Prepare& prepare) { return Program(prepare); }, {.priority = 1, .accepts = Program::can_compile})
       .kernel(leave_to_host)
-      .example([](Editor& graph, uint64_t seed) {
-        const GraphBuilder body(graph.context());
-        body.add_output(exp(log(exp(body.add_input("x", Type(DType::float32))))), "y");
-        graph.add_node({.op = "example::ExpLog", .attrs = {{"body", body.finish()}}, .capture_count = 1},
-                       {Sample::random({2, 5}).add_to(graph, seed)});
-      });
+      .example(region_example("Log"))
+      .example(region_example("Sqrt"));  // This one is left to the host.
 
   plugin.pass("exp_log_backend")
       .doc("Hands each region of float32 Exp and Log nodes to one example::ExpLog node.")

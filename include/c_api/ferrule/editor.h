@@ -76,8 +76,9 @@ FRL_EXPORT frl_error* frl_editor_set_metadata(frl_editor* editor, const char* ke
 /** Records the type that a file declares for a node's output. It is used only while no plugin provides the op. */
 FRL_EXPORT frl_error* frl_editor_set_type_hint(frl_editor* editor, const frl_value* value, const frl_type* type);
 
-/** Makes the graph's outputs and every user of `value` use `replacement`, except for the node that produces
- *  `replacement`. Outputs keep their names. */
+/** Makes the graph's outputs and every user of `value` use `replacement`. Outputs keep their names. The node that
+ *  produces `replacement`, and those that were added to compute it, go on using `value`. So replacing `x` by `f(x)`
+ *  inserts `f` after `x`. */
 FRL_EXPORT frl_error* frl_editor_replace(frl_editor* editor, const frl_value* value, const frl_value* replacement);
 
 /** Makes `node` take `value` as its input `index`. */
@@ -105,6 +106,42 @@ FRL_EXPORT frl_error* frl_editor_differentiate(frl_editor* editor, const frl_nod
  *  outside becomes one output. It is an error if a node is not pure, or a path leaves the set and enters it again. */
 FRL_EXPORT frl_error* frl_editor_outline(frl_editor* editor, const frl_node* const* nodes, int64_t node_count,
                                          const frl_node_desc* desc, const frl_node** out_node);
+
+#if FRL_TARGET_ABI >= 2
+
+/** Since ABI 2. Gives a node these attributes in place of all that it was given, and infers it again. If that fails,
+ *  the node stays as it was. */
+FRL_EXPORT frl_error* frl_editor_set_attrs(frl_editor* editor, const frl_node* node, const frl_attr* const* attrs,
+                                           int64_t attr_count);
+
+/** Since ABI 2. Inlines `graph`: adds its nodes with `inputs` in the place of its inputs, and writes the value that
+ *  stands for each of its outputs. */
+FRL_EXPORT frl_error* frl_editor_add_graph(frl_editor* editor, const frl_graph* graph, const frl_value* const* inputs,
+                                           int64_t input_count, const frl_value** out_values);
+
+/** Since ABI 2. Renames an input that is no parameter, or gives it another type. Either may be NULL, and then stays.
+ * The nodes that use the input are inferred again when the graph is finished. */
+FRL_EXPORT frl_error* frl_editor_change_input(frl_editor* editor, const frl_value* input, const char* name,
+                                              const frl_type* type);
+
+/** Since ABI 2. Keeps only these of the graph's inputs, in this order. Nothing may use one that is left out. */
+FRL_EXPORT frl_error* frl_editor_set_inputs(frl_editor* editor, const frl_value* const* inputs, int64_t input_count);
+
+/** Since ABI 2. Replaces all outputs but the updates of parameters. `names` may be NULL, as may an entry, which then
+ *  takes the value's name. */
+FRL_EXPORT frl_error* frl_editor_set_outputs(frl_editor* editor, const char* const* names,
+                                             const frl_value* const* values, int64_t output_count);
+
+/** Since ABI 2. Keeps only the part of the graph that computes `outputs` from `inputs`. These may be any values, and
+ *  become the signature. It is an error if the part needs an input that is not among them, unless that is a parameter.
+ */
+FRL_EXPORT frl_error* frl_editor_cut(frl_editor* editor, const frl_value* const* inputs, int64_t input_count,
+                                     const frl_value* const* outputs, int64_t output_count);
+
+/** Since ABI 2. Records the shape that a file declares for an output, for `frl_graph_get_declared_type`. */
+FRL_EXPORT frl_error* frl_editor_declare_output(frl_editor* editor, int64_t output, const frl_type* type);
+
+#endif
 
 FRL_END_DECLS
 

@@ -96,6 +96,12 @@ FRL_EXPORT frl_error* frl_value_get_info(const frl_value* value, frl_value_info*
 /** Copies out the value's type, whose expressions are in the dim table of its graph. */
 FRL_EXPORT frl_error* frl_value_get_type(const frl_value* value, frl_type* out_type);
 
+#if FRL_TARGET_ABI >= 2
+/** Since ABI 2. The type of an output, with the dims that its file declared wherever inference allows those. It is for
+ *  showing and saving: nothing has checked that the file was right. */
+FRL_EXPORT frl_error* frl_graph_get_declared_type(const frl_graph* graph, int64_t output, frl_type* out_type);
+#endif
+
 FRL_END_DECLS
 
 #endif

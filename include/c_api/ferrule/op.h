@@ -124,7 +124,8 @@ struct frl_op_desc {
   int64_t attr_count;
   uint64_t flags; /**< FRL_OP_* */
 
-  frl_error* (*infer)(void* user_data, frl_infer* infer); /**< If NULL, the decomposition is inferred. */
+  /** If NULL, the decomposition is inferred. Without one of those either, the kernel must allocate the outputs. */
+  frl_error* (*infer)(void* user_data, frl_infer* infer);
   const frl_kernel_desc* const* kernels;
   int64_t kernel_count;
   frl_error* (*gradient)(void* user_data, const frl_gradient* gradient);

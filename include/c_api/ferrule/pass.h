@@ -51,6 +51,8 @@ enum {
   /** Since ABI 2. For a lowering pass: it runs before the nodes that have no kernel give way to their decompositions.
    */
   FRL_PASS_BEFORE_DECOMPOSING = 8,
+  /** Since ABI 2. It may add, remove, rename, reorder and retype inputs and outputs. It runs on the main graph only. */
+  FRL_PASS_CHANGES_SIGNATURE = 16,
 #endif
 };
 
@@ -85,6 +87,14 @@ typedef struct frl_match {
   /* For the callback to set. */
   const frl_value* replacement; /**< Takes the place of `root`. NULL declines the match, */
   const char* reason;           /**< for this reason, which may be NULL and must live until the next callback. */
+#if FRL_TARGET_ABI >= 2
+  /** Since ABI 2. The value of each root of the pattern, of which `root` is the first. */
+  const frl_value* const* roots;
+  /** Since ABI 2. For the callback to set in place of `replacement`, one for each root. A root whose entry stays NULL
+   * is kept, and leaving all NULL declines. */
+  const frl_value** replacements;
+  int64_t root_count;
+#endif
 } frl_match;
 
 typedef frl_error* (*frl_rewrite_fn)(void* user_data, frl_match* match);
@@ -102,13 +112,24 @@ typedef frl_error* (*frl_rewrite_fn)(void* user_data, frl_match* match);
  *  | `Cast?(p)`               | the node, or else its first input alone                                            |
  *  | `p \| q`                 | either; parentheses group                                                          |
  *  | `y=p`                    | `p`, with its value named, which also leads to its node and attributes             |
+ *  | `Split(x)@1`, `y@1`      | output 1 of such a node, or of the node that gives `y`                             |
+ *  | `p, q`                   | several roots, each of which shares a name with an earlier one                     |
  *
- *  There is no match if a node's output, other than the root, is also used outside, unless the node is written as
+ *  It is an error if no loaded plugin has an op that the pattern names.
+ *
+ *  There is no match if a node's output, other than a root, is also used outside, unless the node is written as
  *  `Op+(...)`; it then stays. Nodes that are not pure, or whose op is overridden, never match. Occurrences are taken
- *  from the end of the graph, and one that is declined is offered again in each other way that it fits. The
- *  replacement must have the root's type. */
+ *  from the end of the graph, or with several roots from its start, and one that is declined is offered again in each
+ *  other way that it fits. A replacement must have its root's type. */
 FRL_EXPORT frl_error* frl_editor_rewrite(frl_editor* editor, const char* pattern, frl_rewrite_fn rewrite,
                                          void* user_data);
+
+#if FRL_TARGET_ABI >= 2
+/** Since ABI 2. Calls `visit` for each occurrence of `pattern`, in running order, and replaces nothing. No value is a
+ *  root of two of them. A finished graph's subgraphs are searched too, after it. `graph` may also be an editor's. */
+FRL_EXPORT frl_error* frl_graph_find(const frl_graph* graph, const char* pattern,
+                                     frl_error* (*visit)(void* user_data, const frl_match* match), void* user_data);
+#endif
 
 typedef struct frl_partition_desc {
   uint64_t struct_size;

@@ -43,8 +43,13 @@ typedef struct frl_trace_event {
 } frl_trace_event;
 
 enum {
-  FRL_RUN_SEEDED = 1,   /**< Use `seed`. Otherwise each run draws other random numbers. */
-  FRL_RUN_ON_STREAM = 2 /**< Use `stream`. */
+  FRL_RUN_SEEDED = 1,    /**< Use `seed`. Otherwise each run draws other random numbers. */
+  FRL_RUN_ON_STREAM = 2, /**< Use `stream`. */
+#if FRL_TARGET_ABI >= 2
+  /** Since ABI 2. For testing a kernel: the workers of each `frl_call_parallel_for` take turns on the calling thread,
+   * and the run fails if two of them change the same byte of the scratch memory. */
+  FRL_RUN_CHECK_TASKS = 4,
+#endif
 };
 
 typedef struct frl_run_options {

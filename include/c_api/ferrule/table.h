@@ -162,6 +162,22 @@ struct frl_api {
   frl_error* (*array_synchronize)(frl_context* context, const frl_array* array, void* stream);
 #if FRL_TARGET_ABI >= 2
   frl_error* (*context_get_host_kernels)(const frl_context* context, const frl_host_kernels_v1** out_kernels);
+  frl_error* (*dim_evaluate)(const frl_dim_table* table, frl_dim dim, const frl_dim* symbols, const int64_t* sizes,
+                             int64_t symbol_count, frl_dim* out_dim);
+  frl_error* (*graph_get_declared_type)(const frl_graph* graph, int64_t output, frl_type* out_type);
+  frl_error* (*graph_find)(const frl_graph* graph, const char* pattern,
+                           frl_error* (*visit)(void* user_data, const frl_match* match), void* user_data);
+  frl_error* (*editor_set_attrs)(frl_editor* editor, const frl_node* node, const frl_attr* const* attrs,
+                                 int64_t attr_count);
+  frl_error* (*editor_add_graph)(frl_editor* editor, const frl_graph* graph, const frl_value* const* inputs,
+                                 int64_t input_count, const frl_value** out_values);
+  frl_error* (*editor_change_input)(frl_editor* editor, const frl_value* input, const char* name, const frl_type* type);
+  frl_error* (*editor_set_inputs)(frl_editor* editor, const frl_value* const* inputs, int64_t input_count);
+  frl_error* (*editor_set_outputs)(frl_editor* editor, const char* const* names, const frl_value* const* values,
+                                   int64_t output_count);
+  frl_error* (*editor_cut)(frl_editor* editor, const frl_value* const* inputs, int64_t input_count,
+                           const frl_value* const* outputs, int64_t output_count);
+  frl_error* (*editor_declare_output)(frl_editor* editor, int64_t output, const frl_type* type);
 #endif
 };
 

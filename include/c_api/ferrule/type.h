@@ -99,9 +99,17 @@ FRL_EXPORT frl_error* frl_dim_apply(frl_dim_table* table, int32_t operation, frl
 FRL_EXPORT frl_error* frl_dim_create_symbol(frl_dim_table* table, const char* label, frl_dim* out_dim);
 
 /** Writes `dim` as text such as "batch" or "n+5", cut to `capacity` bytes with its NUL; a symbol with no label starts
- *  with "?". `out_length` gets the whole length without the NUL. */
+ *  with "?". `out_length` gets the whole length without the NUL. The text is for people, so it is kept short: it takes
+ *  symbols with one label for equal, and sizes for more than 0. Two dims with one text may still differ. */
 FRL_EXPORT frl_error* frl_dim_format(const frl_dim_table* table, frl_dim dim, char* buffer, int64_t capacity,
                                      int64_t* out_length);
+
+#if FRL_TARGET_ABI >= 2
+/** Since ABI 2. The number that `dim` is where each of `symbols` has its size from `sizes`. It is FRL_DIM_UNKNOWN if
+ * the dim depends on other symbols, or is a very long expression. */
+FRL_EXPORT frl_error* frl_dim_evaluate(const frl_dim_table* table, frl_dim dim, const frl_dim* symbols,
+                                       const int64_t* sizes, int64_t symbol_count, frl_dim* out_dim);
+#endif
 
 FRL_END_DECLS
 

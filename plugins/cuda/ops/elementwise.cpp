@@ -276,7 +276,13 @@ FERRULE_PLUGIN_PART(plugin) {
       .infer([](Infer& infer) { infer.set_type(0, infer.subgraph(infer.attr<Graph>("body")).at(0)); })
       .kernel(prepare_body, {.priority = -1, .device = "cuda"})
       .kernel(prepare_body)
-      .example(add_fused_example);
+      .example(add_fused_example)
+      .example([](Editor& graph, uint64_t seed) {  // Softmax has no expression, so this body runs node by node.
+        const GraphBuilder body(graph.context());
+        body.add_output(apply("Softmax", {body.add_input("x", Type(DType::float32))}), "y");
+        graph.add_node({.op = concat(kDomain, "::Elementwise"), .attrs = {{"body", body.finish()}}, .capture_count = 1},
+                       {Sample::random({2, 5}).add_to(graph, seed)});
+      });
 }
 
 }  // namespace ferrule::cuda

@@ -13,15 +13,6 @@ std::string port_name(const frl_port* const* ports, int64_t count, int64_t index
 
 DTypes allowed_dtypes(const frl_port& port) { return port.dtypes != 0 ? DTypes(port.dtypes) : kNumbersAndBool; }
 
-/// The members of `dtypes` that inputs can be made for, the most usual first.
-std::vector<DType> usual_dtypes(DTypes dtypes) {
-  std::vector<DType> order{DType::float32,  DType::float64, DType::int64,   DType::int32, DType::float16,
-                           DType::bfloat16, DType::uint8,   DType::int8,    DType::int16, DType::uint16,
-                           DType::uint32,   DType::uint64,  DType::boolean, DType::string};
-  std::erase_if(order, [&](DType dtype) { return !dtypes.contains(dtype); });
-  return order;
-}
-
 Array guess_array(const Context& context, DType dtype, const Ints& dims, Random& random) {
   if (dtype != DType::string) return random_array(context, dtype, dims, random);
   const Strings words{"", "a", "two words", "Größe"};
@@ -74,6 +65,14 @@ Case reshaped(const Context& context, Case base, const Ints& dims, const char* l
 }
 
 }  // namespace
+
+std::vector<DType> usual_dtypes(DTypes dtypes) {
+  std::vector<DType> order{DType::float32,  DType::float64, DType::int64,   DType::int32, DType::float16,
+                           DType::bfloat16, DType::uint8,   DType::int8,    DType::int16, DType::uint16,
+                           DType::uint32,   DType::uint64,  DType::boolean, DType::string};
+  std::erase_if(order, [&](DType dtype) { return !dtypes.contains(dtype); });
+  return order;
+}
 
 const frl_port* input_port(const frl_op_desc& op, const Case& c, size_t index) {
   if (op.input_count == 0 || index + c.node.capture_count >= c.inputs.size()) return nullptr;

@@ -11,6 +11,7 @@ struct Case {
     schema,
     other_dtype,
     other_shape,
+    resized,  ///< It gets only the checks that are likely to depend on shapes, and is reported only if it fails one.
   };
 
   std::string label;
@@ -18,6 +19,11 @@ struct Case {
   NodeDesc node;
   Arrays inputs;  ///< False where left out.
 };
+
+/// The members of `dtypes` that inputs can be made for, the most usual first.
+std::vector<DType> usual_dtypes(DTypes dtypes);
+
+inline std::string device_of(const frl_kernel_desc& kernel) { return kernel.device != nullptr ? kernel.device : "cpu"; }
 
 /// The port of an input or output; null for a capture.
 const frl_port* input_port(const frl_op_desc& op, const Case& c, size_t index);

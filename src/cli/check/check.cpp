@@ -8,22 +8,6 @@ namespace {
 
 using Entries = std::vector<Entry>;
 
-/// A new folder for the inputs behind findings, which stays only if there are some.
-class EvidenceFolder {
- public:
-  EvidenceFolder() : path_(std::filesystem::temp_directory_path() / "ferrule-check-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr)
-      throw std::system_error(errno, std::generic_category(), "cannot make " + path_);
-  }
-  EvidenceFolder(const EvidenceFolder&) = delete;
-  ~EvidenceFolder() { std::remove(path_.c_str()); }
-
-  std::filesystem::path path() const { return path_; }
-
- private:
-  std::string path_;
-};
-
 class Report {
  public:
   explicit Report(bool verbose) : verbose_(verbose) {}
@@ -41,6 +25,10 @@ class Report {
     print_entries(entries, Verdict::failed, "failed");
     print_entries(entries, Verdict::not_checked, "not checked");
     if (verbose_) print_entries(entries, Verdict::passed, "passed");
+    for (const Entry& entry : entries) {
+      if (entry.verdict == Verdict::fact && entry.check == "bench")
+        print(concat("  time (", entry.input, "): ", entry.detail));
+    }
 
     if (failed) failures_.push_back(subject);
     passed_ += count(Verdict::passed);
@@ -183,7 +171,7 @@ void check_plugin(const CheckArgs& args) {
   const Entries ops = choose_ops(args, facts_about(library, "op"));
   const Strings passes = choose_passes(args, facts_about(library, "pass"));
   require(args.model.empty() || !passes.empty(), "--model is for checking passes, and there is none to check");
-  const EvidenceFolder evidence;
+  const PrivateFolder evidence;
   for (const Entry& op : ops) {
     const auto version = parse_number<int64_t>(op.detail, "a version");
     const bool has_other_versions = std::ranges::count(ops, op.input, &Entry::input) > 1;

@@ -7,17 +7,6 @@
 namespace ferrule::cli {
 namespace {
 
-double root_mean_square(const Floats& values) {
-  double sum = 0;
-  int64_t count = 0;
-  for (const double value : values) {
-    if (!std::isfinite(value * value)) continue;
-    sum += value * value;
-    ++count;
-  }
-  return count == 0 ? 0 : std::sqrt(sum / static_cast<double>(count));
-}
-
 /// With all the digits that tell it from its neighbours in `dtype`.
 std::string spell_exactly(double value, DType dtype) {
   char digits[32];
@@ -62,6 +51,17 @@ Tolerance Tolerance::of(DTypes dtypes) {
   if (dtypes.contains(DType::bfloat16)) return {5e-2};
   if (dtypes.contains(DType::float16)) return {1e-2};
   return {dtypes.contains(DType::float32) ? 1e-4 : 1e-7};
+}
+
+double root_mean_square(const Floats& values) {
+  double sum = 0;
+  int64_t count = 0;
+  for (const double value : values) {
+    if (!std::isfinite(value * value)) continue;
+    sum += value * value;
+    ++count;
+  }
+  return count == 0 ? 0 : std::sqrt(sum / static_cast<double>(count));
 }
 
 DTypes dtypes_in(const Arrays& arrays) {

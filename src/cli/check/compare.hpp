@@ -19,6 +19,8 @@ struct Tolerance {
 };
 
 DTypes dtypes_in(const Arrays& arrays);
+/// Of the values whose squares are finite.
+double root_mean_square(const Floats& values);
 
 /// The index of an element, such as "[1,0,2]".
 std::string position(const Array& array, int64_t element);

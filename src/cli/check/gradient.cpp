@@ -10,7 +10,8 @@
 namespace ferrule::cli {
 namespace {
 
-constexpr size_t kMostElements = 48;  ///< Of each input; the others are not probed.
+/// How many elements of each input are probed. A mistake in shapes spoils most of them, so there a few are enough.
+constexpr size_t kMostElements = 48, kMostWhenResized = 6;
 constexpr double kConclusive = 0.05;  ///< The largest relative error of a difference that still says something.
 
 struct Precision {
@@ -139,10 +140,11 @@ bool compare_with_differences(const Trial& trial, const Arrays& weights, size_t 
   Ints elements(point.size());
   std::iota(elements.begin(), elements.end(), 0);
   // The ends stay in, since that is where loops go wrong.
-  if (elements.size() > kMostElements) {
+  const size_t most = trial.source().origin == Case::Origin::resized ? kMostWhenResized : kMostElements;
+  if (elements.size() > most) {
     std::swap(elements[1], elements.back());
     std::shuffle(elements.begin() + 2, elements.end(), random);
-    elements.resize(kMostElements);
+    elements.resize(most);
   }
 
   const Prober prober(trial, weights, input);

@@ -4,80 +4,6 @@
 namespace ferrule::cli {
 namespace {
 
-using Sizes = std::map<std::string, int64_t>;
-
-/// Evaluates a dim from its text, since the ABI has no other way to look inside an expression.
-class DimEvaluator {
- public:
-  /// Gives nothing if the dim has a symbol that `sizes` lacks, which stands for a size that depends on data.
-  static std::optional<int64_t> evaluate(Dim dim, const Sizes& sizes) {
-    if (dim.known()) return dim.value();
-    const std::string text = to_string(dim);
-    if (text.find('?') != std::string::npos) return std::nullopt;
-    DimEvaluator evaluator(text, sizes);
-    const Dim value = evaluator.sum();
-    if (!evaluator.rest_.empty()) throw NotChecked("cannot evaluate the dim " + text);
-    return value.known() ? std::optional(value.value()) : std::nullopt;
-  }
-
- private:
-  DimEvaluator(std::string_view text, const Sizes& sizes) : rest_(text), sizes_(sizes) {}
-
-  bool take(std::string_view token) {
-    if (!rest_.starts_with(token)) return false;
-    rest_.remove_prefix(token.size());
-    return true;
-  }
-
-  Dim sum() {
-    for (Dim total = product();;) {
-      if (take("+")) {
-        total = total + product();
-      } else if (take("-")) {
-        total = total - product();
-      } else {
-        return total;
-      }
-    }
-  }
-
-  Dim product() {
-    for (Dim total = factor();;) {
-      if (take("*")) {
-        total = total * factor();
-      } else if (take("/")) {
-        total = total / factor();
-      } else {
-        return total;
-      }
-    }
-  }
-
-  Dim factor() {
-    if (take("-")) return 0 - factor();
-    const std::string word(rest_.substr(0, rest_.find_first_of("+-*/(),")));
-    rest_.remove_prefix(word.size());
-    if (!take("(")) {
-      if (std::isdigit(static_cast<unsigned char>(word[0])) != 0) return parse_number<int64_t>(word, "a dim");
-      return sizes_.contains(word) ? Dim(sizes_.at(word)) : Dim();
-    }
-    Dim value = sum();
-    if (take(",")) value = call(word, value, sum());
-    take(")");
-    return value;
-  }
-
-  static Dim call(const std::string& function, Dim a, Dim b) {
-    if (function == "min") return min(a, b);
-    if (function == "max") return max(a, b);
-    if (function == "broadcast") return broadcast(a, b);
-    return {};
-  }
-
-  std::string_view rest_;
-  const Sizes& sizes_;
-};
-
 /// Holds inferred dims against real ones. A dim that it cannot evaluate must at least be the same wherever it appears.
 class DimMatcher {
  public:
@@ -86,7 +12,7 @@ class DimMatcher {
   bool matches(const Shape& inferred, const Ints& real) {
     return std::ranges::equal(inferred, real, [&](Dim dim, int64_t size) {
       if (dim.get() == FRL_DIM_UNKNOWN) return true;
-      if (const auto value = DimEvaluator::evaluate(dim, sizes_)) return *value == size;
+      if (const Dim value = dim.evaluate(sizes_); value.known()) return value.value() == size;
       return seen_.try_emplace(dim.get(), size).first->second == size;
     });
   }

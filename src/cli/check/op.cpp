@@ -1,10 +1,9 @@
 /// The checks of one op: which apply to a case, and those that compare two ways of running it.
-#include <future>
-#include <latch>
 #include <set>
 
+#include "check/reshaping.hpp"
 #include "check/subjects.hpp"
-#include "check/trial.hpp"
+#include "check/timing.hpp"
 
 namespace ferrule::cli {
 namespace {
@@ -17,17 +16,6 @@ void check_constants(const Trial& trial) {
       trial.expect_as_before(concat(call, form.name), program.run(trial.inputs()));
     }
   }
-}
-
-void check_decomposition(const Trial& trial) {
-  const Sketch sketch = trial.sketch(kConcreteData);
-  const std::optional<Values> values = sketch.editor.decompose(sketch.node);
-  if (!values) throw NotApplicable();
-  Values results;
-  for (size_t i = 0; i < trial.outputs().size(); ++i) results.push_back((*values)[trial.output_index(i)]);
-  sketch.editor.remove(sketch.node);
-  const Program program = trial.compile(sketch, sketch.finish(results), trial.compile_options());
-  trial.expect_as_before("by the decomposition", program.run(trial.inputs()));
 }
 
 bool has_two_definitions(const frl_op_desc& op) {
@@ -63,35 +51,6 @@ void check_attached(const Trial& trial) {
   check_against(trial, open_context(trial.args().plugins), "without the plugin");
 }
 
-void check_concurrency(const Trial& trial) {
-  constexpr int kCallers = 4;
-  constexpr int kCalls = 16;
-  trial.need_repeatable();
-  const Arrays inputs[] = {trial.inputs(), trial.other_inputs()};
-  const Arrays expected[] = {trial.outputs(), trial.program().run(inputs[1])};
-
-  CompileOptions options = trial.compile_options();
-  options.threads = 3;
-  const Program program = trial.program(kConcrete, options);
-  trial.expect_as_before("on three threads", program.run(trial.inputs()));
-
-  // Callers differ in their data, or memory that they wrongly share would hold the right values all the same.
-  std::latch ready(kCallers);
-  std::vector<std::future<void>> callers;
-  callers.reserve(kCallers);
-  for (int caller = 0; caller < kCallers; ++caller) {
-    callers.push_back(std::async(std::launch::async, [&, caller] {
-      ready.arrive_and_wait();
-      for (int call = 0; call < kCalls; ++call) {
-        const int which = (caller + call) % 2;
-        trial.expect_equal("while other threads call it", program.run(inputs[which]), expected[which],
-                           trial.rounding());
-      }
-    }));
-  }
-  for (std::future<void>& caller : callers) caller.get();
-}
-
 bool always(const Trial&) { return true; }
 
 template <uint64_t kTrait>
@@ -105,16 +64,25 @@ bool is_differentiable(const Trial& trial) {
          std::ranges::any_of(trial.outputs(), is_float);
 }
 
+bool has_plain_input(const Trial& trial) {
+  return trial.op().input_count > 0 && !trial.inputs().empty() && is_plain(trial.inputs()[0]);
+}
+
+/// Which cases a check is tried on. Each of these includes those before it.
+enum class Reach : uint8_t { first_case, given_cases, variants, resized_cases };
+
 struct OpCheck {
   const char* name;
   void (*run)(const Trial&);
   bool (*applies)(const Trial&) = always;
+  Reach reach = Reach::variants;
+  const char* interface = nullptr;  ///< The op must have this one.
 };
 
 constexpr OpCheck kChecks[] = {
     {"inference", check_inference},
     {"inputs unchanged", check_inputs_unchanged},
-    {"outputs written", check_outputs_written},
+    {"outputs written", check_outputs_written, always, Reach::resized_cases},
     {"constants", check_constants, [](const Trial& trial) { return !trial.inputs().empty(); }},
     {"pure", check_pure, declares<FRL_OP_PURE>},
     {"random", check_random, declares<FRL_OP_RANDOM>},
@@ -125,13 +93,30 @@ constexpr OpCheck kChecks[] = {
     {"in place", check_in_place, [](const Trial& trial) { return !in_place_inputs(trial).empty(); }},
     {"mutation", check_mutation, [](const Trial& trial) { return !mutated_inputs(trial).empty(); }},
     {"state", check_state, [](const Trial& trial) { return trial.op().create_state != nullptr; }},
-    {"decomposition", check_decomposition, [](const Trial& trial) { return has_two_definitions(trial.op()); }},
-    {"gradient", check_gradient, is_differentiable},
+    {"dtypes", check_dtypes,
+     [](const Trial& trial) { return has_plain_input(trial) && !trial.has_trait(FRL_OP_RANDOM); }, Reach::first_case},
+    {"declared dtypes", check_declared_dtypes,
+     [](const Trial& trial) {
+       return has_plain_input(trial) && !trial.has_trait(FRL_OP_VIEW) && trial.op().plugin == trial.sandbox().plugin();
+     },
+     Reach::first_case},
+    {"open shapes", check_open_shapes, [](const Trial& trial) { return has_two_definitions(trial.op()); },
+     Reach::given_cases},
+    {"decomposition", check_decomposition, [](const Trial& trial) { return has_two_definitions(trial.op()); },
+     Reach::resized_cases},
+    {"gradient", check_gradient, is_differentiable, Reach::resized_cases},
+    {"tile", check_tile, always, Reach::variants, FRL_ELEMENTWISE_V1},
+    {"cuda expression", check_cuda_expression, always, Reach::given_cases, FRL_CUDA_EXPRESSION_V1},
+    {"layout", check_layout, always, Reach::resized_cases, FRL_LAYOUT_V1},
+    {"quantised form", check_quantized, always, Reach::given_cases, FRL_QUANTIZED_V1},
+    {"epilogue", check_epilogue, always, Reach::given_cases, FRL_EPILOGUE_V1},
+    {"precision", check_precision, has_plain_input, Reach::first_case, FRL_PRECISION_V1},
     {"device", check_device, [](const Trial& trial) { return trial.args().device != "cpu"; }},
     {"attached", check_attached, [](const Trial& trial) { return trial.op().plugin != trial.sandbox().plugin(); }},
     {"concurrency", check_concurrency},
+    {"tasks", check_tasks, [](const Trial& trial) { return trial.op().kernel_count > 0; }, Reach::first_case},
     // Last, so that it also finds what the runs of the other checks did to the host's memory.
-    {"bounds", check_bounds},
+    {"bounds", check_bounds, always, Reach::resized_cases},
 };
 
 class OpChecker {
@@ -141,25 +126,23 @@ class OpChecker {
       : sandbox_(sandbox), args_(args), op_(op), evidence_(std::move(evidence)), journal_(journal) {}
 
   void run() {
-    std::optional<Case> first_to_run;
+    std::vector<Case> given;
     for (const Case& c : make_cases()) {
-      if (try_case(c) && !first_to_run) first_to_run = c;
+      if (try_case(c, given.empty() ? Reach::first_case : Reach::given_cases)) given.push_back(c);
     }
-    if (!first_to_run) {
+    if (given.empty()) {
       return journal_.record({Verdict::failed, "runs", "",
                               op_.example_count > 0
                                   ? "the op never ran"
                                   : "the op never ran on inputs made from its schema; give it examples"});
     }
-    for (const Case& c : variants_of(sandbox_.context(), op_, *first_to_run)) try_case(c);
-
-    if ((op_.flags & FRL_OP_RANDOM) != 0 && !settled_.contains("random")) {
-      journal_.record({Verdict::failed, "random", "", "no result depends on the seed"});
-    }
-    if (has_two_definitions(op_) && !settled_.contains("decomposition")) {
-      journal_.record({Verdict::not_checked, "decomposition", "", "it takes none of these inputs"});
-    }
-    report_dormant_kernels();
+    const Case& first = given[0];
+    for (const Case& c : variants_of(sandbox_.context(), op_, first)) try_case(c, Reach::variants);
+    try_other_shapes(first);
+    try_other_kernels(given);
+    report_gaps();
+    if (args_.bench && has_two_definitions(op_))
+      attempt("bench", first, [&] { time_op(Trial(sandbox_, args_, op_, first), journal_); });
   }
 
  private:
@@ -173,11 +156,14 @@ class OpChecker {
     return cases;
   }
 
-  /// Returns whether the op ran.
-  bool try_case(const Case& c) {
+  /// Tries the checks that reach that far, and returns whether the op ran.
+  bool try_case(const Case& c, Reach reach) {
     std::optional<Trial> trial;
-    attempt("runs", c, [&] { trial.emplace(sandbox_, args_, op_, c); });
+    attempt("runs", c, [&] {
+      std::ranges::copy(kernels_for(trial.emplace(sandbox_, args_, op_, c)), std::inserter(reached_, reached_.end()));
+    });
     for (const OpCheck& check : trial ? kChecks : std::span<const OpCheck>()) {
+      if (check.reach < reach || !has_interface(check.interface)) continue;
       attempt(check.name, c, [&] {
         if (!check.applies(*trial)) throw NotApplicable();
         check.run(*trial);
@@ -187,13 +173,39 @@ class OpChecker {
     return trial.has_value();
   }
 
+  void try_other_shapes(const Case& base) {
+    std::vector<Case> cases;
+    attempt("inference", {base.label + ", with other shapes", Case::Origin::resized},
+            [&] { cases = resized_cases(sandbox_.context(), base, args_.seed); });
+    for (const Case& c : cases) try_case(c, Reach::resized_cases);
+  }
+
+  /// A kernel that no case has reached may be waiting for another dtype.
+  void try_other_kernels(const std::vector<Case>& given) {
+    for (const frl_kernel_desc* kernel : own_kernels()) {
+      const std::vector<DType> dtypes = usual_dtypes(DTypes(kernel->dtypes));
+      if (dtypes.empty() || !is_for_this_device(*kernel)) continue;
+      for (const Case& base : given) {
+        if (reached_.contains(kernel) || base.inputs.empty() || !is_plain(base.inputs[0])) continue;
+        Case c = converted(sandbox_.context(), op_, base, base.inputs[0].dtype(), dtypes[0]);
+        c.label += concat(", as ", dtypes[0]);
+        c.origin = Case::Origin::other_dtype;
+        if (c.inputs[0].dtype() != base.inputs[0].dtype()) try_case(c, Reach::variants);
+      }
+    }
+  }
+
   void attempt(const char* check, const Case& c, const std::function<void()>& body) {
     const auto judged = [&] {
       try {
         body();
       } catch (const Error& error) {
         if (c.origin == Case::Origin::example || error.code() == FRL_ERROR_PLUGIN) throw;
+        if (c.origin == Case::Origin::resized) throw NotApplicable();
         throw NotChecked(concat("rejected: ", error.what()));
+      } catch (const NotChecked&) {
+        if (c.origin == Case::Origin::resized) throw NotApplicable();
+        throw;
       }
     };
     const auto save = [&] {
@@ -205,15 +217,56 @@ class OpChecker {
     if (verdict == Verdict::passed || verdict == Verdict::failed) settled_.insert(check);
   }
 
-  void report_dormant_kernels() const {
-    std::set<std::string> devices;
-    for (const frl_kernel_desc* kernel : std::span(op_.kernels, op_.kernel_count)) {
-      if (kernel->plugin == sandbox_.plugin()) devices.insert(kernel->device != nullptr ? kernel->device : "cpu");
+  /// Records what the op declares, but no case has shown.
+  void report_gaps() const {
+    if ((op_.flags & FRL_OP_RANDOM) != 0 && !settled_.contains("random"))
+      journal_.record({Verdict::failed, "random", "", "no result depends on the seed"});
+    const std::pair<const char*, bool> forms[] = {{"decomposition", has_two_definitions(op_)},
+                                                  {"tile", has_interface(FRL_ELEMENTWISE_V1)},
+                                                  {"layout", has_interface(FRL_LAYOUT_V1)},
+                                                  {"quantised form", has_interface(FRL_QUANTIZED_V1)}};
+    for (const auto& [check, is_declared] : forms) {
+      if (is_declared && !settled_.contains(check))
+        journal_.record({Verdict::not_checked, check, "", "it takes none of these inputs"});
     }
-    devices.erase(args_.device.substr(0, args_.device.find(':')));
-    for (const std::string& device : devices) {
+
+    std::set<std::string> other_devices;
+    for (const frl_kernel_desc* kernel : own_kernels()) {
+      if (!is_for_this_device(*kernel)) {
+        other_devices.insert(device_of(*kernel));
+      } else if (!reached_.contains(kernel)) {
+        // The examples of another plugin's op are not this one's to mend, and no example has inputs that grow.
+        const bool is_fault = op_.plugin == sandbox_.plugin() && kernel->growing_inputs == 0;
+        journal_.record({is_fault ? Verdict::failed : Verdict::not_checked, "kernels", "",
+                         concat("no example reaches the kernel ", spell_kernel(*kernel))});
+      }
+    }
+    for (const std::string& device : other_devices)
       journal_.record({Verdict::not_checked, "device", "", "it has a kernel that needs --device " + device});
-    }
+  }
+
+  static std::string spell_kernel(const frl_kernel_desc& kernel) {
+    Strings dtypes;
+    for (const DType dtype : usual_dtypes(DTypes(kernel.dtypes))) dtypes.push_back(concat(dtype));
+    return concat("of priority ", kernel.priority, dtypes.empty() ? "" : " for " + join(dtypes),
+                  (kernel.kinds & ~FRL_BIT(FRL_KIND_DENSE)) != 0 ? ", which takes other kinds than dense" : "",
+                  kernel.accepts != nullptr ? ", which declines some nodes" : "");
+  }
+
+  std::vector<const frl_kernel_desc*> own_kernels() const {
+    std::vector<const frl_kernel_desc*> kernels(op_.kernels, op_.kernels + op_.kernel_count);
+    std::erase_if(kernels, [&](const frl_kernel_desc* kernel) { return kernel->plugin != sandbox_.plugin(); });
+    return kernels;
+  }
+
+  bool is_for_this_device(const frl_kernel_desc& kernel) const {
+    return device_of(kernel) == args_.device.substr(0, args_.device.find(':'));
+  }
+
+  /// True for no name.
+  bool has_interface(const char* name) const {
+    const auto is_it = [&](const frl_interface* offered) { return offered->name == std::string_view(name); };
+    return name == nullptr || std::any_of(op_.interfaces, op_.interfaces + op_.interface_count, is_it);
   }
 
   Sandbox& sandbox_;
@@ -222,6 +275,7 @@ class OpChecker {
   std::filesystem::path evidence_;
   Journal& journal_;
   std::set<std::string> settled_;  ///< The checks that have passed or failed on some case.
+  std::set<const frl_kernel_desc*> reached_;
 };
 
 }  // namespace

@@ -2,9 +2,8 @@
 #include <cmath>
 #include <set>
 
-#include "check/compare.hpp"
-#include "check/sandbox.hpp"
 #include "check/subjects.hpp"
+#include "check/timing.hpp"
 
 namespace ferrule::cli {
 namespace {
@@ -12,17 +11,6 @@ namespace {
 /// Enough to overflow an exponential, or a square in float16, while the inputs themselves still fit that.
 constexpr double kLargeMagnitude = 1000;
 constexpr int64_t kOpenDim = 3;
-
-/// Multiplies each float by what `factor` returns.
-Arrays scaled(const Context& context, Arrays inputs, const std::function<double()>& factor) {
-  for (Array& input : inputs) {
-    if (!is_plain(input) || !kFloats.contains(input.dtype())) continue;
-    Floats values = numbers_of(context, input);
-    for (double& value : values) value *= factor();
-    input = Array::from_numbers(context, input.dtype(), dims_of(input), values);
-  }
-  return inputs;
-}
 
 double largest_gap(const Context& context, const Array& a, const Array& b) {
   if (!is_plain(a) || dims_of(a) != dims_of(b)) return 0;
@@ -51,15 +39,22 @@ class Rewrite {
       : args_(args), context_(before.context()), before_(std::move(before)), after_(std::move(after)) {
     DTypes dtypes;
     for (const Value value : computed_values(before_)) dtypes = dtypes | value.dtype();
-    for (const Value value : before_.inputs()) dtypes = dtypes | value.dtype();
+    for (const Values& ports : {before_.inputs(), after_.inputs(), after_.outputs()}) {
+      for (const Value value : ports) dtypes = dtypes | value.dtype();
+    }
     rounding_ = Tolerance::of(dtypes);
   }
 
   const Graph& after() const { return after_; }
 
-  /// `inputs` are those of the graph after the pass, which may have added some.
+  /// `inputs` are those of the graph after the pass, which may have changed the signature.
   void expect_same_results(const Arrays& inputs, bool large) const {
-    const std::optional<std::string> output = first_divergence(before_.output_names(), inputs, large);
+    const Strings outputs = kept_outputs();
+    if (outputs.empty() || !inputs_before(inputs)) {
+      run(compile_for(after_, {}), inputs);
+      throw NotChecked("the graph runs, but its signature has changed too much to compare results");
+    }
+    const std::optional<std::string> output = first_divergence(outputs, inputs, large);
     if (!output) return;
     std::set<std::string> kept;
     for (const Value value : computed_values(after_)) kept.insert(value.name());
@@ -73,26 +68,62 @@ class Rewrite {
   }
 
  private:
+  /// Whether the two can stand for the same numbers.
+  static bool are_alike(const Type& a, const Type& b) {
+    const auto agree = [](Dim x, Dim y) { return !x.known() || !y.known() || x.value() == y.value(); };
+    return (a.dtype == b.dtype || a.dtype == DType::unknown || b.dtype == DType::unknown ||
+            (kFloats.contains(a.dtype) && kFloats.contains(b.dtype)) ||
+            (kIntegers.contains(a.dtype) && kIntegers.contains(b.dtype))) &&
+           (!a.ranked || !b.ranked || std::ranges::equal(a.shape, b.shape, agree));
+  }
+
+  Strings kept_outputs() const {
+    Strings names = before_.output_names();
+    std::erase_if(names, [&](const std::string& name) {
+      return std::ranges::count(after_.output_names(), name) == 0 ||
+             !are_alike(before_.value(name).type(), after_.value(name).type());
+    });
+    return names;
+  }
+
+  /// The same numbers as inputs of the graph before the pass, if each of those is still there under its name.
+  std::optional<Arrays> inputs_before(const Arrays& inputs) const {
+    const Strings names = after_.input_names();
+    Arrays old_inputs;
+    for (const Value input : before_.inputs()) {
+      const size_t index = std::ranges::find(names, input.name()) - names.begin();
+      if (index == names.size() || !are_alike(input.type(), after_.inputs()[index].type())) return std::nullopt;
+      old_inputs.push_back(as_dtype(inputs[index], input.dtype()));
+    }
+    return old_inputs;
+  }
+
+  Array as_dtype(const Array& array, DType dtype) const {
+    return is_plain(array) && dtype != DType::unknown && dtype != array.dtype() ? array.cast(context_, dtype) : array;
+  }
+
   CachedOp compile_for(const Graph& graph, const Strings& values) const {
     return compile(graph, {.device = args_.device, .optimize = {.default_passes = false, .outputs = values}});
   }
 
-  Arrays run(const CachedOp& op, Arrays inputs) const {
-    inputs.resize(op.graph().info().input_count);
+  Arrays run(const CachedOp& op, const Arrays& inputs) const {
     Arrays outputs = op.run(inputs, {.seed = args_.seed, .flags = FRL_RUN_SEEDED});
     for (Array& output : outputs) output = on_host(context_, output);
     return outputs;
   }
 
   std::optional<std::string> first_divergence(const Strings& values, const Arrays& inputs, bool large) const {
+    const Arrays old_inputs = inputs_before(inputs).value_or(Arrays());
     Arrays expected, nudged;
     try {
       const CachedOp original = compile_for(before_, values);
-      expected = run(original, inputs);
+      expected = run(original, old_inputs);
       // Large inputs can make a graph so ill-conditioned that any reordering shows. Jitter measures by how much.
       Random random(args_.seed);
       std::uniform_real_distribution<double> jitter(1 - rounding_.relative / 10, 1 + rounding_.relative / 10);
-      if (large) nudged = run(original, scaled(context_, inputs, [&] { return jitter(random); }));
+      if (large)
+        nudged = run(original,
+                     with_floats_changed(context_, old_inputs, [&](double value) { return value * jitter(random); }));
     } catch (const Error& error) {
       throw NotChecked(concat("the graph does not run before the pass: ", error.what()));
     }
@@ -103,7 +134,7 @@ class Rewrite {
                                 .absolute = large ? largest_gap(context_, expected[i], nudged[i]) : 0,
                                 .integers_too = args_.tolerance.has_value(),
                                 .finite_only = large};
-      if (const auto found = difference(context_, actual[i], expected[i], tolerance)) {
+      if (const auto found = difference(context_, actual[i], as_dtype(expected[i], actual[i].dtype()), tolerance)) {
         return concat("\"", values[i], "\", ", *found);
       }
     }
@@ -126,9 +157,15 @@ Rewrite apply_pass(const CheckArgs& args, const frl_pass_desc& pass, const PassR
     }
   }
   std::optional<Rewrite> rewrite;
+  const Catalog catalog(graph.context());
+  const bool is_for_another_device =
+      pass.stage == FRL_STAGE_LOWERING && args.device == "cpu" &&
+      std::ranges::any_of(catalog.devices(), [](std::string_view name) { return name != "cpu"; });
   OptimizeOptions options{.default_passes = pass.stage != FRL_STAGE_CLEAN_UP};
   if (pass.stage != FRL_STAGE_LOWERING || !request.options.empty()) options.passes = {request};
+  std::string miss;
   options.observe = [&](const frl_pass_report& report) {
+    if (report.name == request.name && report.miss_count > 0) miss = report.misses[0];
     // A pass may forget to count its matches, but an unchanged graph is the same handle.
     if (rewrite || report.name != request.name || report.before == report.after) return;
     rewrite.emplace(args, Graph::share(report.before), Graph::share(report.after));
@@ -136,8 +173,10 @@ Rewrite apply_pass(const CheckArgs& args, const frl_pass_desc& pass, const PassR
   if (pass.stage != FRL_STAGE_LOWERING) optimize(graph, options);
   // A default pass may act only when it knows the device.
   if (!rewrite && pass.stage != FRL_STAGE_ON_REQUEST) compile(graph, {.device = args.device, .optimize = options});
-  if (!rewrite) throw NotChecked("the pass matched nothing");
-  return *rewrite;
+  if (rewrite) return *rewrite;
+  if (!args.model.empty()) throw NotChecked("the pass matched nothing");
+  if (is_for_another_device) throw NotChecked("the pass matched nothing on this device");
+  throw Finding("the pass matched nothing in its own example" + (miss.empty() ? "" : "; it came closest " + miss));
 }
 
 void check_on_graph(const CheckArgs& args, const frl_pass_desc& pass, const PassRequest& request, const Graph& graph,
@@ -147,26 +186,33 @@ void check_on_graph(const CheckArgs& args, const frl_pass_desc& pass, const Pass
   if (!rewrite) return;
 
   const Context context = graph.context();
-  Arrays inputs = read_inputs(rewrite->after(), args.inputs.files);
+  Arrays inputs;
   try {
-    Random random(args.seed);
-    draw_missing_inputs(rewrite->after(), args.inputs.shapes, kOpenDim, random, inputs);
+    inputs = inputs_for(args, rewrite->after());
   } catch (const Error& error) {
     if (!args.model.empty()) throw;
     return journal.record({Verdict::not_checked, "results", label, error.what()});
   }
   for (const bool large : {false, true}) {
     const char* check = large ? "large inputs" : "results";
-    if (large) inputs = scaled(context, inputs, [] { return kLargeMagnitude; });
+    if (large) inputs = with_floats_changed(context, inputs, [](double value) { return value * kLargeMagnitude; });
     const auto save = [&] {
       return save_inputs(context, evidence, concat(pass.name, " ", label, " ", check), rewrite->after().input_names(),
                          inputs);
     };
     journal.attempt(check, label, [&] { rewrite->expect_same_results(inputs, large); }, save);
   }
+  if (args.bench) journal.attempt("bench", label, [&] { time_pass(args, pass, request, graph, label, journal); });
 }
 
 }  // namespace
+
+Arrays inputs_for(const CheckArgs& args, const Graph& graph) {
+  Arrays inputs = read_inputs(graph, args.inputs.files);
+  Random random(args.seed);
+  draw_missing_inputs(graph, args.inputs.shapes, kOpenDim, random, inputs);
+  return inputs;
+}
 
 void check_pass(const CheckArgs& args, const std::string& request, const std::filesystem::path& evidence,
                 Journal& journal) {

@@ -56,6 +56,22 @@ class GuardedArray {
   uint8_t fill_;
 };
 
+/// A new temporary folder, which stays only if something is left in it.
+class PrivateFolder {
+ public:
+  PrivateFolder() : path_(std::filesystem::temp_directory_path() / "ferrule-check-XXXXXX") {
+    if (mkdtemp(path_.data()) == nullptr)
+      throw std::system_error(errno, std::generic_category(), "cannot make " + path_);
+  }
+  PrivateFolder(const PrivateFolder&) = delete;
+  ~PrivateFolder() { std::remove(path_.c_str()); }
+
+  std::filesystem::path path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
 /// Saves the arrays that are not false in `folder`, and says where, as evidence for a finding.
 std::string save_inputs(const Context& context, const std::filesystem::path& folder, std::string title,
                         const Strings& names, const Arrays& arrays);

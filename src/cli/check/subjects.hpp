@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "arrays.hpp"
 #include "check/journal.hpp"
 #include "commands.hpp"
 
@@ -17,6 +18,9 @@ struct Binary {
 };
 
 Binary read_binary(const std::filesystem::path& path);
+
+/// The inputs that the command line gives for a graph, and random ones for the rest.
+Arrays inputs_for(const CheckArgs& args, const Graph& graph);
 
 // These two run in a child process, and save the inputs of each finding in `evidence`.
 void check_op(const CheckArgs& args, const std::string& name, int64_t version, const std::filesystem::path& evidence,

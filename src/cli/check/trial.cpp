@@ -1,5 +1,9 @@
 #include "check/trial.hpp"
 
+#include <ctime>
+
+#include "check/reshaping.hpp"
+
 namespace ferrule::cli {
 namespace {
 
@@ -9,16 +13,12 @@ Type declared_type(const Array& array, Known known, Sketch& sketch) {
   if (known == Known::shape) return type;
   for (Dim& dim : type.shape) {
     if (!dim.known()) continue;
-    const std::string label = concat("s", sketch.sizes.size());
-    sketch.sizes[label] = dim.value();
-    dim = sketch.editor.symbol(label);
+    dim = sketch.sizes.emplace_back(sketch.editor.symbol(concat("s", sketch.sizes.size())), dim.value()).first;
   }
   return type;
 }
 
 }  // namespace
-
-bool is_float(const Array& array) { return is_plain(array) && kFloats.contains(array.dtype()); }
 
 Values Sketch::results() const {
   Values values = node.outputs();
@@ -61,6 +61,34 @@ Trial::Trial(Sandbox& sandbox, const CheckArgs& args, const frl_op_desc& op, Cas
   repeatable_ = std::ranges::equal(program().run(inputs()), outputs_, agree);
 }
 
+std::optional<Trial> Trial::with(Arrays inputs) const {
+  Case other = case_;
+  other.inputs = std::move(inputs);
+  try {
+    return on(std::move(other));
+  } catch (const Error& error) {
+    if (error.code() == FRL_ERROR_PLUGIN) throw;
+    return std::nullopt;
+  }
+}
+
+Trial Trial::enlarged() const {
+  constexpr int64_t kGrowth = 12, kEnoughElements = 1 << 16;
+  constexpr std::clock_t kEnoughTime = CLOCKS_PER_SEC / 100;
+  Trial largest = *this;
+  while (!inputs().empty() && is_plain(inputs()[0]) && largest.inputs()[0].size() < kEnoughElements) {
+    std::optional<Trial> larger;
+    const std::clock_t start = std::clock();
+    for (const Arrays& candidate : with_more_rows(context(), largest.inputs(), kGrowth, args_->seed)) {
+      if (!larger) larger = with(candidate);
+    }
+    if (!larger) break;
+    largest = std::move(*larger);
+    if (std::clock() - start > kEnoughTime) break;
+  }
+  return largest;
+}
+
 std::string Trial::input_label(size_t input) const { return "input " + input_name(*op_, case_, input); }
 
 std::string Trial::output_label(size_t result) const { return "output " + output_name(*op_, output_index(result)); }
@@ -95,6 +123,16 @@ Program Trial::compile(const Sketch& sketch, const Graph& graph, const CompileOp
 Program Trial::program(const Form& form, const CompileOptions& options) const {
   const Sketch made = sketch(form);
   return compile(made, made.finish(made.results()), options);
+}
+
+Program Trial::program_instead(const Sketch& sketch, const Values& values, const CompileOptions& options) const {
+  Values results;
+  for (const size_t index : output_indices_) {
+    if (!values.at(index)) throw Finding(concat("nothing stands for output ", output_name(*op_, index)));
+    results.push_back(values[index]);
+  }
+  sketch.editor.remove(sketch.node);
+  return compile(sketch, sketch.finish(results), options);
 }
 
 Arrays Trial::other_inputs() const {

@@ -26,6 +26,9 @@ constexpr Form kSymbolic{"symbolic shapes", Known::rank, Known::rank, Known::ran
 constexpr Form kSymbolicData{"symbolic shapes and constant integer inputs", Known::rank, Known::rank, Known::contents};
 constexpr Form kUntyped{"inputs of unknown type", Known::nothing, Known::nothing, Known::nothing};
 
+/// What each symbol stands for.
+using Sizes = std::vector<std::pair<Dim, int64_t>>;
+
 /// A graph in the making, which has the case's node and no outputs yet.
 struct Sketch {
   /// The node's outputs that are not left out.
@@ -34,8 +37,8 @@ struct Sketch {
 
   GraphBuilder editor;
   Node node;
-  std::vector<size_t> fed;               ///< Which of the case's inputs are the graph's.
-  std::map<std::string, int64_t> sizes;  ///< What each symbol stands for, by its label.
+  std::vector<size_t> fed;  ///< Which of the case's inputs are the graph's.
+  Sizes sizes;
 };
 
 /// A compiled sketch. Its functions take all of the case's inputs, constant or not.
@@ -64,11 +67,18 @@ class Trial {
   /// The same op on another case.
   Trial on(Case other) const { return {*sandbox_, *args_, *op_, std::move(other)}; }
 
+  /// The same case with other inputs, unless the op rejects those.
+  std::optional<Trial> with(Arrays inputs) const;
+  /// The same case with many more rows, as far as the op takes those and stays quick.
+  Trial enlarged() const;
+
   Sandbox& sandbox() const { return *sandbox_; }
   const Context& context() const { return sandbox_->context(); }
   const CheckArgs& args() const { return *args_; }
   const frl_op_desc& op() const { return *op_; }
   bool has_trait(uint64_t flag) const { return (op_->flags & flag) != 0; }
+  /// The kind of the device under test, such as "cuda" for "cuda:1".
+  std::string device_kind() const { return args_->device.substr(0, args_->device.find(':')); }
   const Case& source() const { return case_; }
   const Arrays& inputs() const { return case_.inputs; }
   /// What the first run gave, without the outputs that are left out.
@@ -87,6 +97,9 @@ class Trial {
   Program compile(const Sketch& sketch, const Graph& graph, const CompileOptions& options) const;
   Program program(const Form& form = kConcrete) const { return program(form, compile_options()); }
   Program program(const Form& form, const CompileOptions& options) const;
+
+  /// Compiles the sketch with `values`, one for each output of its node, in the place of that node.
+  Program program_instead(const Sketch& sketch, const Values& values, const CompileOptions& options) const;
 
   /// The inputs with the floats in reverse order: other data that is most likely as valid.
   Arrays other_inputs() const;
@@ -110,12 +123,28 @@ class Trial {
   bool repeatable_ = true;
 };
 
-bool is_float(const Array& array);
-
 // The checks of one case. Each throws a Finding or NotChecked, or returns if all is well.
 
 void check_inference(const Trial& trial);
 void check_gradient(const Trial& trial);
+
+void check_concurrency(const Trial& trial);
+void check_tasks(const Trial& trial);
+
+void check_dtypes(const Trial& trial);
+void check_declared_dtypes(const Trial& trial);
+void check_open_shapes(const Trial& trial);
+/// The kernels that the host chooses for the case, with and without constant inputs.
+std::vector<const frl_kernel_desc*> kernels_for(const Trial& trial);
+
+void check_tile(const Trial& trial);
+void check_cuda_expression(const Trial& trial);
+
+void check_decomposition(const Trial& trial);
+void check_layout(const Trial& trial);
+void check_quantized(const Trial& trial);
+void check_epilogue(const Trial& trial);
+void check_precision(const Trial& trial);
 
 void check_inputs_unchanged(const Trial& trial);
 void check_outputs_written(const Trial& trial);

@@ -5,6 +5,10 @@
 
 namespace ferrule::formats::native {
 
+/// With an output's name, the metadata key whose value is a JSON list of the numbers and names that are its declared
+/// dims.
+constexpr std::string_view kDeclaredShapePrefix = "ferrule.declared_shape.";
+
 constexpr const char* kFormatName = "ferrule";
 constexpr int64_t kFormatVersion = 1;
 

@@ -45,7 +45,9 @@ class GraphDecoder {
 
   void decode(Json graph) {
     graph.allow_keys({"metadata", "inputs", "constants", "nodes", "outputs"});
-    for (const Json entry : graph.members_at("metadata")) editor_.set_metadata(checked_text(entry.key()), entry.text());
+    for (const Json entry : graph.members_at("metadata")) {
+      if (!entry.key().starts_with(kDeclaredShapePrefix)) editor_.set_metadata(checked_text(entry.key()), entry.text());
+    }
     for (const Json input : graph.items_at("inputs")) {
       const std::string name = input.at("name").text();
       define(name, about("input", name, [&] { return editor_.add_input(name, decode_type(input)); }));
@@ -57,11 +59,23 @@ class GraphDecoder {
     for (const Json node : graph.items_at("nodes")) decode_node(node);
     for (const Json output : graph.items_at("outputs")) {
       output.allow_keys({"name", "value"});
-      editor_.add_output(find(output.at("value")), output.at("name").text());
+      const std::string name = output.at("name").text();
+      editor_.add_output(find(output.at("value")), name);
+      const std::optional<Json> metadata = graph.find("metadata");
+      if (const auto shape = metadata ? metadata->find(concat(kDeclaredShapePrefix, name)) : std::nullopt)
+        declare_last_output(shape->string());
     }
   }
 
  private:
+  void declare_last_output(std::string_view shape) {
+    const JsonDocument document(context_, shape, "a declared shape");
+    Type type(DType::unknown, Shape());
+    for (const Json dim : document.root().items())
+      type.shape.push_back(dim.is_string() ? editor_.symbol(dim.text()) : Dim(dim.integer()));
+    editor_.declare_output(editor_.info().output_count - 1, type);
+  }
+
   void define(const std::string& name, Value value) {
     require(values_.emplace(name, value).second, "\"", name, "\" is defined twice");
   }

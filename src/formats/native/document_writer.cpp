@@ -53,6 +53,7 @@ class GraphEncoder {
     };
     // JSON keeps no order of keys, so sorting is what makes a document come back unchanged.
     auto metadata = graph.metadata();
+    add_declared_shapes(graph, metadata);
     std::ranges::sort(metadata);
     section("metadata", "{}",
             each(metadata, [](const auto& entry) { return member(entry.first, quote(entry.second)); }));
@@ -74,6 +75,20 @@ class GraphEncoder {
   static std::string named(Value value, Strings members) {
     members.insert(members.begin(), member("name", reference(value)));
     return object(members);
+  }
+
+  /// For the outputs whose declared dims say more than inference does.
+  static void add_declared_shapes(const Graph& graph, std::vector<std::pair<std::string, std::string>>& metadata) {
+    const auto spell = [](Dim dim) { return dim.known() ? concat(dim.value()) : quote(label_of(dim)); };
+    const std::vector<Type> declared = graph.declared_output_types();
+    const Strings names = graph.output_names();
+    std::set<std::string> done;
+    for (size_t i = 0; const Value output : graph.outputs()) {
+      const std::string text = list(declared[i].shape, spell);
+      if (text != list(output.type().shape, spell) && done.insert(names[i]).second)
+        metadata.emplace_back(concat(kDeclaredShapePrefix, names[i]), text);
+      ++i;
+    }
   }
 
   std::string encode_dim(Dim dim) {

@@ -40,6 +40,7 @@ class GraphWriter {
 
     const Values outputs = editor_.outputs();
     const Strings own_names = editor_.output_names(), output_names = claim_outputs(outputs);
+    const std::vector<Type> types = editor_.declared_output_types();
     const std::vector<Node> nodes = editor_.nodes();
     for (const Node node : nodes) {
       for (const Value output : node.outputs()) {
@@ -50,7 +51,7 @@ class GraphWriter {
     std::set<std::string_view> done;
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (done.insert(output_names[i]).second) write_as(outputs[i], output_names[i]);
-      declare(arena_(onnx_GraphProto_add_output, proto_), output_names[i], output_type(outputs[i], own_names[i]));
+      declare(arena_(onnx_GraphProto_add_output, proto_), output_names[i], output_type(types[i], own_names[i]));
     }
   }
 
@@ -65,8 +66,7 @@ class GraphWriter {
     }
   }
 
-  Type output_type(Value value, const std::string& name) const {
-    Type inferred = value.type();
+  Type output_type(Type inferred, const std::string& name) const {
     if (is_declarable(inferred) && (depth_ == 0 || known(inferred.shape))) return inferred;
     for (const auto& [key, text] : editor_.metadata()) {
       const Type declared = key == kOutputTypePrefix + name ? type_from_text(text) : Type();

@@ -183,6 +183,8 @@ class Reader {
       editor.add_output(value, name);
       const Type declared = read_type(editor, onnx_ValueInfoProto_type(output)).value_or(Type());
       keep_declared_type(scope.body, name, value.type(), declared);
+      if (scope.body.captures == nullptr && declared.ranked)
+        editor.declare_output(editor.info().output_count - 1, declared);
     }
   }
 

@@ -29,6 +29,13 @@ OpBuilder& tile_program_op(Plugin& plugin, const char* name) {
         graph.add_node(
             {.op = concat("ferrule.internal::", name), .attrs = {{"body", body.finish()}}, .capture_count = 2},
             {Sample::random({9, 70}).add_to(graph, seed), Sample::random({9, 1}).add_to(graph, seed)});
+      })
+      .example([name](Editor& graph, uint64_t seed) {  // Softmax has no tile, so this body runs node by node.
+        const GraphBuilder body(graph.context());
+        body.add_output(apply("Softmax", {body.add_input("x", Type(DType::float32))}), "y");
+        graph.add_node(
+            {.op = concat("ferrule.internal::", name), .attrs = {{"body", body.finish()}}, .capture_count = 1},
+            {Sample::random({2, 5}).add_to(graph, seed)});
       });
 }
 

@@ -218,13 +218,13 @@ void infer_product(Infer& infer, const Shape& a) {
   infer.set_shape(0, matmul_output_shape(a, infer.shape(1)));
 }
 
-void add_csr_example(Editor& editor, uint64_t seed) {
+void add_csr_example(Editor& editor, uint64_t seed, const char* op, int64_t depth) {
   const Context context = editor.context();
   const Array matrix =
       Array::compose(context, {DType::float32, {3, 4}, Kind::csr},
                      {Sample::random({4}).make(context, seed), Array::from(context, {4}, Ints{0, 2, 2, 4}),
                       Array::from(context, {4}, Ints{0, 3, 1, 3})});
-  editor.op("ferrule::TransposedCsrMatMul", {editor.constant(matrix), Sample::random({3, 2}).add_to(editor, seed)});
+  editor.op(op, {editor.constant(matrix), Sample::random({depth, 2}).add_to(editor, seed)});
 }
 
 Values csr_gradient(Gradient& g, const char* transposed_op) {
@@ -396,7 +396,8 @@ FERRULE_PLUGIN_PART(plugin) {
       .gradient(matmul_gradient)
       .example({S::random({2, 3, 4}), S::random({4, 5})})
       .example({S::random({2, 1, 3, 4}), S::random({3, 4, 2})})
-      .example({S::random({4}), S::random({2, 4, 3})});
+      .example({S::random({4}), S::random({2, 4, 3})})
+      .example([](Editor& editor, uint64_t seed) { add_csr_example(editor, seed, "MatMul", 4); });
 
   constexpr Accepts kReal = same(dtypes_of<float, double>);
   plugin.op("ferrule", "TransposedCsrMatMul")
@@ -411,7 +412,7 @@ FERRULE_PLUGIN_PART(plugin) {
       })
       .kernel<float, double>([]<class T>(Call& call) { multiply_csr<T, true>(call); }, sparse)
       .gradient([](Gradient& g) { return csr_gradient(g, "MatMul"); })
-      .example(add_csr_example);
+      .example([](Editor& editor, uint64_t seed) { add_csr_example(editor, seed, "ferrule::TransposedCsrMatMul", 3); });
 
   with_gemm_schema(plugin.op("Gemm"), same(kFactors), same(kFactors))
       .doc("alpha A B + beta C, where either matrix may be transposed first.")

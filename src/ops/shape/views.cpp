@@ -191,7 +191,10 @@ FERRULE_PLUGIN_PART(plugin) {
       .kernel([](Call& call) { call.set_output(0, Array::from_view(call.context(), call.input())); },
               {.kinds = kAnyKind, .accepts = is_made_of_parts})
       .gradient([](Gradient& g) { return g.output_grad(); })
-      .example({Sample::random({2, 3})});
+      .example({Sample::random({2, 3})})
+      .example([](Editor& editor, uint64_t /*seed*/) {
+        editor.op("Identity", {editor.constant(Array::from_strings(editor.context(), {2}, {"a", "two words"}))});
+      });
 
   plugin.op("Shape")
       .doc("Lists the sizes of the input's axes, from `start` up to `end`.")

@@ -114,9 +114,8 @@ FERRULE_PLUGIN_PART(plugin) {
         if (targets_cpu(pass)) make_lookup_tables(pass);
       })
       .example([](Editor& graph, uint64_t /*seed*/) {
-        const Value scale = graph.scalar(0.05, DType::float32), zero_point = graph.scalar(100, DType::uint8);
-        const Value x = apply("DequantizeLinear", {graph.add_input("x", {DType::uint8, {5, 60}}), scale, zero_point});
-        graph.add_output(apply("QuantizeLinear", {x * sigmoid(x), scale, zero_point}), "y");
+        const Value x = cast(graph.add_input("x", {DType::uint8, {5, 60}}), DType::float32);
+        graph.add_output(cast(15 * sqrt(x), DType::uint8), "y");
       });
 }
 

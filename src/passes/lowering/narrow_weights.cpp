@@ -115,8 +115,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .example([](Editor& graph, uint64_t seed) {
         const Value past = graph.add_input("past", {DType::float32, {1, graph.symbol("length"), 256}});
         const Array halves = Sample::random({256, 256}, DType::bfloat16).make(graph.context(), seed);
-        const Array weights =
-            Array::from_numbers(graph.context(), DType::float32, {256, 256}, halves.to_vector<double>());
+        const Array weights = halves.cast(graph.context(), DType::float32);
         const Value y = apply("MatMul", {graph.add_input("x", {DType::float32, {1, 1, 256}}), graph.constant(weights)});
         graph.add_output(apply("Concat", {past, y}, {{"axis", 1}}), "present");
       });

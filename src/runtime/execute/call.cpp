@@ -156,6 +156,8 @@ void Call::parallel_for(int64_t count, int64_t grain, frl_task_fn task, void* us
   if (count == 0) return;
   ThreadPool& pool = frame->program.context->pool();
   Run& current = frame->current();
+  if ((current.options.flags & FRL_RUN_CHECK_TASKS) != 0 && !current.in_tasks.exchange(true)) [[unlikely]]
+    return check_tasks(count, grain, task, user_data);
   // Nor may a call from inside a task fail, as the task could not pass the error on.
   if (!may_stop_halfway() || current.in_tasks.exchange(true, std::memory_order_relaxed)) {
     return pool.parallel_for(frame->program.threads, {count, grain, count, task, user_data});

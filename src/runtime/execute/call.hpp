@@ -37,6 +37,7 @@ struct Call : frl_call, TaggedAs<Tag::call> {
   const Slot& checked_slot(int64_t output, const View& view) const;
   bool may_stop_halfway() const;
   int64_t items_between_checks(int64_t count, int64_t grain) const;
+  void check_tasks(int64_t count, int64_t grain, frl_task_fn task, void* user_data) const;
   void trace(const Run& current, int64_t start) const;
 };
 

@@ -89,7 +89,7 @@ frl_cached_op_info CachedOp::info() const {
 
 void CachedOp::run(const frl_run_options* options, std::span<frl_array* const> inputs, std::span<frl_array*> outputs) {
   Run run{read_options(options, "the run options")};
-  check_flags(run.options.flags, FRL_RUN_SEEDED | FRL_RUN_ON_STREAM, "the run options");
+  check_flags(run.options.flags, FRL_RUN_SEEDED | FRL_RUN_ON_STREAM | FRL_RUN_CHECK_TASKS, "the run options");
   auto* state = optional_object<State>(run.options.state, "state");
   const State::Claim claim(state);
   if (state != nullptr) state->check_owner(*this), run.states = &state->op_states();

@@ -7,7 +7,29 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import run_command
+from support import SANITIZED, run_command
+
+# For each check, the ops and passes of mistakes.cpp that it must fail.
+MISTAKES = {
+    "tile": """TileDiffers TileIgnoresItsAttribute TileSkipsItsTail TileIsWrongInPlace TileIsWrongForLargeInputs
+        TileOverruns TileIsNotElementwise""",
+    "cuda expression": "CudaDiffers CudaIsWrongForLargeInputs",
+    "layout": "LayoutKeepsItsAxis LayoutForgetsItsOutput KernelIgnoresItsLayout",
+    "quantised form": """QuantizedForgetsItsZeroPoint QuantizedAssumesOneScale QuantizedDoesNotSaturate
+        QuantizedComputesOnBytes""",
+    "epilogue": "EpilogueMissesAnElement EpilogueRunsTwice",
+    "tasks": "TasksShareScratch TasksIgnoreWhereTheyBegin",
+    "dtypes": "ReadsAnotherDtype ReadsIntegersAsFloats KernelsDisagree ReadsNarrowIndicesAsWide",
+    "declared dtypes": "DtypeHasNoKernel DecompositionDeclinesADtype",
+    "precision": "PrecisionWithoutHalves",
+    "kernels": "KernelIsNeverReached KernelIsShadowed",
+    "open shapes": "KernelMissesOpenShapes",
+    "runs": "HasNoInference",
+    "gradient": "GradientForgetsABroadcast GradientSuitsOnlySquares",
+    "decomposition": "DecompositionSuitsOnlyMatrices",
+    "verifies": "ExampleMatchesNothing PatternHasATypo SignatureChangeIsUndeclared",
+    "results": "RootsAreSwapped SignatureChangeSpoilsResults",
+}
 
 
 def passed_checks(report):
@@ -17,15 +39,16 @@ def passed_checks(report):
 @pytest.mark.parametrize(
     ("op", "own_checks"),
     [
-        ("Product", {"pure", "commutative", "in place", "decomposition", "gradient"}),
+        ("Product", {"pure", "commutative", "in place", "decomposition", "gradient", "dtypes", "open shapes"}),
         ("faulty::Noise", {"random"}),
-        ("Count", {"state"}),
-        ("Subtract", {"mutation"}),
+        ("Count", {"state", "dtypes"}),
+        ("Subtract", {"mutation", "dtypes"}),
     ],
 )
 def test_an_op_gets_the_checks_that_it_calls_for(faulty, op, own_checks):
     report = run_command("check", faulty("sound_ops"), "--op", op, "--verbose").stdout
-    common = {"binary", "load", "unload", "runs", "inference", "constants", "concurrency"}
+    common = {"binary", "load", "unload", "runs", "inference", "constants", "concurrency", "tasks"}
+    common |= {"declared dtypes"}
     assert passed_checks(report) == common | {"inputs unchanged", "outputs written", "bounds"} | own_checks
     assert len(re.findall("^op ", report, re.M)) == 1
     assert not list(Path().iterdir())
@@ -81,3 +104,28 @@ def test_the_first_value_to_diverge_in_a_model_is_named(gate, faulty):
 def test_a_tolerance_admits_a_lossy_pass_but_not_a_wrong_one(faulty):
     run_command("check", faulty("pass_is_lossy"), "--tolerance", 0.01)
     run_command("check", faulty("pass_is_wrong"), "--tolerance", 0.01, status=1)
+
+
+@pytest.mark.parametrize("seed", range(1, 2 if SANITIZED else 11))
+def test_each_planted_mistake_is_caught_by_its_check(faulty, seed):
+    report = run_command("check", faulty("mistakes"), "--seed", seed, status=1).stdout
+    sections = re.findall(r"^(?:op mistake::|pass )(\w+): .*\n((?:  .*\n)*)", report, re.M)
+    failed = {name: set(re.findall(r"^  failed: ([a-z ]+?)(?: \(|:)", lines, re.M)) for name, lines in sections}
+    planted = {name: check for check, names in MISTAKES.items() for name in names.split()}
+    assert [name for name, check in planted.items() if check not in failed[name]] == [], report
+    assert {name for name in failed if not name.startswith("Sound")} == set(planted)
+    assert {name for name, checks in failed.items() if checks} == set(planted), report
+
+
+def test_a_cuda_expression_is_not_checked_without_a_compiler(faulty, monkeypatch):
+    monkeypatch.setenv("CXX", "absent")
+    report = run_command("check", faulty("mistakes"), "--op", "CudaDiffers").stdout
+    assert re.search("not checked: cuda expression .* needs a GPU, or a C.. compiler", report)
+
+
+def test_bench_times_an_op_and_a_pass(faulty, gate):
+    ratio = r"\d.*, against \d.* {}: [\d.]+ of the time"
+    report = run_command("check", faulty("sound_ops"), "--op", "Product", "--bench").stdout
+    assert re.search(r"  time \(float32\[\d+,3\]\): " + ratio.format("by the decomposition"), report)
+    report = run_command("check", faulty("sound_pass"), "--model", "gate.onnx", "--bench").stdout
+    assert re.search(r"  time \(the model\): " + ratio.format("without the pass"), report)

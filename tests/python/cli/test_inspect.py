@@ -158,3 +158,26 @@ def test_a_failure_of_graphviz_leaves_the_old_picture(gate, fake_dot):
     only_ferrule = {**os.environ, "PATH": str(Path(shutil.which("ferrule")).parent)}
     assert "needs Graphviz" in run_command(*arguments, status=1, env=only_ferrule).stderr
     assert Path("graph.svg").read_text() == "old"
+
+
+def test_the_matches_of_a_pattern_are_listed_and_drawn(gate, fake_dot):
+    arguments = ["inspect", "gate.onnx", "--find", "Neg(Sigmoid(v))"]
+    lines = run_command(*arguments).stdout.splitlines()
+    assert (lines[0], len(lines), lines[-1]) == ("match 1: v = copy", 4, "1 match")
+    run_command(*arguments, "--svg", "matches.svg", env=fake_dot("cat"))
+    assert drawn_ops("matches.svg") == {"Sigmoid", "Neg"}
+
+
+def test_a_picture_shows_the_nodes_around_one(gate, fake_dot):
+    run_command("inspect", "gate.onnx", "--svg", "near.svg", "--around", "scale", "--steps", 1, env=fake_dot("cat"))
+    assert drawn_ops("near.svg") == {"Mul", "Identity"}
+
+
+def test_a_picture_shows_what_passes_changed(gate, fake_dot):
+    run_command("optimize", "gate.onnx", "-o", "clean.onnx", "--svg", "changes.svg", env=fake_dot("cat"))
+    assert drawn_ops("changes.svg") == {"Identity", "Sigmoid"}
+
+
+def drawn_ops(path):
+    """Without those that are only named at the edge of the picture."""
+    return set(re.findall(r'label="(Mul|Identity|Sigmoid|Neg)\b', Path(path).read_text()))

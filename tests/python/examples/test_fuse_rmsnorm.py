@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from support import assert_close, load, make_model, node, run, run_command, run_onnxruntime, typed
+from support import assert_close, load, make_graph, make_model, node, normal, run, run_command, run_onnxruntime, typed
 
 WIDTH = 16
 
@@ -97,3 +97,21 @@ def test_a_near_miss_is_left_alone(change, context, rng):
 
 def test_it_passes_the_checker():
     run_command("check", "fuse_rmsnorm")
+
+
+@pytest.mark.parametrize("op", ["Loop", "Scan"])
+def test_a_norm_of_a_carried_value_is_fused(context, rng, op):
+    constants = {"axes": [-1], "epsilon": np.float32(1e-6), "scale": normal(rng, WIDTH), "trips": 3}
+    steps = rms_norm("division", "state", "next", np.float32, False)
+    carried = typed("float32", ranked=False)
+    if op == "Loop":
+        inputs = {"i": typed("int64"), "go": typed("bool"), "state": carried}
+        outer = node(op, ["trips", "", "x"], "y", body=make_graph(steps, inputs, "go next"))
+    else:
+        body = make_graph(steps, {"state": carried, "row": carried}, "next")
+        outer = node(op, "x x", "y", body=body, num_scan_inputs=1)
+    graph = load(make_model([outer], {"x": typed("float32", "n", WIDTH)}, "y", constants), context)
+    fused = graph.optimize(["fuse_rmsnorm"])
+    assert "RMSNormalization" in [inner.op for inner in fused.nodes[-1].attrs["body"].nodes]
+    x = normal(rng, 2, WIDTH)
+    assert_close(run(fused, [x]), run(graph, [x], optimize=False))

@@ -14,7 +14,7 @@ CRATE = ROOT / "bindings" / "rust"
 
 
 def test_the_crates_own_tests_pass(tool):
-    assert "running 0 tests" not in tool("cargo", "test", "--test", "*", cwd=CRATE).stdout
+    assert "running 0 tests" not in tool("cargo", "test", "--features=abi2", "--test", "*", cwd=CRATE).stdout
     tool("cargo", "test", "--doc", cwd=CRATE)
 
 
@@ -37,7 +37,7 @@ def test_the_declarations_agree_with_the_headers(tool, tmp_path):
         use {{std::mem::offset_of, sys::*}};
         fn name<S, T>(_: fn(S) -> T) -> &'static str {{ std::any::type_name::<T>() }}
         fn main() {{ {" ".join(rust)} }}""")
-    tool("rustc", "--edition=2024", "print.rs", "-o", "from_rust", cwd=tmp_path)
+    tool("rustc", "--edition=2024", "--cfg", 'feature="abi2"', "print.rs", "-o", "from_rust", cwd=tmp_path)
 
     names = [f'SPELL({name}, "{name}");' for name in [*dict(structs), *opaque]]
     c = [f"FIELD({struct}, {field.removeprefix('r#')});" for struct, field in fields]
@@ -46,7 +46,7 @@ def test_the_declarations_agree_with_the_headers(tool, tmp_path):
         f'#include "rust_spelling.hpp"\n{" ".join(names)} int main() {{ {" ".join(c)} }}'
     )
     includes = [f"-I{Path(__file__).parent}", *shlex.split(tool("pkg-config", "--cflags", "ferrule").stdout)]
-    tool("c++", "-std=c++20", *includes, "print.cpp", "-o", "from_c", cwd=tmp_path)
+    tool("c++", "-std=c++20", "-DFRL_TARGET_ABI=2", *includes, "print.cpp", "-o", "from_c", cwd=tmp_path)
 
     # Without paths, and without the Option around a function pointer that may be null.
     from_rust = re.sub(r"\w+::|Option<|(?<!-)>", "", tool(tmp_path / "from_rust").stdout)

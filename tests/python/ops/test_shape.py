@@ -197,7 +197,10 @@ def test_range_up_to_a_dim_has_that_length():
 def test_reshape_does_not_trust_an_entry_that_may_be_zero():
     nodes = [node("Shape", "other", "n"), node("Concat", "n rest", "shape", axis=0), node("Reshape", "x shape", "y")]
     inputs = {"x": typed("float32", 2, 3), "other": typed("float32", "n")}
-    assert not inferred_type(nodes, inputs, rest=[-1]).startswith("float32[n,")
+    # The first dim is shown as "n" all the same, so this asks whether folding takes it for that.
+    sizes = [node("Shape", "y", "rows", end=1), node("Equal", "rows n", "is_n")]
+    model = make_model(nodes + sizes, inputs, "is_n", {"rest": ints(-1)})
+    check(model, {"x": np.ones((2, 3), np.float32), "other": np.ones(0, np.float32)}, reference=[np.array([False])])
     feeds = {"x": np.ones((2, 3), np.float32), "other": np.ones(0, np.float32)}
     check(make_model(nodes, inputs, "y", {"rest": ints(-1)}), feeds, reference=[feeds["x"]])
 

@@ -5,6 +5,7 @@
 #include <ferrule/cpp/format_builder.hpp>
 #include <ferrule/cpp/op_builder.hpp>
 #include <ferrule/cpp/pass_builder.hpp>
+#include <ferrule/cpp/run_op.hpp>
 
 namespace ferrule {
 

@@ -47,8 +47,11 @@ impl<'g> PassCall<'g> {
         let pattern = arena.text(pattern)?;
         let mut callback = |raw: *mut frl_match| {
             // SAFETY: the host passes a match for this call to read and fill in.
-            let (found, raw) = unsafe { (Match::new(*self, &*raw), &mut *raw) };
-            raw.replacement = handle(replace(&found)?);
+            let found = unsafe { Match::new(*self, &*raw) };
+            let replacement = replace(&found)?;
+            // SAFETY: likewise, and `found` reads it no more.
+            let raw = unsafe { &mut *raw };
+            raw.replacement = handle(replacement);
             if let Some(reason) = found.reason.take() {
                 raw.reason = arena.text(reason)?;
             }
@@ -56,6 +59,27 @@ impl<'g> PassCall<'g> {
         };
         let mut callback: Callback<*mut frl_match> = &mut callback;
         call!(editor_rewrite(self.editor.0.editor, pattern, Some(relay_match), (&raw mut callback).cast()))
+    }
+
+    /// The same for a pattern with several roots. `replace` returns a value for each, or none to decline.
+    #[cfg(feature = "abi2")]
+    pub fn rewrite_roots(
+        &self,
+        pattern: &str,
+        mut replace: impl FnMut(&Match<'g>) -> Result<Vec<Value<'g>>>,
+    ) -> Result<()> {
+        self.rewrite(pattern, |found| {
+            let values = replace(found)?;
+            // SAFETY: the match lasts for this call, and has one replacement for each root.
+            let slots = unsafe { crate::ffi::list_mut((*found.raw).replacements, (*found.raw).root_count) };
+            let (given, wanted) = (values.len(), slots.len());
+            crate::ensure!(
+                given == 0 || given == wanted,
+                "the pattern has {wanted} roots, but the pass gave {given} values"
+            );
+            slots.iter_mut().zip(values).for_each(|(slot, value)| *slot = value.raw);
+            Ok(None)
+        })
     }
 
     /// Turns each connected region of nodes that `supports` accepts into one node of `op`, with the region as its
@@ -104,6 +128,8 @@ pub struct Match<'g> {
     pub root: Value<'g>,
     /// The nodes that matched.
     pub nodes: Vec<Node<'g>>,
+    #[cfg(feature = "abi2")]
+    raw: *const frl_match,
     call: PassCall<'g>,
     named: Vec<(String, Option<Value<'g>>)>,
     reason: RefCell<Option<String>>,
@@ -120,7 +146,15 @@ impl<'g> Match<'g> {
                 names.zip(scope.value_list(raw.values, raw.name_count)).collect(),
             )
         };
-        Self { root: Value { raw: raw.root, scope }, nodes, call, named, reason: RefCell::default() }
+        Self {
+            root: Value { raw: raw.root, scope },
+            nodes,
+            #[cfg(feature = "abi2")]
+            raw,
+            call,
+            named,
+            reason: RefCell::default(),
+        }
     }
 
     /// The value that has this name in the pattern.
@@ -158,6 +192,7 @@ type Step = Box<dyn Fn(PassCall) -> Result<()> + Send + Sync>;
 pub struct Pass {
     name: String,
     doc: String,
+    flags: u64,
     options: Vec<Declared>,
     steps: Vec<Step>,
     examples: Vec<Example>,
@@ -184,6 +219,12 @@ impl Pass {
     pub fn required_option<T: FromAttr>(mut self, name: &str) -> Self {
         self.options.push(Declared::Bare(name.into(), T::TYPE, FRL_ATTR_REQUIRED));
         self
+    }
+
+    /// Lets the pass add, remove, rename, reorder and retype the inputs and outputs of the main graph.
+    #[cfg(feature = "abi2")]
+    pub fn changes_signature(self) -> Self {
+        Self { flags: FRL_PASS_CHANGES_SIGNATURE as u64, ..self }
     }
 
     /// Appends a step.
@@ -215,6 +256,7 @@ impl Plugin {
         let mut desc = frl_pass_desc {
             name: arena.text(&pass.name)?,
             doc: arena.text(&pass.doc)?,
+            flags: pass.flags,
             run: Some(run),
             options: declare(&pass.options, &mut arena)?,
             option_count: pass.options.len() as i64,

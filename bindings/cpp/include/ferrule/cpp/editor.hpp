@@ -117,6 +117,7 @@ class Editor : public Inspectable<Editor> {
     return add_node({std::move(op), std::move(attrs), count}, inputs).outputs();
   }
 
+  /// With `f(value)` as the replacement, it inserts `f` after the value.
   void replace(Value value, Value replacement) const {
     check(api().editor_replace(raw_, value.get(), replacement.get()));
   }
@@ -159,6 +160,52 @@ class Editor : public Inspectable<Editor> {
                                                std::ssize(nodes), raw));
     });
   }
+
+#if FRL_TARGET_ABI >= 2
+  /// Adds or changes these attributes of the node, and keeps its others.
+  void set_attrs(Node node, const Attrs& changes) const {
+    const Attrs attrs = node.attrs().given_with(changes);
+    check(api().editor_set_attrs(raw_, node.get(), detail::unwrap(attrs).data(), std::ssize(attrs)));
+  }
+
+  /// Inlines `other` on these inputs, and returns what stands for its outputs.
+  Values add_graph(const Graph& other, const Values& inputs) const {
+    std::vector<const frl_value*> outputs(other.info().output_count);
+    check(api().editor_add_graph(raw_, other.get(), detail::unwrap(inputs).data(), std::ssize(inputs), outputs.data()));
+    return {outputs.begin(), outputs.end()};
+  }
+
+  // A pass that uses the next five must have the flag FRL_PASS_CHANGES_SIGNATURE.
+
+  void rename_input(Value input, const std::string& name) const {
+    check(api().editor_change_input(raw_, input.get(), name.c_str(), nullptr));
+  }
+  void retype_input(Value input, const Type& type) const {
+    const frl_type raw = type.to_c();
+    check(api().editor_change_input(raw_, input.get(), nullptr, &raw));
+  }
+  /// Keeps only these of the inputs, in this order.
+  void set_inputs(const Values& inputs) const {
+    check(api().editor_set_inputs(raw_, detail::unwrap(inputs).data(), std::ssize(inputs)));
+  }
+  /// Without `names`, the outputs take those of their values.
+  void set_outputs(const Values& outputs, const Strings& names = {}) const {
+    require(names.empty() || names.size() == outputs.size(), outputs.size(), " outputs have ", names.size(), " names");
+    check(api().editor_set_outputs(raw_, names.empty() ? nullptr : detail::c_strings(names).data(),
+                                   detail::unwrap(outputs).data(), std::ssize(outputs)));
+  }
+  /// Keeps only the part that computes `outputs` from `inputs`, which may be any values.
+  void cut(const Values& inputs, const Values& outputs) const {
+    check(api().editor_cut(raw_, detail::unwrap(inputs).data(), std::ssize(inputs), detail::unwrap(outputs).data(),
+                           std::ssize(outputs)));
+  }
+
+  /// For a reader: the type that its file declares for an output.
+  void declare_output(int64_t output, const Type& type) const {
+    const frl_type raw = type.to_c();
+    check(api().editor_declare_output(raw_, output, &raw));
+  }
+#endif
 
  private:
   frl_editor* raw_;

@@ -155,6 +155,29 @@ inline std::vector<Node> Value::users() const {
   return detail::wrap<Node>(value.users, value.user_count);
 }
 
+#if FRL_TARGET_ABI >= 2
+/// Where a pattern fits a graph.
+struct Occurrence {
+  explicit Occurrence(const frl_match& match)
+      : roots(detail::wrap<Value>(match.roots, match.root_count)),
+        nodes(detail::wrap<Node>(match.nodes, match.node_count)),
+        names(match.names, match.names + match.name_count),
+        values(detail::wrap<Value>(match.values, match.name_count)) {}
+
+  /// The value that has this name in the pattern; false if it is in a part that was not used.
+  Value operator[](std::string_view name) const {
+    const auto found = std::ranges::find(names, name);
+    require(found != names.end(), "the pattern has no name \"", name, "\"");
+    return values[found - names.begin()];
+  }
+
+  Values roots;
+  std::vector<Node> nodes;
+  Strings names;
+  Values values;  ///< One for each name.
+};
+#endif
+
 /// What finished graphs and editors have in common. `Self::graph()` gives the C graph.
 template <class Self>
 class Inspectable {
@@ -175,6 +198,36 @@ class Inspectable {
     const frl_graph_info graph = info();
     return {graph.output_names, graph.output_names + graph.output_count};
   }
+
+#if FRL_TARGET_ABI >= 2
+  /// The outputs' types with the dims that the file declared, for saving. See `frl_graph_get_declared_type`.
+  std::vector<Type> declared_output_types() const {
+    std::vector<Type> types;
+    for (int64_t i = 0; i < info().output_count; ++i)
+      types.emplace_back(detail::get<frl_type>(api().graph_get_declared_type, handle(), i), info().dim_table);
+    return types;
+  }
+  /// The same for showing: a size that inference knows is given as its number.
+  std::vector<Type> output_types() const {
+    std::vector<Type> types = declared_output_types();
+    for (size_t i = 0; const Value output : outputs()) {
+      Shape& shape = types[i++].shape;
+      std::ranges::transform(output.type().shape, shape, shape.begin(),
+                             [](Dim inferred, Dim declared) { return inferred.known() ? inferred : declared; });
+    }
+    return types;
+  }
+
+  /// The occurrences of a pattern. See `frl_graph_find`.
+  std::vector<Occurrence> find(const std::string& pattern) const {
+    std::vector<Occurrence> found;
+    const auto keep = [](void* list, const frl_match* match) {
+      return guard([&] { static_cast<std::vector<Occurrence>*>(list)->emplace_back(*match); });
+    };
+    check(api().graph_find(handle(), pattern.c_str(), keep, &found));
+    return found;
+  }
+#endif
 
   /// A snapshot, in running order but for nodes that an editor has added.
   std::vector<Node> nodes() const {

@@ -22,7 +22,8 @@ class Call {
   View input(int64_t index = 0) const { return index < input_count() ? raw_->inputs[index] : nullptr; }
   View output(int64_t index = 0) const { return index < output_count() ? raw_->outputs[index] : nullptr; }
 
-  /// The elements, with no check of their dtype; none if it is left out.
+  /// The elements; none if it is left out. It is an error unless `T` is their type. An unsigned integer may also stand
+  /// for the bits of any type of its width, and `std::byte` for any at all.
   template <class T>
   std::span<const T> in(int64_t index = 0) const {
     return elements<const T>(input(index));
@@ -116,7 +117,28 @@ class Call {
  private:
   template <class T>
   static std::span<T> elements(View view) {
-    return view ? std::span<T>(view.data<T>(), view.size()) : std::span<T>();
+    if (!view) return {};
+    if (!can_hold<std::remove_const_t<T>>(view.dtype()) || view.rank() < 0) [[unlikely]]
+      refuse(view, sizeof(T));
+    return {view.data<T>(), static_cast<size_t>(view.size())};
+  }
+
+  template <class T>
+  static bool can_hold(DType dtype) {
+    if constexpr (std::is_same_v<T, std::byte> || std::is_same_v<T, char>) return true;
+    if constexpr (std::is_arithmetic_v<T>) {
+      if (dtype == dtype_of<T>) return true;
+      if (!std::is_unsigned_v<T> || std::is_same_v<T, bool>) return false;
+    }
+    return bytes_of(dtype, 1) == sizeof(T);
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] static void refuse(View view, size_t width) {
+    if (view.rank() < 0)
+      throw Error(FRL_ERROR_PLUGIN,
+                  "no inference has given the output a shape; give the op `infer`, or allocate the output");
+    throw Error(FRL_ERROR_PLUGIN, concat("the kernel takes ", view.dtype(), " elements for another type, of ",
+                                         width * 8, " bits; declare the dtypes that it has, as in kernel<float>"));
   }
 
   const frl_call* raw_;

@@ -89,15 +89,15 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   /// An attribute with a default, whose C++ type gives its type.
   template <class T>
   OpBuilder& attr(std::string_view name, T fallback, std::string_view doc = {}) {
-    return declare({name, std::move(fallback)}, doc);
+    return declare_attr({name, std::move(fallback)}, doc);
   }
   template <class T>
   OpBuilder& required_attr(std::string_view name, std::string_view doc = {}) {
-    return declare({name, attr_type_of<T>, FRL_ATTR_REQUIRED}, doc);
+    return declare_attr({name, attr_type_of<T>, FRL_ATTR_REQUIRED}, doc);
   }
   template <class T>
   OpBuilder& optional_attr(std::string_view name, std::string_view doc = {}) {
-    return declare({name, attr_type_of<T>, FRL_ATTR_OPTIONAL}, doc);
+    return declare_attr({name, attr_type_of<T>, FRL_ATTR_OPTIONAL}, doc);
   }
 
   OpBuilder& infer(std::function<void(Infer&)> function) {
@@ -184,7 +184,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   OpBuilder& channels_last(ChannelsLastOptions options = {}) {
     const detail::ChannelsLastRules rules{std::move(options)};
     adapt_rules_ = [rules](OpBuilder& op) {
-      op.attr("channels_last", 0, "Set by lowering: whether the images have their channels last.");
+      op.declare({"channels_last", 0}, "Set by lowering: whether the images have their channels last.");
       if (op.infer_) op.infer_ = [rules, usual = op.infer_](Infer& infer) { rules.infer(infer, usual); };
       op.decompose_ = [rules, usual = op.decompose_](Decomposition& d) {
         return d.attr<bool>("channels_last") ? rules.decompose(d) : usual ? usual(d) : Values();
@@ -342,6 +342,12 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     std::function<void(Prepare&)> prepare;
   };
 
+  OpBuilder& declare_attr(Attr attr, std::string_view doc) {
+    require(!has_element_function_, name_, " declares its attribute \"", attr.name(),
+            "\" too late: attributes come before formula or elementwise, which would take it for an input");
+    return declare(std::move(attr), doc);
+  }
+
   OpBuilder& add_kernel(KernelOptions options, std::function<void(Prepare&)> prepare) {
     kernels_.push_back({std::move(options), std::move(prepare)});
     return *this;
@@ -356,6 +362,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   }
 
   OpBuilder& map_elements(DTypes dtypes, int64_t arguments, const std::function<Tile(Node)>& bind) {
+    has_element_function_ = true;
     const int64_t count = arguments - std::ssize(attrs_);
     require(count > 0, name_, " has ", attrs_.size(), " attributes, but its function takes only ", arguments,
             " arguments");
@@ -422,6 +429,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
 
   std::string domain_;
   int64_t version_ = 0;
+  bool has_element_function_ = false;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<Kernel> kernels_;

@@ -25,6 +25,10 @@ class Pass : public Editor {
 
   /// Replaces each occurrence of `pattern` by what `replace` returns, unless that is false. See `frl_editor_rewrite`.
   void rewrite(const std::string& pattern, const std::function<Value(Match&)>& replace) const;
+#if FRL_TARGET_ABI >= 2
+  /// The same for a pattern with several roots: `replace` returns a value for each, or declines.
+  void rewrite(const std::string& pattern, const std::function<Values(Match&)>& replace) const;
+#endif
 
   /// Turns each region of nodes that `supports` accepts into one `node`, if `review` is absent or agrees.
   void partition(const NodeDesc& node, std::function<bool(Node)> supports,
@@ -56,6 +60,9 @@ class Match : public Pass {
   Match(const Pass& pass, frl_match* raw, std::string& reason) : Pass(pass), raw_(raw), reason_(&reason) {}
 
   Value root() const { return Value(raw_->root); }
+#if FRL_TARGET_ABI >= 2
+  Values roots() const { return detail::wrap<Value>(raw_->roots, raw_->root_count); }
+#endif
   std::vector<Node> matched_nodes() const { return detail::wrap<Node>(raw_->nodes, raw_->node_count); }
 
   /// The value that has this name in the pattern; false if it is in a part that was not used.
@@ -74,6 +81,8 @@ class Match : public Pass {
   }
 
  private:
+  friend Pass;
+
   frl_match* raw_;
   std::string* reason_;
 };
@@ -89,10 +98,27 @@ inline void Pass::rewrite(const std::string& pattern, const std::function<Value(
       Job& job = *static_cast<Job*>(data);
       Match match(job.pass, raw, job.reason);
       raw->replacement = job.replace(match).get();
+#if FRL_TARGET_ABI >= 2
+      require(raw->replacement == nullptr || raw->root_count == 1, "the pattern has ", raw->root_count,
+              " roots, but the pass gave one replacement");
+#endif
     });
   };
   check(api().editor_rewrite(get(), pattern.c_str(), relay, &job));
 }
+
+#if FRL_TARGET_ABI >= 2
+inline void Pass::rewrite(const std::string& pattern, const std::function<Values(Match&)>& replace) const {
+  rewrite(pattern, [&](Match& match) {
+    const Values values = replace(match);
+    if (std::ranges::count(values, Value()) == std::ssize(values)) return Value();
+    require(std::ssize(values) == match.raw_->root_count, "the pattern has ", match.raw_->root_count,
+            " roots, but the pass gave ", values.size(), " replacements");
+    std::ranges::transform(values, match.raw_->replacements, &Value::get);
+    return Value();
+  });
+}
+#endif
 
 class PassBuilder final : public detail::WithOptions<PassBuilder> {
  public:
@@ -115,6 +141,16 @@ class PassBuilder final : public detail::WithOptions<PassBuilder> {
     return run(
         [pattern = std::move(pattern), replace = std::move(replace)](Pass& pass) { pass.rewrite(pattern, replace); });
   }
+
+#if FRL_TARGET_ABI >= 2
+  PassBuilder& rewrite(std::string pattern, std::function<Values(Match&)> replace) {
+    return run(
+        [pattern = std::move(pattern), replace = std::move(replace)](Pass& pass) { pass.rewrite(pattern, replace); });
+  }
+
+  /// Lets the pass add, remove, rename, reorder and retype the inputs and outputs of the main graph.
+  PassBuilder& changes_signature() { return flags(FRL_PASS_CHANGES_SIGNATURE); }
+#endif
 
   /// A graph that the pass changes, for the checker.
   PassBuilder& example(ExampleGenerator generate) {

@@ -37,6 +37,17 @@ class Dim {
   friend Dim max(Dim a, Dim b) { return apply(FRL_DIM_MAX, a, b); }
   friend Dim broadcast(Dim a, Dim b) { return a == b ? a : apply(FRL_DIM_BROADCAST, a, b); }
 
+#if FRL_TARGET_ABI >= 2
+  /// The number that it is where each symbol has the size beside it, or else an unknown dim. See `frl_dim_evaluate`.
+  Dim evaluate(std::span<const std::pair<Dim, int64_t>> sizes) const {
+    if (table_ == nullptr) return *this;
+    Ints symbols, numbers;
+    for (const auto& [symbol, size] : sizes) symbols.push_back(symbol.raw_), numbers.push_back(size);
+    return {detail::get<frl_dim>(api().dim_evaluate, table_, raw_, symbols.data(), numbers.data(), std::ssize(sizes)),
+            nullptr};
+  }
+#endif
+
   friend std::string to_string(Dim dim) {
     int64_t length = 0;
     check(api().dim_format(dim.table_, dim.raw_, nullptr, 0, &length));
