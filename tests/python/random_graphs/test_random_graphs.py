@@ -70,12 +70,10 @@ def test_mixed_precision_only_rounds(seed):
 
 
 @pytest.mark.parametrize("seed", seeds_of("images", "transformers", "control", count=30))
-def test_clean_up_does_not_change_a_gradient(seed):
+def test_clean_up_does_not_change_a_gradient(seed, hidden_weights):
     case = make_case(seed)
     graph, feeds = load(case.model, CONTEXT), case.runs[0].feeds
     result = next(output.name for output in graph.outputs if output.dtype == np.float32)
     graph = ferrule.grad(graph, of=result, wrt=graph.input_names[:1])
-    plain = run(graph, feeds, optimize=False)
-    assert_close(run(graph.optimize(disabled_passes=["fold_constants"]), feeds, optimize=False), plain, rtol=0, atol=0)
-    # Weights that folding has made constant are packed, and a product then adds its terms in another order.
-    assert_close(run(graph.optimize(), feeds, optimize=False), plain)
+    plain, cleaned = (run(g, feeds, optimize=False, passes=[hidden_weights]) for g in (graph, graph.optimize()))
+    assert_close(cleaned, plain, rtol=0, atol=0)
