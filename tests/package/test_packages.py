@@ -114,6 +114,13 @@ def test_a_new_project_makes_a_wheel_that_is_found_by_name(installed, language, 
     assert "ScaledSquare" in installed.run("ferrule", "inspect", name)
 
 
+def test_a_new_project_finds_the_installed_wheel_by_itself(installed):
+    installed.run("ferrule", "new", "my_pass", "--kind", "pass")
+    installed.run("cmake", "-S", "my_pass", "-B", "my_pass/build")
+    installed.run("cmake", "--build", "my_pass/build")
+    assert " 0 failed" in installed.run("ferrule", "check", "my_pass/build/my_pass.so")
+
+
 def test_a_rust_project_makes_a_wheel_too(installed, monkeypatch):
     toolchains = ROOT / ".dev" / "languages" / "bin"
     if not (toolchains / "cargo").exists():
