@@ -73,7 +73,7 @@ std::optional<Trial> Trial::with(Arrays inputs) const {
 }
 
 Trial Trial::enlarged() const {
-  constexpr int64_t kGrowth = 12, kEnoughElements = 1 << 16;
+  constexpr int64_t kGrowth = 12, kFewestElements = 1 << 10, kEnoughElements = 1 << 16;
   constexpr std::clock_t kEnoughTime = CLOCKS_PER_SEC / 100;
   Trial largest = *this;
   while (!inputs().empty() && is_plain(inputs()[0]) && largest.inputs()[0].size() < kEnoughElements) {
@@ -84,7 +84,7 @@ Trial Trial::enlarged() const {
     }
     if (!larger) break;
     largest = std::move(*larger);
-    if (std::clock() - start > kEnoughTime) break;
+    if (largest.inputs()[0].size() >= kFewestElements && std::clock() - start > kEnoughTime) break;
   }
   return largest;
 }
