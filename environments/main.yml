@@ -19,6 +19,12 @@ dependencies:
   - libprotobuf
   - miniz
   - cli11
+  - pcre2  # For the plugin regex.
+  - libjpeg-turbo  # This and the next four are for the plugin images.
+  - libpng
+  - libtiff
+  - libwebp-base
+  - openjpeg
   - libutf8proc  # For the tokenizer example.
   # Python
   - python=3.11
@@ -42,3 +48,4 @@ dependencies:
   - pip:
       - onnx==1.24.*
       - onnxruntime==1.32.*
+      - pillow

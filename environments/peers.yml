@@ -21,3 +21,11 @@ dependencies:
       - openvino==2026.5.*
       - onnxscript>=0.6  # For torch.onnx.export. conda-forge's is older than PyTorch needs.
       - onnxruntime-genai==0.18.*  # For its model builder.
+      - onnxruntime-extensions
+      - skl2onnx
+      - onnxmltools
+      - lightgbm
+      - xgboost-cpu
+      - pandas
+      - jax
+      - dask[distributed]

@@ -8,7 +8,8 @@ configure_file(Bundle.cmake.in Bundle.cmake @ONLY)
 install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/Bundle.cmake)
 
 # The licences of what is linked in or bundled. Conda leaves them in its package cache, and records where.
-foreach(package IN ITEMS cli11 dlpack libhwy libprotobuf miniz nanobind nlohmann_json)
+foreach(package IN ITEMS cli11 dlpack libhwy libprotobuf miniz nanobind nlohmann_json pcre2
+                         libjpeg-turbo libpng libtiff libwebp-base openjpeg lerc libdeflate liblzma zstd libzlib)
   file(GLOB records ${dependencies}/../conda-meta/${package}-[0-9]*.json)
   foreach(record IN LISTS records)
     file(READ ${record} text)

@@ -108,6 +108,16 @@ Values attend_projected(const Decomposition& d, Value projected, Value mask, Val
   return {results[0], d.op("Concat", {unsqueezed(results[1], {0}), unsqueezed(results[2], {0})}, {{"axis", 0}})};
 }
 
+/// A table may be as wide as a whole head where only a part is rotated. ONNX Runtime then still reads it in short rows.
+Value angles_for(const Decomposition& d, int64_t input) {
+  const Value table = d.input(input);
+  const int64_t width = d.attr<int64_t>("rotary_embedding_dim") / 2;
+  if (width <= 0 || table.rank() != 2 || table.shape()[1] == width) return table;
+  const Value count = d.op("Shape", {table}, {{"end", 1}}) * d.ints({width});
+  return d.op("Reshape",
+              {d.op("Slice", {d.op("Reshape", {table, d.ints({-1})}), d.ints({0}), count}), d.ints({-1, width})});
+}
+
 Value decompose_rotary(Decomposition& d) {
   require_supported(!d.attr<bool>("is_packed_batching"), "is_packed_batching");
   const Value x = d.input();
@@ -119,7 +129,7 @@ Value decompose_rotary(Decomposition& d) {
   require_fit("position_ids", positions.shape(), {Dim(), x.shape()[x.rank() - 2]});
   const auto rotate = [&](Value heads) {
     return d.op(
-        "RotaryEmbedding", {heads, d.input(2), d.input(3), from_the_start(positions)},
+        "RotaryEmbedding", {heads, angles_for(d, 2), angles_for(d, 3), from_the_start(positions)},
         {{"interleaved", is_set(d.node(), "interleaved")}, d.attr("rotary_embedding_dim"), d.attr("num_heads")});
   };
   if (x.rank() == 4 || d.attr<int64_t>("num_heads") != 0) return rotate(x);

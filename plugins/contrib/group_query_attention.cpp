@@ -3,8 +3,8 @@
 #include <cstring>
 #include <ranges>
 
+#include "attention_cache.hpp"
 #include "kernels/attention.hpp"
-#include "op_vocabulary.hpp"
 
 namespace ferrule::contrib::grouped {
 namespace {
@@ -45,24 +45,36 @@ struct Sizes {
   Dim size;  // Of a head.
 };
 
-void refuse_unsupported(Node node) {
-  const auto is_plain = [&](Input scale, const char* type) {
-    return !node.input(scale) && node.attr<std::string>(type) == "NONE";
+/// 0 unless the cache is quantised.
+int64_t cache_bits(Node node) {
+  const auto is_quantized = [&](Input scale, const char* type) {
+    require((node.attr<std::string>(type) != "NONE") == (node.input(scale) != Value()), type,
+            " and its scale must be given together");
+    return node.input(scale) != Value();
   };
-  require_supported(is_plain(kKeyScale, "k_quant_type") && is_plain(kValueScale, "v_quant_type"), "a quantised cache");
-  require_supported(!node.output(kScores), "output_qk");
-  require_supported(!node.attr<bool>("sliding_window_cache"), "sliding_window_cache");
-  require_supported(!node.input(kQueryNorm) && !node.input(kKeyNorm), "normalising by q_norm_weight and k_norm_weight");
-  require_supported(!node.input(kQueryLengths), "query_seqlens");
+  const bool has_key_codes = is_quantized(kKeyScale, "k_quant_type");
+  require(has_key_codes == is_quantized(kValueScale, "v_quant_type"),
+          "keys and values must both be quantised, or neither");
+  const auto bits = has_key_codes ? node.attr_or<int64_t>("kv_cache_bit_width", 0) : 0;
+  require(!has_key_codes || bits == 4 || bits == 8, "kv_cache_bit_width must be 4 or 8, not ", bits);
+  return bits;
 }
+
+DType cache_dtype(Node node) {
+  const int64_t bits = cache_bits(node);
+  return bits == 0 ? node.input().dtype() : bits == 8 ? DType::int8 : DType::uint8;
+}
+
+/// The length of the cache's last axis, for heads of `size`.
+Dim cache_width(Node node, Dim size) { return cache_bits(node) == 4 ? ceil_div(size, 2) : size; }
 
 void infer_attention(Infer& infer) {
   const Node node = infer.node();
-  refuse_unsupported(node);
+  require_supported(!node.output(kScores), "output_qk");
   require(
       is_set(node, "causal") || (node.attr<int64_t>("causal") == 0 && node.attr<int64_t>("local_window_size") == -1),
       "causal must be 1, or 0 with no local_window_size");
-  for (const Input first : {kKey, kPastKey, kCos}) {
+  for (const Input first : {kKey, kPastKey, kCos, kQueryNorm}) {
     require(infer.has_input(first) == infer.has_input(first + 1), "inputs ", +first, " and ", first + 1,
             " must be given together");
   }
@@ -71,11 +83,27 @@ void infer_attention(Infer& infer) {
   const auto expect = [&](int64_t input, const char* name, const Shape& shape) {
     if (infer.has_input(input)) require_fit(name, infer.shape(input), shape);
   };
-  expect(kKey, "key", {batch, length, sizes.shared * size});
-  expect(kValue, "value", {batch, length, sizes.shared * size});
-  expect(kPastKey, "past_key", {batch, sizes.shared, Dim(), size});
+  // With no new keys, the past has them all: it is the cache of another layer.
+  const Dim new_keys = infer.has_input(kKey) && infer.rank(kKey) == 3 ? infer.shape(kKey)[1] : length;
+  expect(kKey, "key", {batch, conflict(new_keys, 0) ? length : new_keys, sizes.shared * size});
+  expect(kValue, "value", {batch, new_keys, sizes.shared * size});
+  const Dim width = cache_width(node, size);
+  expect(kPastKey, "past_key", {batch, sizes.shared, Dim(), width});
   const Dim past = infer.has_input(kPastKey) ? infer.shape(kPastKey)[2] : 0;
-  expect(kPastValue, "past_value", {batch, sizes.shared, past, size});
+  expect(kPastValue, "past_value", {batch, sizes.shared, past, width});
+  require(!infer.has_input(kPastKey) || infer.dtype(kPastKey) == cache_dtype(node), "the cache must be ",
+          cache_dtype(node));
+  for (const Input scale : {kKeyScale, kValueScale}) {
+    const Dim count = infer.has_input(scale) ? product(infer.shape(scale)) : 1;
+    require(!conflict(count, 1) || !conflict(count, sizes.shared * size),
+            "a cache needs one scale, or one for each channel, not ", count);
+  }
+  const bool is_windowed = node.attr<bool>("sliding_window_cache");
+  require(!is_windowed || (infer.has_input(kPastKey) && node.attr<int64_t>("local_window_size") > 0),
+          "sliding_window_cache needs a past, and a positive local_window_size");
+  expect(kQueryNorm, "q_norm_weight", {size});
+  expect(kKeyNorm, "k_norm_weight", {size});
+  expect(kQueryLengths, "query_seqlens", {batch});
   expect(kPositionIds, "position_ids", {batch, length});
   expect(kBias, "attention_bias", {Dim(), Dim(), length, Dim()});
   expect(kSinks, "head_sink", {sizes.heads});
@@ -92,10 +120,10 @@ void infer_attention(Infer& infer) {
 
   // The total is not required: that would make a plan for each of its values.
   const std::optional<Shape> total = infer.elements(kTotal);
-  const Shape present{batch, sizes.shared, total ? max(past, total->front()) : Dim(), size};
+  const Shape present{batch, sizes.shared, is_windowed ? past : total ? max(past, total->front()) : Dim(), width};
   infer.set_shape(kResult, {batch, length, sizes.heads * size});
-  infer.set_shape(kPresentKey, present);
-  infer.set_shape(kPresentValue, present);
+  infer.set_type(kPresentKey, {cache_dtype(node), present});
+  infer.set_type(kPresentValue, {cache_dtype(node), present});
 }
 
 template <class T>
@@ -117,6 +145,20 @@ void zero_masked_queries(const kernels::Attention& problem) {
   }
 }
 
+/// Where one item of the batch stands. Positions count from the start of its sequence.
+struct Progress {
+  int64_t past;     // The position of its first query.
+  int64_t queries;  // How many of those are not padding.
+  int64_t total;    // How many keys it has after this step.
+};
+
+/// The keys and values of one item, whose first row is at the position `start`.
+template <class T>
+struct Rows {
+  kernels::Heads<T> keys, values;
+  int64_t start = 0;
+};
+
 template <class T>
 class Kernel {
  public:
@@ -125,11 +167,18 @@ class Kernel {
         causal_(is_set(prepare.node(), "causal")),
         rotates_(is_set(prepare.node(), "do_rotary")),
         interleaved_(is_set(prepare.node(), "rotary_interleaved")),
-        smooth_(is_set(prepare.node(), "smooth_softmax")) {
+        smooth_(is_set(prepare.node(), "smooth_softmax")),
+        windowed_(prepare.attr<bool>("sliding_window_cache")),
+        has_new_keys_(!prepare.has_input(kKey) || prepare.dims(kKey)[1] > 0),
+        bits_(cache_bits(prepare.node())),
+        cache_dtype_(cache_dtype(prepare.node())),
+        query_epsilon_(prepare.attr_or("q_norm_epsilon", prepare.attr<float>("qk_norm_epsilon"))),
+        key_epsilon_(prepare.attr_or("k_norm_epsilon", prepare.attr<float>("qk_norm_epsilon"))) {
     const Sizes sizes(prepare.node());
     const int64_t size = sizes.size.value();
     const auto scale = prepare.attr<float>("scale");
     shared_ = sizes.shared;
+    cache_width_ = cache_width(prepare.node(), size).value();
     plan_ = {.heads = sizes.heads,
              .group = sizes.heads / shared_,
              .queries = prepare.dims()[1],
@@ -148,85 +197,177 @@ class Kernel {
 
   void operator()(Call& call) const {
     const int64_t total = call.in<int32_t>(kTotal)[0], cached = call.input(kPastKey) ? call.input(kPastKey).dim(2) : 0;
-    require(total >= plan_.queries, "total_sequence_length is ", total, ", but there are ", plan_.queries,
+    require(total >= plan_.queries || windowed_, "total_sequence_length is ", total, ", but there are ", plan_.queries,
             " new tokens");
-    const int64_t length = std::max(total, cached);
-    bool appends = call.input(kPastKey) && length == cached + plan_.queries;
-    for (int64_t item = 0; item < batch_; ++item) {
-      const int64_t past = past_of(call, item), keys = keys_of(call, item);
-      require(past >= 0 && past <= cached && keys >= 0 && keys <= length, "seqlens_k of item ", item, " is ", keys - 1,
-              ", which does not fit ", cached, " cached and ", plan_.queries, " new tokens");
-      appends = appends && past == cached;
+    require(!windowed_ || cached >= plan_.window, "a cache of ", cached, " tokens cannot hold a window of ",
+            plan_.window);
+    const int64_t length = windowed_ ? cached : std::max(total, cached);
+    for (const Input past : {kPastKey, kPastValue}) {
+      if (call.input(past))
+        require_fit("the cache", to_shape(call.input(past).dims()), {batch_, shared_, cached, cache_width_});
     }
-    const auto keys = present(call, kPresentKey, kPastKey, length, appends);
-    const auto values = present(call, kPresentValue, kPastValue, length, appends);
+    bool appends = call.input(kPastKey) && length == cached + (has_new_keys_ ? plan_.queries : 0);
     for (int64_t item = 0; item < batch_; ++item) {
-      call.parallel_for(plan_.queries, 16, [&](int64_t begin, int64_t end) {
-        for (int64_t token = begin; token < end; ++token) admit(call, item, token, keys, values);
-      });
-      attend(call, item);
+      const Progress at = progress_of(call, item);
+      require(at.past >= 0 && at.total >= 0 &&
+                  (windowed_ ? at.total <= total
+                             : known_keys(at) <= cached && at.total <= length && at.past + at.queries <= length),
+              "seqlens_k of item ", item, " is ", at.total - 1, ", which does not fit ", cached, " cached and ",
+              at.queries, " new tokens");
+      appends = appends && known_keys(at) == cached && at.queries == plan_.queries;
     }
+    const bool is_plain = !windowed_ && bits_ == 0 && call.output(kPresentKey) && call.output(kPresentValue);
+    for (const auto& [output, input] : kCaches) {
+      if (call.output(output)) appends&& is_plain ? call.extend(output, input, 2, length) : zeros(call, output, length);
+    }
+    for (int64_t item = 0; item < batch_; ++item)
+      is_plain ? run_in_presents(call, item, appends) : run_on_copy(call, item);
   }
 
  private:
+  static constexpr std::pair<Output, Input> kCaches[] = {{kPresentKey, kPastKey}, {kPresentValue, kPastValue}};
+
   int64_t item_size() const { return plan_.queries * plan_.heads * plan_.depth; }
-  static int64_t keys_of(const Call& call, int64_t item) { return int64_t{call.in<int32_t>(kLasts)[item]} + 1; }
-  bool is_first_prompt(const Call& call) const { return call.in<int32_t>(kTotal)[0] == plan_.queries; }
-  /// A first prompt starts the cache again, and may be padded at its end.
-  int64_t past_of(const Call& call, int64_t item) const {
-    return is_first_prompt(call) ? 0 : keys_of(call, item) - plan_.queries;
+
+  /// Without query_seqlens, a first prompt starts the cache again, and may be padded at its end.
+  bool is_first_prompt(const Call& call) const {
+    return !call.input(kQueryLengths) && call.in<int32_t>(kTotal)[0] == plan_.queries;
   }
+
+  Progress progress_of(const Call& call, int64_t item) const {
+    const int64_t total = int64_t{call.in<int32_t>(kLasts)[item]} + 1;
+    const int64_t queries = call.input(kQueryLengths) ? call.in<int32_t>(kQueryLengths)[item] : plan_.queries;
+    require(0 <= queries && queries <= plan_.queries, "query_seqlens of item ", item, " is ", queries,
+            ", but there are ", plan_.queries, " new tokens");
+    return {is_first_prompt(call) ? 0 : total - queries, queries, total};
+  }
+
+  /// How many of the item's keys come from the past.
+  int64_t known_keys(const Progress& at) const { return has_new_keys_ ? at.past : at.total; }
+
   /// Which row of angles rotates a token. In a first prompt, every item counts on from the very first position id.
-  int64_t position_of(const Call& call, int64_t item, int64_t token) const {
-    if (!call.input(kPositionIds)) return past_of(call, item) + token;
+  int64_t position_of(const Call& call, int64_t item, int64_t past, int64_t token) const {
+    if (!call.input(kPositionIds)) return past + token;
     const auto ids = call.in<int64_t>(kPositionIds);
     if (!is_first_prompt(call)) return ids[item * plan_.queries + token];
     return std::min(ids[0], kernels::Attention::kAll) + token;
   }
 
-  /// Makes an output that holds each item's past, and zeros after that unless new tokens will fill it.
-  kernels::Heads<T> present(const Call& call, Output output, Input input, int64_t length, bool appends) const {
-    const View past = call.input(input);
-    const int64_t size = plan_.depth;
-    if (past) require_fit("the cache", to_shape(past.dims()), {batch_, shared_, call.input(kPastKey).dim(2), size});
-    if (appends) return heads_in<T>(call.extend(output, input, 2, length));
-    const View made = call.allocate(output, dtype_of<T>, {batch_, shared_, length, size});
+  View zeros(const Call& call, Output output, int64_t length) const {
+    const View made = call.allocate(output, cache_dtype_, {batch_, shared_, length, cache_width_});
     std::memset(made.data(), 0, made.byte_size());
-    for (int64_t i = 0; past && i < batch_ * shared_; ++i) {
-      std::copy_n(heads_in<T>(past).row(i / shared_, i % shared_, 0), past_of(call, i / shared_) * size,
-                  made.data<T>() + i * length * size);
-    }
-    return heads_in<T>(made);
+    return made;
   }
 
-  template <class To>
-  void rotate(const T* from, To* to, const T* cos, const T* sin, int64_t pairs) const {
+  /// The usual case: the outputs are the cache. They hold the past already if it has been appended to.
+  void run_in_presents(Call& call, int64_t item, bool has_past) const {
+    const Progress at = progress_of(call, item);
+    const auto prepared = [&](Output output, Input input) {
+      auto rows = heads_in<T>(call.output(output));
+      rows.data = rows.row(item, 0, 0);
+      for (int64_t head = 0; !has_past && known_keys(at) > 0 && head < shared_; ++head)
+        std::copy_n(heads_in<T>(call.input(input)).row(item, head, 0), known_keys(at) * plan_.depth,
+                    rows.row(0, head, 0));
+      return rows;
+    };
+    const Rows<T> rows{prepared(kPresentKey, kPastKey), prepared(kPresentValue, kPastValue)};
+    admit(call, item, at, rows);
+    attend(call, item, at, rows);
+  }
+
+  /// For a cache that is windowed, quantised or no output: attends on a copy as plain numbers, and then stores that.
+  void run_on_copy(Call& call, int64_t item) const {
+    const Progress at = progress_of(call, item);
+    const auto first_held = [&](int64_t total) {
+      return windowed_ ? total - resident_tokens(total, call.input(kPastKey).dim(2), plan_.window) : 0;
+    };
+    const int64_t start = first_held(known_keys(at)), count = std::max(at.total, at.past + at.queries) - start,
+                  size = plan_.depth;
+    require(at.past >= start, "the cache no longer holds the keys that item ", item, " needs");
+    const Array copy = Array::create(call.context(), dtype_of<T>, {2, shared_, count, size});
+    const kernels::Heads<T> both{copy.data<T>(), shared_ * count * size, count * size, size};
+    // Calls `visit(codec, head, numbers, row)` for the positions from `begin` to `end` of a cache that starts at
+    // `first`.
+    const auto for_each_row = [&](int64_t which, View cache, int64_t first, int64_t begin, int64_t end, auto visit) {
+      const RowCodec<T> codec(size, bits_, call.in<float>(kKeyScale + which));
+      for (int64_t head = 0; head < shared_; ++head) {
+        for (int64_t position = begin; position < end; ++position) {
+          const int64_t offset =
+              cache ? item * cache.stride(0) + head * cache.stride(1) + (position - first) * cache.stride(2) : 0;
+          visit(codec, head, both.row(which, head, position - start),
+                cache ? cache.data<std::byte>() + bytes_of(cache_dtype_, offset) : nullptr);
+        }
+      }
+    };
+    for (const int64_t which : {0, 1}) {
+      for_each_row(which, call.input(kPastKey + which), start, start, known_keys(at),
+                   [](auto& codec, int64_t head, T* numbers, std::byte* row) { codec.read(row, head, numbers); });
+    }
+    const Rows<T> rows{both, {both.row(1, 0, 0), 0, both.head_stride, size}, start};
+    admit(call, item, at, rows);
+    for (const int64_t which : {0, 1}) {
+      for_each_row(which, {}, start, known_keys(at), at.total,
+                   [](auto& codec, int64_t head, T* numbers, std::byte*) { codec.round(numbers, head); });
+      const View present = call.output(kPresentKey + which);
+      const int64_t first = first_held(at.total);
+      require(first >= start, "the cache no longer holds the keys that item ", item, " needs");
+      if (present)
+        for_each_row(which, present, first, first, at.total,
+                     [](auto& codec, int64_t head, T* numbers, std::byte* row) { codec.write(numbers, head, row); });
+    }
+    attend(call, item, at, rows);
+  }
+
+  /// In place: divides by the root of the mean square, and multiplies by the weights.
+  template <class Number>
+  static void normalize(Number* head, std::span<const T> weights, float epsilon) {
+    float squares = 0;
+    for (size_t i = 0; i < weights.size(); ++i) squares += float{head[i]} * float{head[i]};
+    const float factor = 1 / std::sqrt(squares / static_cast<float>(weights.size()) + epsilon);
+    for (size_t i = 0; i < weights.size(); ++i) head[i] = Number(head[i] * factor * weights[i]);
+  }
+
+  /// In place, on the first `pairs` pairs.
+  template <class Number>
+  void rotate(Number* head, const T* cos, const T* sin, int64_t pairs) const {
     const int64_t step = interleaved_ ? 2 : 1, partner = interleaved_ ? 1 : pairs;
     for (int64_t i = 0, at = 0; i < pairs; ++i, at += step) {
-      const float real = from[at], imaginary = from[at + partner];
-      to[at] = To(real * cos[i] - imaginary * sin[i]);
-      to[at + partner] = To(real * sin[i] + imaginary * cos[i]);
+      const float real = head[at], imaginary = head[at + partner];
+      head[at] = Number(real * cos[i] - imaginary * sin[i]);
+      head[at + partner] = Number(real * sin[i] + imaginary * cos[i]);
     }
-    std::copy(from + 2 * pairs, from + plan_.depth, to + 2 * pairs);
   }
 
-  /// Puts one token's queries in scratch memory, and its keys and values in the cache.
-  void admit(const Call& call, int64_t item, int64_t token, kernels::Heads<T> keys, kernels::Heads<T> values) const {
-    const int64_t row = item * plan_.queries + token, place = past_of(call, item) + token, size = plan_.depth;
-    const T* q = call.in<T>(kQuery).data() + row * call.input(kQuery).dim(2);
-    const T* k = call.input(kKey) ? call.in<T>(kKey).data() + row * shared_ * size : q + plan_.heads * size;
-    const T* v = call.input(kKey) ? call.in<T>(kValue).data() + row * shared_ * size : k + shared_ * size;
+  /// Puts an item's queries in scratch memory, and its new keys and values in the cache.
+  void admit(const Call& call, int64_t item, const Progress& at, const Rows<T>& rows) const {
+    call.parallel_for(at.queries, 16, [&](int64_t begin, int64_t end) {
+      for (int64_t token = begin; token < end; ++token) admit_token(call, item, at.past, token, rows);
+    });
+  }
 
+  void admit_token(const Call& call, int64_t item, int64_t past, int64_t token, const Rows<T>& rows) const {
+    const int64_t row = item * plan_.queries + token, place = past + token - rows.start, size = plan_.depth;
     const int64_t pairs = rotates_ ? call.input(kCos).dim(1) : 0;
-    const int64_t position = rotates_ ? position_of(call, item, token) : 0;
+    const int64_t position = rotates_ ? position_of(call, item, past, token) : 0;
     require(!rotates_ || (0 <= position && position < call.input(kCos).dim(0)), "position ", position,
             " is beyond the model's table of angles");
     const T *cos = call.in<T>(kCos).data() + position * pairs, *sin = call.in<T>(kSin).data() + position * pairs;
+    const auto turn = [&](const T* from, auto* to, Input norm, float epsilon) {
+      std::copy_n(from, size, to);
+      if (call.input(norm)) normalize(to, call.in<T>(norm), epsilon);
+      rotate(to, cos, sin, pairs);
+    };
+
+    const T* q = call.in<T>(kQuery).data() + row * call.input(kQuery).dim(2);
     float* queries = scratch_at<float>(call, queries_at_) + token * plan_.heads * size;
-    for (int64_t head = 0; head < plan_.heads; ++head) rotate(q + head * size, queries + head * size, cos, sin, pairs);
+    for (int64_t head = 0; head < plan_.heads; ++head)
+      turn(q + head * size, queries + head * size, kQueryNorm, query_epsilon_);
+    if (!has_new_keys_) return;
+    const T* k = call.input(kKey) ? call.in<T>(kKey).data() + row * shared_ * size : q + plan_.heads * size;
+    const T* v = call.input(kKey) ? call.in<T>(kValue).data() + row * shared_ * size : k + shared_ * size;
     for (int64_t head = 0; head < shared_; ++head) {
-      rotate(k + head * size, keys.row(item, head, place), cos, sin, pairs);
-      std::copy_n(v + head * size, size, values.row(item, head, place));
+      turn(k + head * size, rows.keys.row(0, head, place), kKeyNorm, key_epsilon_);
+      std::copy_n(v + head * size, size, rows.values.row(0, head, place));
     }
   }
 
@@ -246,34 +387,41 @@ class Kernel {
     }
   }
 
-  void attend(Call& call, int64_t item) const {
+  void attend(Call& call, int64_t item, const Progress& at, const Rows<T>& rows) const {
     if (item_size() == 0) return;
     T* out = call.out<T>().data() + item * item_size();
     kernels::Attention problem = plan_;
-    problem.keys = keys_of(call, item);
-    if (causal_) problem.position = past_of(call, item);
+    problem.queries = at.queries;
+    problem.keys = at.total - rows.start;
+    if (causal_) problem.position = at.past - rows.start;
     problem.q = {scratch_at<float>(call, queries_at_), 0, plan_.depth, plan_.heads * plan_.depth};
     problem.out = {scratch_at<float>(call, results_at_), 0, plan_.depth, plan_.heads * plan_.depth};
     if constexpr (std::same_as<T, float>) problem.out.data = out;
     std::vector<float> widened;
-    if (call.input(kBias)) problem.mask = bias_of(call.input(kBias), item, problem.keys, widened);
+    if (call.input(kBias)) {
+      problem.mask = bias_of(call.input(kBias), item, at.total, widened);
+      problem.mask.data += rows.start;
+    }
     if (smooth_ || call.input(kSinks)) {
       auto* sinks = scratch_at<float>(call, sinks_at_);
       std::fill(std::ranges::copy(call.in<T>(kSinks), sinks).out, sinks + plan_.heads, 0.0F);
       problem.sinks = sinks;
     }
-    const auto cache = [&](Output output) {
-      auto heads = heads_in<const T>(call.output(output));
-      heads.data = heads.row(item, 0, 0);
-      return heads;
+    const auto to_read = [](kernels::Heads<T> heads) {
+      return kernels::Heads<const T>{heads.data, 0, heads.head_stride, heads.row_stride};
     };
-    kernels::attend(problem, cache(kPresentKey), cache(kPresentValue), call.scratch() + own_at_, threads_of(call));
+    if (at.queries > 0)
+      kernels::attend(problem, to_read(rows.keys), to_read(rows.values), call.scratch() + own_at_, threads_of(call));
+    std::fill(problem.out.data + at.queries * plan_.heads * plan_.depth, problem.out.data + item_size(), 0.0F);
     zero_masked_queries(problem);
     if constexpr (!std::same_as<T, float>) kernels::convert(problem.out.data, out, item_size());
   }
 
-  int64_t batch_, shared_;
-  bool causal_, rotates_, interleaved_, smooth_;
+  int64_t batch_, shared_, cache_width_;
+  bool causal_, rotates_, interleaved_, smooth_, windowed_, has_new_keys_;
+  int64_t bits_;
+  DType cache_dtype_;
+  float query_epsilon_, key_epsilon_;
   kernels::Attention plan_;  // For one item.
   int64_t queries_at_, results_at_, sinks_at_, own_at_;
 };
@@ -282,7 +430,7 @@ class Kernel {
 
 FERRULE_PLUGIN_PART(plugin) {
   using S = Sample;
-  const Accepts t = kSingleOrHalf;
+  const Accepts t = kSingleOrHalf, cache = same(t.dtypes | kBytes, 2);
   const auto int32s = [](Ints dims, Floats values) { return S::of(std::move(dims), std::move(values), DType::int32); };
   const S past = S::random({2, 1, 3, 4}), angles = S::random({6, 2}, -1, 1), kv = S::random({2, 3, 4});
   microsoft_op(plugin, "GroupQueryAttention")
@@ -290,8 +438,8 @@ FERRULE_PLUGIN_PART(plugin) {
       .input("query", t)
       .optional_input("key", t)
       .optional_input("value", t)
-      .optional_input("past_key", t)
-      .optional_input("past_value", t)
+      .optional_input("past_key", cache)
+      .optional_input("past_value", cache)
       .input("seqlens_k", DType::int32)
       .input("total_sequence_length", DType::int32)
       .optional_input("cos_cache", t)
@@ -305,8 +453,8 @@ FERRULE_PLUGIN_PART(plugin) {
       .optional_input("k_norm_weight", t)
       .optional_input("query_seqlens", DType::int32)
       .output("output", t)
-      .output("present_key", t)
-      .output("present_value", t)
+      .optional_output("present_key", cache)
+      .optional_output("present_value", cache)
       .optional_output("output_qk", t)
       .required_attr<int64_t>("num_heads")
       .required_attr<int64_t>("kv_num_heads")
@@ -314,7 +462,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .attr("softcap", 0.0F)
       .attr("local_window_size", -1, "How many keys a query sees, its own included; -1 is all.")
       .attr("causal", 1, "Whether a query sees only the keys up to its own.")
-      .attr("sliding_window_cache", 0, "Must be 0.")
+      .attr("sliding_window_cache", 0, "Whether the cache keeps its size, and drops tokens that have left the window.")
       .attr("do_rotary", 0)
       .attr("rotary_interleaved", 0)
       .attr("smooth_softmax", -1, "1 adds a score of 0, whose value is zero.")
@@ -322,16 +470,16 @@ FERRULE_PLUGIN_PART(plugin) {
       .attr("k_quant_type", "NONE")
       .attr("v_quant_type", "NONE")
       .optional_attr<int64_t>("kv_cache_bit_width")
-      .optional_attr<double>("qk_norm_epsilon")
+      .attr("qk_norm_epsilon", 1e-6F)
       .optional_attr<double>("q_norm_epsilon")
       .optional_attr<double>("k_norm_epsilon")
       .infer(infer_attention)
       .kernel<float, Float16>([]<class T>(Prepare& prepare) { return Kernel<T>(prepare); },
                               {.growing_inputs = FRL_BIT(kPastKey) | FRL_BIT(kPastValue) | FRL_BIT(kBias)})
       .example({S::random({2, 1, 16}), {}, {}, past, past, int32s({2}, {3, 3}), int32s({}, {4}), angles, angles},
-               {{"num_heads", 2}, {"kv_num_heads", 1}, {"do_rotary", 1}})
+               {{"num_heads", 2}, {"kv_num_heads", 1}, {"do_rotary", 1}}, 3)
       .example({S::random({2, 3, 8}), kv, kv, {}, {}, int32s({2}, {2, 2}), int32s({1}, {3})},
-               {{"num_heads", 2}, {"kv_num_heads", 1}, {"local_window_size", 2}});
+               {{"num_heads", 2}, {"kv_num_heads", 1}, {"local_window_size", 2}}, 3);
 }
 
 }  // namespace ferrule::contrib::grouped

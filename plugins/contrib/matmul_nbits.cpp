@@ -14,7 +14,7 @@ kernels::BlockMatrix matrix_of(Node node) {
 
 void infer_product(Infer& infer) {
   check_blocks(infer.node());
-  require_supported(!infer.has_input(kGroups), "g_idx");
+  require_supported(infer.attr<int64_t>("weight_prepacked") == 0, "a weight that is prepacked for a GPU");
   const kernels::BlockMatrix b = matrix_of(infer.node());
   require(b.k > 0 && b.n > 0 && std::max(b.k, b.n) < int64_t{1} << 31, "K and N cannot be ", b.k, " and ", b.n);
   Shape shape = infer.shape();
@@ -29,6 +29,11 @@ void infer_product(Infer& infer) {
   const bool packed = infer.has_input(kZeroPoints) && infer.dtype(kZeroPoints) == DType::uint8;
   expect(kZeroPoints, "zero_points", packed ? row_bytes(b.blocks(), b.bits) : b.blocks());
   expect(kBias, "bias", 1);
+  if (infer.has_input(kGroups)) {
+    const Dim count = product(infer.shape(kGroups));
+    require(!conflict(max(count, b.k), count), "g_idx must have a block for each of ", b.k, " rows, but is ",
+            infer.shape(kGroups));
+  }
   shape.back() = b.n;
   infer.set_shape(0, shape);
 }
@@ -136,6 +141,32 @@ auto prepare_product(Prepare& prepare) {
   };
 }
 
+/// With g_idx, the rows of a block are not neighbours. The weights then become floats.
+Values decompose_with_groups(Decomposition& d) {
+  if (!d.input(kGroups)) return {};
+  const kernels::BlockMatrix b = matrix_of(d.node());
+  const auto by_column = [&](Input input) { return d.op("Reshape", {d.input(input), d.ints({b.n, -1})}); };
+  const auto unpacked = [&](Input input, int64_t count) {
+    return d.op("Unpack", {by_column(input), d.integer(count)}, {d.attr("bits")});
+  };
+  const auto first_rows = [&](Value x) { return d.op("Slice", {x, d.ints({0}), d.ints({b.k}), d.ints({-1})}); };
+  const Value groups = from_the_start(first_rows(d.op("Reshape", {d.input(kGroups), d.ints({-1})})));
+  const auto by_row = [&](Value blocks) {
+    return d.op("Gather", {cast(blocks, DType::float32), groups}, {{"axis", 1}});
+  };
+
+  const Value given = d.input(kZeroPoints);
+  const Value zero_points =
+      !given ? d.scalar(1 << (b.bits - 1), DType::float32)
+             : by_row(given.dtype() == DType::uint8 ? unpacked(kZeroPoints, b.blocks()) : by_column(kZeroPoints));
+  const Value weights = (cast(first_rows(unpacked(kCodes, b.blocks() * b.block)), DType::float32) - zero_points) *
+                        by_row(by_column(kScales));
+  const Value y = d.op("MatMul", {widened(d.input(kA)), permuted(weights, {1, 0})});
+  return {cast(plus(y, widened(d.input(kBias))), d.input(kA).dtype())};
+}
+
+bool has_no_groups(Node node) { return !node.input(kGroups); }
+
 }  // namespace
 
 FERRULE_PLUGIN_PART(plugin) {
@@ -155,9 +186,11 @@ FERRULE_PLUGIN_PART(plugin) {
       .attr("bits", 4)
       .required_attr<int64_t>("block_size")
       .attr("accuracy_level", 0, "4 lets each block of A be rounded to 8 bits. Otherwise the product is in float32.")
+      .attr("weight_prepacked", 0, "Must be 0.")
       .infer(infer_product)
-      .kernel(prepare_product)
-      .hosts_epilogue()
+      .kernel(prepare_product, {.flags = FRL_KERNEL_IGNORES_SIZES, .accepts = has_no_groups})
+      .decompose(decompose_with_groups)
+      .hosts_epilogue(has_no_groups)
       .example(
           {S::random({2, 3, 40}), bytes({5, 3, 8}), S::random({5, 3}, 0.1, 0.2), bytes({5, 2}), {}, S::random({5})},
           {{"K", 40}, {"N", 5}, {"block_size", 16}});

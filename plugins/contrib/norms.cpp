@@ -131,7 +131,7 @@ void add_embedding_norms(Plugin& plugin) {
 
 FERRULE_PLUGIN_PART(plugin) {
   const Sample x = Sample::random({2, 3, 4}), row = Sample::random({4});
-  plugin.op("SimplifiedLayerNormalization")
+  contrib_op(plugin, "", "SimplifiedLayerNormalization")
       .doc("RMSNormalization, under the name that ONNX Runtime gave it first.")
       .pure()
       .input("X", kFloat)

@@ -19,7 +19,11 @@ constexpr Accepts kFloat = same(kFloats);
 /// For the ops that have kernels of their own.
 constexpr Accepts kSingleOrHalf = same(dtypes_of<float, Float16>);
 
-inline OpBuilder& microsoft_op(Plugin& plugin, const char* name) { return plugin.op("com.microsoft", name).pure(); }
+/// The plugin loads itself, so each of its ops yields to one that a user has supplied.
+inline OpBuilder& contrib_op(Plugin& plugin, const char* domain, const char* name) {
+  return plugin.op(domain, name).pure().flags(FRL_OP_YIELDS);
+}
+inline OpBuilder& microsoft_op(Plugin& plugin, const char* name) { return contrib_op(plugin, "com.microsoft", name); }
 
 inline void require_supported(bool supported, const char* what) {
   if (!supported) throw Error(FRL_ERROR_UNSUPPORTED, concat(what, " is not supported"));

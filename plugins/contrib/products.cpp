@@ -11,7 +11,7 @@ Value turned_operand(const Decomposition& d, int64_t input, const char* transpos
   if (x.rank() < 2) return x;
   Ints order(x.rank());
   std::iota(order.begin(), order.end(), 0);
-  if (d.attr<bool>(batch_first)) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+  if (d.attr_or(batch_first, false)) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
   if (d.attr<bool>(transposed)) std::swap(order.end()[-1], order.end()[-2]);
   return std::ranges::is_sorted(order) ? x : permuted(x, order);
 }
@@ -22,21 +22,28 @@ Value decompose_fused_matmul(Decomposition& d) {
   return cast(d.attr<float>("alpha") == 1 ? y : y * d.attr("alpha"), d.input().dtype());
 }
 
-}  // namespace
-
-FERRULE_PLUGIN_PART(plugin) {
-  using S = Sample;
-  microsoft_op(plugin, "FusedMatMul")
-      .doc("alpha times the product of two operands, either of which may be transposed first.")
+OpBuilder& scaled_product_op(Plugin& plugin, const char* name) {
+  return microsoft_op(plugin, name)
       .input("A", kFloat)
       .input("B", kFloat)
       .output("Y", kFloat)
       .attr("alpha", 1.0F)
       .attr("transA", 0)
       .attr("transB", 0)
+      .decompose(decompose_fused_matmul);
+}
+
+}  // namespace
+
+FERRULE_PLUGIN_PART(plugin) {
+  using S = Sample;
+  scaled_product_op(plugin, "TransposeMatMul")
+      .doc("The first name of FusedMatMul.")
+      .example({S::random({3, 2}), S::random({3, 4})}, {{"transA", 1}});
+  scaled_product_op(plugin, "FusedMatMul")
+      .doc("alpha times the product of two operands, either of which may be transposed first.")
       .attr("transBatchA", 0, "Whether the first axis of A first moves behind its batch axes.")
       .attr("transBatchB", 0, "The same for B.")
-      .decompose(decompose_fused_matmul)
       .example({S::random({3, 2, 4}), S::random({2, 5, 4})}, {{"alpha", 0.5}, {"transB", 1}, {"transBatchA", 1}});
 
   const S weights = S::random({4, 5}, -100, 100, DType::int8), scales = S::random({5}, 0.01, 0.02);

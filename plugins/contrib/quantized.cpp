@@ -7,9 +7,6 @@
 namespace ferrule::contrib {
 namespace {
 
-/// A user's plugin may have supplied any of these before Ferrule had it, and then stays in charge.
-OpBuilder& quantized_op(Plugin& plugin, const char* name) { return microsoft_op(plugin, name).flags(FRL_OP_YIELDS); }
-
 /// Declares an array of bytes, its scale and its zero point.
 OpBuilder& with_quantized_input(OpBuilder& op, const char* name, const char* prefix) {
   return op.input(name, same(kBytes))
@@ -25,7 +22,7 @@ OpBuilder& with_quantized_output(OpBuilder& op, const char* name, const char* pr
 }
 
 OpBuilder& quantized_unary_op(Plugin& plugin, const char* name) {
-  return with_quantized_output(with_quantized_input(quantized_op(plugin, name), "X", "X"), "Y", "Y");
+  return with_quantized_output(with_quantized_input(microsoft_op(plugin, name), "X", "X"), "Y", "Y");
 }
 
 Value single_number(const Decomposition& d, int64_t input) {
@@ -116,7 +113,7 @@ FERRULE_PLUGIN_PART(plugin) {
   const S scale = S::random({}, 0.02, 0.04), zero = bytes({});
 
   for (const char* op : {"Add", "Mul"}) {
-    OpBuilder& binary = quantized_op(plugin, concat("QLinear", op).c_str());
+    OpBuilder& binary = microsoft_op(plugin, concat("QLinear", op).c_str());
     with_quantized_output(with_quantized_input(with_quantized_input(binary, "A", "A"), "B", "B"), "C", "C")
         .doc(concat(op, " of two quantised arrays, with broadcasting, quantised again."))
         .decompose(
@@ -165,7 +162,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .decompose([](Decomposition& d) { return pool_quantized(d, "AveragePool"); })
       .example(image, {{"kernel_shape", {2, 3}}});
 
-  OpBuilder& where = quantized_op(plugin, "QLinearWhere").input("condition", DType::boolean);
+  OpBuilder& where = microsoft_op(plugin, "QLinearWhere").input("condition", DType::boolean);
   with_quantized_output(with_quantized_input(with_quantized_input(where, "X", "x"), "Y", "y"), "Z", "z")
       .doc("Where of two quantised arrays, quantised again.")
       .decompose([](Decomposition& d) {
@@ -174,7 +171,7 @@ FERRULE_PLUGIN_PART(plugin) {
       })
       .example({S::random({2, 3}, DType::boolean), bytes({2, 3}), scale, zero, bytes({3}), scale, zero, scale, zero});
 
-  quantized_op(plugin, "QLinearConcat")
+  microsoft_op(plugin, "QLinearConcat")
       .doc("Joins quantised arrays, each followed by its scale and zero point, and quantises them again.")
       .input("Y_scale", DType::float32)
       .input("Y_zero_point", same(kBytes))
@@ -184,7 +181,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .decompose(concat_quantized)
       .example({scale, zero, bytes({2, 3}), scale, zero, bytes({2, 1}), scale, zero}, {{"axis", 1}});
 
-  quantized_op(plugin, "QGemm")
+  microsoft_op(plugin, "QGemm")
       .doc("Gemm of two quantised matrices and an int32 C. With a y_scale, the result is quantised again.")
       .input("A", same(kBytes, 1))
       .input("a_scale", DType::float32)
@@ -205,7 +202,7 @@ FERRULE_PLUGIN_PART(plugin) {
                {{"transB", 1}});
 
   const S one_scale = S::random({1}, 0.002, 0.004);
-  quantized_op(plugin, "DynamicQuantizeLSTM")
+  microsoft_op(plugin, "DynamicQuantizeLSTM")
       .doc("An LSTM whose weights are quantised and transposed. It computes in float32, and rounds no activation.")
       .input("X", DType::float32)
       .input("W", same(kBytes))
@@ -248,7 +245,7 @@ FERRULE_PLUGIN_PART(plugin) {
   const auto standard = [](const char* op) {
     return [op](Decomposition& d) { return d.op(op, d.inputs(), d.attrs().given()); };
   };
-  quantized_op(plugin, "QuantizeLinear")
+  microsoft_op(plugin, "QuantizeLinear")
       .doc("ONNX's QuantizeLinear, which models of older opsets use for integers of 4 and 16 bits.")
       .input("x", kSingleOrHalf)
       .input("y_scale", kSingleOrHalf)
@@ -258,7 +255,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .decompose(standard("QuantizeLinear"))
       .example({S::random({2, 3}), scale, S::scalar(5, DType::int16)});
 
-  quantized_op(plugin, "DequantizeLinear")
+  microsoft_op(plugin, "DequantizeLinear")
       .doc("ONNX's DequantizeLinear, which models of older opsets use for integers of 4 and 16 bits.")
       .input("x", same(kCodes | DType::int32, 2))
       .input("x_scale", kSingleOrHalf)

@@ -121,7 +121,8 @@ frl_error* frl_registrar_add_interface(frl_registrar* registrar, const frl_inter
 frl_error* frl_context_load_plugin(frl_context* context, const char* library, const frl_plugin_options* options,
                                    const char** out_name) {
   return guard([&] {
-    const char* name = context_of(context).plugins().load(required_text(library, "library"), may_override(options));
+    const Loading loading = may_override(options) ? Loading::overriding : Loading::asked;
+    const char* name = context_of(context).plugins().load(required_text(library, "library"), loading);
     if (out_name != nullptr) *out_name = name;
   });
 }

@@ -1,5 +1,6 @@
 /// editor.h.
 #include "c_api/entry.hpp"
+#include "graph/defaults.hpp"
 #include "graph/rules.hpp"
 #include "graph/signature.hpp"
 
@@ -197,4 +198,10 @@ frl_error* frl_editor_cut(frl_editor* handle, const frl_value* const* inputs, in
 frl_error* frl_editor_declare_output(frl_editor* handle, int64_t output, const frl_type* type) {
   return edit(handle,
               [&](Editor& editor) { declare_output(editor, output, Type::read(type, editor.graph().dims.get())); });
+}
+
+frl_error* frl_editor_declare_default(frl_editor* handle, const frl_value* constant, const frl_type* type) {
+  return edit(handle, [&](Editor& editor) {
+    declare_default(editor, editor.own(constant), Type::read(type, editor.graph().dims.get()));
+  });
 }

@@ -94,6 +94,7 @@ frl_error* frl_value_get_info(const frl_value* handle, frl_value_info* out_info)
     if (value.is_input) flags |= FRL_VALUE_INPUT;
     if (value.output_uses > 0) flags |= FRL_VALUE_OUTPUT;
     if (value.initial) flags |= FRL_VALUE_PARAMETER;
+    if (value.fed_type) flags |= FRL_VALUE_DEFAULT;
     write_struct(out_info,
                  {.name = value.name.c_str(),
                   .graph = to_handle<frl_graph>(value.graph),
@@ -114,6 +115,14 @@ frl_error* frl_value_get_info(const frl_value* handle, frl_value_info* out_info)
 
 frl_error* frl_value_get_type(const frl_value* value, frl_type* out_type) {
   return guard([&] { object<Value>(value, "value").type.write(out_type); });
+}
+
+frl_error* frl_value_get_fed_type(const frl_value* handle, frl_type* out_type) {
+  return guard([&] {
+    const Value& value = object<Value>(handle, "value");
+    if (!value.fed_type) invalid(quote(value.name), " is not the default of an input");
+    value.fed_type->write(out_type);
+  });
 }
 
 frl_error* frl_sink_write(frl_sink* sink, const char* suffix, const void* data, int64_t size) {

@@ -81,6 +81,26 @@ Array random_array(const Context& context, DType dtype, const Ints& dims, Random
   return Array::from_numbers(context, dtype, dims, values);
 }
 
+Strings defaults_given(const Graph& model, const Strings& files) {
+  if (model.defaults().empty()) return {};
+  Strings names = model.input_names();
+  const auto input_count = std::ssize(names);
+  for (const Value constant : model.defaults()) names.push_back(constant.name());
+
+  Strings given;
+  const auto note = [&](const std::string& name) {
+    if (std::count(names.begin() + input_count, names.end(), name) > 0) given.push_back(name);
+  };
+  for (const std::string& argument : files) {
+    if (const auto index = named_input(names, argument)) {
+      note(names[*index]);
+    } else if (std::filesystem::exists(argument)) {
+      std::ranges::for_each(Graph::load(model.context(), argument).output_names(), note);
+    }
+  }
+  return given;
+}
+
 Arrays read_inputs(const Graph& graph, const Strings& files) {
   const Context context = graph.context();
   const Strings names = graph.input_names();

@@ -29,6 +29,9 @@ Array random_array(const Context& context, DType dtype, const Ints& dims, Random
 
 /// One entry for each input of `graph`, which is false where no file gives it.
 Arrays read_inputs(const Graph& graph, const Strings& files);
+
+/// Which of the inputs that have a default those `files` give.
+Strings defaults_given(const Graph& model, const Strings& files);
 /// Fills the gaps in `inputs`. A symbolic dim that `shapes` does not settle gets the size `open_dim`.
 void draw_missing_inputs(const Graph& graph, const Strings& shapes, int64_t open_dim, Random& random, Arrays& inputs);
 

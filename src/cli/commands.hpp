@@ -11,6 +11,7 @@ namespace ferrule::cli {
 struct PluginArgs {
   std::vector<std::string> libraries;
   std::vector<std::string> overrides;
+  bool no_autoload = false;
 };
 
 struct PassArgs {

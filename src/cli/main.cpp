@@ -26,6 +26,8 @@ CLI::Option* add_list(CLI::App& command, const char* name, const char* placehold
 void add_plugin_options(CLI::App& command, PluginArgs& args) {
   add_list(command, "--plugin", "LIB", args.libraries, "Load a plugin: a path, or a name on FERRULE_PLUGIN_PATH");
   add_list(command, "--override", "LIB", args.overrides, "Load a plugin that may replace ops and passes");
+  command.add_flag("--no-autoload", args.no_autoload,
+                   "Do not load Ferrule's own plugins for the ops that a model needs");
 }
 
 void add_load_option(CLI::App& command, std::vector<std::string>& settings) {
@@ -134,7 +136,7 @@ void add_check(CLI::App& app) {
   add_plugin_options(command, args.plugins);
   add_list(command, "--op", "NAME", args.ops, "Check only this op");
   add_list(command, "--pass", "NAME[:KEY=VALUE,...]", args.passes, "Check only this pass, with these options");
-  add_text(command, "--model", "MODEL", args.model, "Try passes on this model, in place of their examples");
+  add_text(command, "--model", "MODEL", args.model, "Try passes, and ops that have no examples, on this model");
   add_input_option(command, args.inputs);
   add_shape_option(command, args.inputs);
   command.get_option("--input")->needs("--model");

@@ -26,9 +26,9 @@ frl_run_options interruptible_run(const RunArgs& args) {
 }
 
 CachedOp compile_as_asked(const Graph& graph, const RunArgs& args) {
-  return compile(graph, {.device = args.device,
-                         .optimize = parse_passes(graph.context(), args.passes),
-                         .cpu_fallback = !args.no_cpu_fallback});
+  OptimizeOptions optimize = parse_passes(graph.context(), args.passes);
+  optimize.fed_defaults = defaults_given(graph, args.inputs.files);
+  return compile(graph, {.device = args.device, .optimize = optimize, .cpu_fallback = !args.no_cpu_fallback});
 }
 
 /// Prints the `limit` slowest of the groups that `key` puts the profile's nodes in.

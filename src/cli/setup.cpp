@@ -43,6 +43,7 @@ Context open_context(const PluginArgs& plugins, frl_context_options options) {
                             if (level >= FRL_LOG_WARNING) print_error(concat("warning: ", message));
                           }};
   if (options.logger == nullptr) options.logger = &logger;
+  if (plugins.no_autoload) options.flags |= FRL_CONTEXT_NO_AUTOLOAD;
   Context context = Context::create(options);
   for (const std::string& library : plugins.libraries) context.load_plugin(library);
   for (const std::string& library : plugins.overrides) context.load_plugin(library, FRL_LOAD_OVERRIDE);

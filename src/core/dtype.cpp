@@ -72,7 +72,8 @@ std::string dtype_names(uint64_t set) {
 }
 
 const char* kind_name(Kind kind) {
-  constexpr const char* kNames[] = {"dense", "csr", "row_sparse", "sequence", "optional", "optional_sequence"};
+  constexpr const char* kNames[] = {"dense",   "csr",       "row_sparse", "sequence", "optional", "optional_sequence",
+                                    "int_map", "string_map"};
   if (static_cast<uint32_t>(kind) >= std::size(kNames)) invalid("there is no kind ", kind);
   return kNames[kind];
 }

@@ -33,7 +33,7 @@ const char* kind_name(Kind kind);
 inline bool contains(uint64_t set, int32_t member) { return (set & FRL_BIT(member)) != 0; }
 
 /// Whether it holds other arrays, and so has no shape of its own.
-inline bool is_container(Kind kind) { return kind >= FRL_KIND_SEQUENCE; }
+inline bool is_container(Kind kind) { return FRL_KIND_SEQUENCE <= kind && kind <= FRL_KIND_OPTIONAL_SEQUENCE; }
 
 /// Whether it is one block of numbers, and not made of parts.
 inline bool is_plain(DType dtype, Kind kind) { return kind == FRL_KIND_DENSE && dtype != FRL_DTYPE_STRING; }

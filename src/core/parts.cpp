@@ -73,6 +73,18 @@ void check_row_sparse(DType dtype, Dims dims, Parts parts) {
   check_values(part(parts, 0), dtype, stored);
 }
 
+void check_map(DType dtype, DType key_dtype, Dims dims, Parts parts) {
+  if (dims.size() != 1 && dims.size() != 2)
+    invalid("a map has rank 1, and a sequence of maps rank 2, not ", dims.size());
+  expect_count(parts, 2, "values, keys");
+  const auto expect = [](const char* name, const Array& given, const View& expected) {
+    if (!same_type(given.view(), expected))
+      invalid("the ", name, " must be ", describe(expected), ", not ", describe(given.view()));
+  };
+  expect("values", part(parts, 0), make_view(dtype, FRL_KIND_DENSE, dims));
+  expect("keys", part(parts, 1), make_view(key_dtype, FRL_KIND_DENSE, dims.last(1)));
+}
+
 void check_container(DType dtype, Kind kind, Parts parts) {
   if (kind != FRL_KIND_SEQUENCE && parts.size() > 1) invalid("an optional holds at most one value");
   const Kind inner = kind == FRL_KIND_OPTIONAL_SEQUENCE ? FRL_KIND_SEQUENCE : FRL_KIND_DENSE;
@@ -91,6 +103,8 @@ void check_parts(DType dtype, Kind kind, Dims dims, Parts parts) {
   element_count(dims);
   if (kind == FRL_KIND_CSR) return check_csr(dtype, dims, parts);
   if (kind == FRL_KIND_ROW_SPARSE) return check_row_sparse(dtype, dims, parts);
+  if (kind == FRL_KIND_INT_MAP) return check_map(dtype, FRL_DTYPE_INT64, dims, parts);
+  if (kind == FRL_KIND_STRING_MAP) return check_map(dtype, FRL_DTYPE_STRING, dims, parts);
   if (dtype != FRL_DTYPE_STRING) invalid("a dense array of numbers has no parts");
   check_strings(dims, parts);
 }

@@ -119,9 +119,9 @@ Attrs Attrs::declare(const frl_attr* const* raw, int64_t count) {
   return result;
 }
 
-Attrs Attrs::resolve(const Attrs& declared, const char* noun) const {
+Attrs Attrs::resolve(const Attrs& declared, const char* noun, bool is_open) const {
   for (const frl_attr* attr : raw_) {
-    if (declared.find(attr->name) != nullptr) continue;
+    if (is_open || declared.find(attr->name) != nullptr) continue;
     std::vector<const char*> names;
     for (const frl_attr* known : declared) names.push_back(known->name);
     invalid("there is no ", noun, " ", quote(attr->name), "; the ", noun, "s are: ", listed(names));
@@ -140,6 +140,9 @@ Attrs Attrs::resolve(const Attrs& declared, const char* noun) const {
       invalid("the ", noun, " ", quote(wanted->name), " must be ", type_name(wanted->raw.type), ", not ",
               type_name((*found)->raw.type));
     }
+  }
+  for (const auto& given : stored_) {
+    if (is_open && declared.find(given->raw.name) == nullptr) result.add(given);
   }
   return result;
 }

@@ -23,7 +23,8 @@ class Attrs {
   static Attrs declare(const frl_attr* const* raw, int64_t count);
 
   /// These, checked against `declared` and in its order, with defaults filled in. `noun` is what to call one.
-  Attrs resolve(const Attrs& declared, const char* noun) const;
+  /// With `is_open`, any that are not declared follow.
+  Attrs resolve(const Attrs& declared, const char* noun, bool is_open = false) const;
   /// Without the defaults that `resolve` filled in.
   Attrs given() const;
   /// With the attribute `name` set to `graph`.

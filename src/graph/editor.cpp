@@ -241,12 +241,12 @@ SpecPtr Editor::bind(const NodeSpec& spec) const {
   for (const Graph* subgraph : spec.subgraphs()) {
     if (subgraph->environment.get() != graph_->environment.get()) invalid("a subgraph belongs to another context");
   }
-  const auto registry = graph_->environment->registry();
+  Environment& environment = *graph_->environment;
   std::shared_ptr<const Op> op;
-  if (home != nullptr && registry->find_plugin(home->name) != home) {
+  if (home != nullptr && environment.registry()->find_plugin(home->name) != home) {
     op = Registry({home->shared_from_this()}).find_op(spec.domain, spec.op_name, spec.version);
   }
-  return spec.bound_to(op ? op : registry->find_op(spec.domain, spec.op_name, spec.version));
+  return spec.bound_to(op ? op : environment.find_op(spec.domain, spec.op_name, spec.version));
 }
 
 Node& Editor::new_node(SpecPtr spec, std::vector<Value*> inputs) {
@@ -293,16 +293,29 @@ Node& Editor::admit(Node& node) {
 Node& Editor::add_node(const frl_node_desc& desc, const NodeSpec& spec, std::vector<Value*> inputs) {
   const bool named = desc.output_names != nullptr && desc.output_count > 0;
   const auto where = [&] { return spec.label(named ? text_or_empty(desc.output_names[0]) : ""); };
-  SpecPtr bound = within(where, [&] {
-    if (desc.output_count < 0 || desc.output_count > kMaxOutputs)
-      invalid("it cannot have ", desc.output_count, " outputs");
+  if (desc.output_count < 0 || desc.output_count > kMaxOutputs)
+    invalid(where(), ": it cannot have ", desc.output_count, " outputs");
+  const auto bind_with_name = [&] {
     if (!spec.name.empty() || default_node_name.empty()) return bind(spec);
     NodeSpec renamed = spec;
     renamed.name = default_node_name;
     return bind(renamed);
-  });
-  const int64_t count = desc.output_count != 0 ? desc.output_count : default_output_count(*bound, std::ssize(inputs));
-  Node& node = new_node(std::move(bound), std::move(inputs));
+  };
+  try {
+    return add_bound_node(desc, within(where, bind_with_name), inputs);
+  } catch (const Error& error) {
+    // The user may yet load an op of this name that does take the node. If not, compiling reports this error.
+    const auto op = graph_->environment->registry()->find_op(spec.domain, spec.op_name, spec.version);
+    const bool is_mismatch = error.code() == FRL_ERROR_INVALID_ARGUMENT || error.code() == FRL_ERROR_UNSUPPORTED;
+    if (!is_mismatch || !op || !op->schema.plugin.is_automatic || home != nullptr || log != nullptr) throw;
+    return add_bound_node(desc, within(where, [&] { return spec.bound_to(nullptr); }), std::move(inputs));
+  }
+}
+
+Node& Editor::add_bound_node(const frl_node_desc& desc, SpecPtr spec, std::vector<Value*> inputs) {
+  const bool named = desc.output_names != nullptr && desc.output_count > 0;
+  const int64_t count = desc.output_count != 0 ? desc.output_count : default_output_count(*spec, std::ssize(inputs));
+  Node& node = new_node(std::move(spec), std::move(inputs));
   for (int64_t i = 0; i < count; ++i) {
     const char* name = named ? desc.output_names[i] : nullptr;
     if (name != nullptr && *name == '\0') {
@@ -430,6 +443,7 @@ void Editor::replace(Value& value, Value& replacement) {
   }
   for (int64_t i = 0; i < value.output_uses; ++i) find_near(graph_->outputs, &value, last_output_edit_) = &replacement;
   replacement.output_uses += std::exchange(value.output_uses, 0);
+  if (!value.is_used()) value.fed_type = nullptr;  // Feeding it would now change nothing.
   if (replacement.id > value.id) value.successor = &replacement;
   if (replacement.name.empty() && !value.is_input) replacement.name = value.name;
 }
@@ -470,12 +484,18 @@ Ref<Graph> Editor::finish() const {
   graph.metadata_keys = source.metadata_keys;
   graph.metadata_values = source.metadata_values;
   graph.declared_outputs = source.declared_outputs;
+  ValueMap map(source.values.size());
   for (const Value* input : source.inputs) {
-    Value& copy = target.add_input(input->name, input->type);
+    Value& copy = *(map[input->id] = &target.add_input(input->name, input->type));
     copy.initial = input->initial;
     copy.update = input->update;
   }
-  for (Value* output : target.copy_graph(source, graph.inputs)) {
+  for (const Value* constant : source.constants) {
+    if (constant->fed_type) target.mapped(constant, map)->fed_type = constant->fed_type;
+  }
+  require_whole();
+  for (const Node* node : running_order(source)) target.copy_node(*node, map);
+  for (Value* output : target.mapped(source.outputs, map)) {
     graph.outputs.push_back(output);
     ++output->output_uses;
   }

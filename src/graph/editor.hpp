@@ -31,6 +31,7 @@ class Editor : public TaggedAs<Tag::editor> {
   Graph& graph() const { return *graph_; }
   /// Whether it may differ from the graph that it started as.
   bool changed() const { return changed_; }
+  void mark_changed() { changed_ = true; }
 
   /// Fails if it is `torn`.
   void require_whole() const {
@@ -117,6 +118,7 @@ class Editor : public TaggedAs<Tag::editor> {
   Node& new_node(SpecPtr spec, std::vector<Value*> inputs);
   Value& new_output(Node& node, std::string name);
   Node& new_node_like(const Node& original, SpecPtr spec, std::vector<Value*> inputs);
+  Node& add_bound_node(const frl_node_desc& desc, SpecPtr spec, std::vector<Value*> inputs);
   Node& admit(Node& node);
   void unlink(Node& node);
   std::unordered_set<const Node*> added_nodes_between(const Value& value, const Value& replacement) const;

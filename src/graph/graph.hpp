@@ -33,7 +33,8 @@ struct Value : TaggedAs<Tag::value> {
   int64_t update = -1;   // The output that is a parameter's next value.
   Ref<Array> constant;
   std::optional<std::vector<Dim>> elements;
-  std::shared_ptr<const Type> hint;  // Has no symbols.
+  std::shared_ptr<const Type> hint;      // Has no symbols.
+  std::shared_ptr<const Type> fed_type;  // Makes a constant the default of an input of this type.
 
   bool is_used() const { return !users.empty() || output_uses > 0; }
   /// Makes it a constant, with the type and elements that follow from that. `array` is read-only and ready.

@@ -28,8 +28,15 @@ NodeSpec NodeSpec::read(const frl_node_desc& desc) {
 
 SpecPtr NodeSpec::bound_to(std::shared_ptr<const Op> found) const {
   auto spec = std::make_shared<NodeSpec>(NodeSpec{name, domain, op_name, version, capture_count, {}, std::move(found)});
-  spec->attrs = spec->op ? attrs.given().resolve(spec->op->schema.attrs, "attribute") : attrs;
-  if (spec->op && version == 0) spec->version = domain.empty() ? FRL_ONNX_OPSET : spec->op->desc.version;
+  spec->attrs =
+      spec->op ? attrs.given().resolve(spec->op->schema.attrs, "attribute", spec->has(FRL_OP_OPEN_ATTRS)) : attrs;
+  if (spec->op && domain.empty()) {
+    // Whatever opset a file has, its older ops are held in the canonical one.
+    const int64_t canonical = std::max<int64_t>(FRL_ONNX_OPSET, spec->op->desc.version);
+    spec->version = version == 0 ? canonical : std::min(version, canonical);
+  } else if (spec->op && version == 0) {
+    spec->version = spec->op->desc.version;
+  }
   spec->pure = spec->has(FRL_OP_PURE);
   for (const Graph* subgraph : subgraphs()) {
     if (std::ssize(subgraph->inputs) < capture_count) {

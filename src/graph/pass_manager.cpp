@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "core/stopper.hpp"
+#include "graph/defaults.hpp"
 #include "graph/parameters.hpp"
 #include "graph/signature.hpp"
 
@@ -46,7 +47,8 @@ PassManager::PassManager(const Graph& graph, const frl_optimize_options* options
   for (auto& [pass, options] : defaults_) {
     if (options.size() == 0) options = Attrs().resolve(pass->options, "option");
   }
-  graph_ = with_parameters(*rebind(graph), list(options_.parameters, options_.parameter_count, "parameters"));
+  graph_ = with_fed_defaults(*rebind(graph), list(options_.fed_defaults, options_.fed_default_count, "fed_defaults"));
+  graph_ = with_parameters(*graph_, list(options_.parameters, options_.parameter_count, "parameters"));
   graph_ = bind_captures(*with_outputs(*graph_, list(options_.outputs, options_.output_count, "outputs")));
 }
 

@@ -217,30 +217,30 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-void require_known_ops(const Term& term, const Registry& registry, const Environment& environment) {
+void require_known_ops(const Term& term, const Registry& registry, Environment& environment) {
   for (const Term& part : term.parts) require_known_ops(part, registry, environment);
   if (term.form != Term::Form::node) return;
   const size_t split = term.text.rfind("::");
   const std::string domain = split == std::string::npos ? "" : term.text.substr(0, split);
   const std::string name = split == std::string::npos ? term.text : term.text.substr(split + 2);
-  if (registry.find_op(domain, name, 0)) return;
+  if (environment.find_op(domain, name, 0)) return;
 
-  const std::string problem = concat("the pattern names the op ", term.text, ", which no loaded plugin has; ");
-  if (const std::vector<std::string> providers = environment.providers({term.text}); !providers.empty())
-    fail(FRL_ERROR_NOT_FOUND, problem, "load the plugin ", listed(providers));
+  const std::string problem = concat("the pattern names the op ", term.text, ", which no loaded plugin has");
+  if (const std::string advice = environment.advice({term.text}); !advice.empty())
+    fail(FRL_ERROR_NOT_FOUND, problem, advice);
   const auto distance = [&](const auto& op) {
     const auto& [own_domain, own_name, version] = op.first;
     return std::pair(edit_distance(name, own_name), edit_distance(domain, own_domain));
   };
   const auto nearest = std::ranges::min_element(registry.ops, {}, distance);
-  if (nearest == registry.ops.end()) fail(FRL_ERROR_NOT_FOUND, problem, "there are no ops");
-  fail(FRL_ERROR_NOT_FOUND, problem, "the nearest is ",
+  if (nearest == registry.ops.end()) fail(FRL_ERROR_NOT_FOUND, problem, "; there are no ops");
+  fail(FRL_ERROR_NOT_FOUND, problem, "; the nearest is ",
        qualified_name(std::get<0>(nearest->first), std::get<1>(nearest->first)));
 }
 
 }  // namespace
 
-Pattern::Pattern(std::string_view text, const Environment& environment) : roots(Parser(text, names).whole()) {
+Pattern::Pattern(std::string_view text, Environment& environment) : roots(Parser(text, names).whole()) {
   const auto registry = environment.registry();
   for (const Root& root : roots) require_known_ops(root.term, *registry, environment);
 }

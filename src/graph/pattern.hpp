@@ -42,7 +42,7 @@ struct Term {
 
 struct Pattern {
   /// Its error says where the text is wrong, or which op the environment lacks.
-  Pattern(std::string_view text, const Environment& environment);
+  Pattern(std::string_view text, Environment& environment);
 
   struct Root {
     Term term;

@@ -5,7 +5,7 @@
 namespace frl {
 namespace {
 
-constexpr uint64_t kAllKinds = FRL_BIT(FRL_KIND_OPTIONAL_SEQUENCE + 1) - 1;
+constexpr uint64_t kAllKinds = FRL_BIT(FRL_KIND_STRING_MAP + 1) - 1;
 
 uint64_t or_dense(uint64_t kinds) {
   check_flags(kinds, kAllKinds, "a set of kinds");
@@ -53,7 +53,7 @@ void Entry::keep_common(Desc& desc, uint64_t known_flags) {
 OpEntry::OpEntry(const Plugin& plugin, const frl_op_desc* raw, std::vector<UserData> user_data)
     : Entry(plugin), user_data_(std::move(user_data)), desc(read_struct(raw, "its descriptor")) {
   keep_common(desc, FRL_OP_PURE | FRL_OP_VIEW | FRL_OP_RANDOM | FRL_OP_COMMUTATIVE | FRL_OP_PARTIAL_TYPES |
-                        FRL_OP_ATTACH | FRL_OP_YIELDS);
+                        FRL_OP_ATTACH | FRL_OP_YIELDS | FRL_OP_OPEN_ATTRS);
   check_examples(desc);
   desc.domain = keep(desc.domain);
   if (desc.version < 0) invalid("its version is negative");

@@ -126,6 +126,8 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   UserData instance;
   const std::string name, version, path;
   const bool may_override;
+  /// Whether a node's need has loaded it, and nobody has asked for it since.
+  mutable std::atomic<bool> is_automatic{false};
   frl_plugin_desc desc;
   std::deque<OpEntry> ops;
   std::deque<PassEntry> passes;

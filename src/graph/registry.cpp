@@ -64,6 +64,7 @@ Registry::Registry(Plugins loaded) : plugins(std::move(loaded)) {
         parts.attachments.push_back(&entry);
       } else if (parts.schema != nullptr && parts.schema->yields() != entry.yields()) {
         if (parts.schema->yields()) parts.schema = &entry;
+        parts.overridden = parts.overridden || parts.schema->plugin.may_override;
       } else {
         parts.overridden = claim(parts.schema, entry, "op", qualified_name(entry.desc.domain, entry.desc.name));
       }
@@ -81,10 +82,13 @@ Registry::Registry(Plugins loaded) : plugins(std::move(loaded)) {
 }
 
 std::shared_ptr<const Op> Registry::find_op(std::string_view domain, std::string_view name, int64_t version) const {
-  const auto above = ops.upper_bound({domain, name, version != 0 ? version : INT64_MAX});
-  if (above == ops.begin()) return nullptr;
-  const auto& [key, op] = *std::prev(above);
-  return std::get<0>(key) == domain && std::get<1>(key) == name ? op : nullptr;
+  const auto first = ops.lower_bound({domain, name, 0});
+  const auto last = ops.upper_bound({domain, name, version != 0 ? std::max<int64_t>(version, 0) : INT64_MAX});
+  std::shared_ptr<const Op> found;
+  for (const auto& [key, op] : std::ranges::subrange(first, last)) {
+    if (!found || found->schema.yields() || !op->schema.yields()) found = op;
+  }
+  return found;
 }
 
 const Plugin* Registry::find_plugin(std::string_view name) const {

@@ -114,6 +114,9 @@ void cut(Editor& editor, const std::vector<Value*>& inputs, const std::vector<Va
   }
   kept.insert(kept.end(), part.parameters.begin(), part.parameters.end());
   editor.set_inputs(kept);
+  for (Value* constant : graph.constants) {
+    if (!constant->is_used()) constant->fed_type = nullptr;
+  }
 }
 
 void declare_output(Editor& editor, int64_t output, Type type) {

@@ -151,10 +151,10 @@ void transform_subgraphs(Editor& editor, const std::function<GraphPtr(const Grap
 }
 
 GraphPtr rebind(const Graph& graph) {
-  const auto registry = graph.environment->registry();
   const auto newer_op = [&](const Node& node) {
     const NodeSpec& spec = *node.spec;
-    auto op = registry->find_op(spec.domain, spec.op_name, spec.version);
+    auto op = spec.op ? graph.environment->registry()->find_op(spec.domain, spec.op_name, spec.version)
+                      : graph.environment->find_op(spec.domain, spec.op_name, spec.version);
     return op && (!spec.op || &op->schema != &spec.op->schema || op->plugins != spec.op->plugins) ? op : nullptr;
   };
   bool stale = false;
@@ -252,9 +252,8 @@ void require_ops(const Graph& graph) {
     missing.insert(spec.qualified_op() + (spec.version != 0 ? concat(" (version ", spec.version, ")") : ""));
   });
   if (missing.empty()) return;
-  const std::vector<std::string> providers = graph.environment->providers(names);
-  fail(FRL_ERROR_NOT_FOUND, "model needs ", listed(missing), ", which no loaded plugin provides; load ",
-       providers.empty() ? "one" : "the plugin " + listed(providers), " with --plugin or load_plugin");
+  fail(FRL_ERROR_NOT_FOUND, "model needs ", listed(missing), ", which no loaded plugin provides",
+       graph.environment->advice(names));
 }
 
 }  // namespace frl

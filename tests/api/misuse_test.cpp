@@ -270,6 +270,10 @@ class Misuse : public ApiTest {
     probe(frl_editor_set_inputs, editor, &x, 1);
     probe(frl_editor_set_outputs, editor, Lenient{nullptr}, &y, 1);
     probe(frl_editor_declare_output, editor, Bounded{0, 1}, &type);
+    const frl_value* const weights = builder.constant(array, "weights").get();
+    probe(frl_editor_declare_default, editor, weights, &type);
+    frl_type fed{.struct_size = sizeof fed};
+    probe(frl_value_get_fed_type, weights, &fed);
     probe(frl_editor_cut, editor, &x, 1, &y, 1);
   }
 

@@ -1,5 +1,6 @@
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzzer.cpp mutators.cpp)
 target_link_libraries(fuzz_targets PUBLIC Ferrule::ferrule)
+target_compile_definitions(fuzz_targets PRIVATE FRL_TARGET_ABI=2 ORT_CUSTOM_OPS="${PROJECT_BINARY_DIR}/tests/ort_custom_ops.so")
 add_executable(planted_fault EXCLUDE_FROM_ALL planted_fault.cpp)
 ferrule_check_dynamic_types(planted_fault)
 if(NOT FERRULE_FUZZ)
@@ -12,7 +13,7 @@ add_executable(fuzzer)
 # By path, since -fsanitize=fuzzer would put libstdc++ before the sanitizers' library, which has to be loaded first.
 target_link_libraries(fuzzer PRIVATE fuzz_targets ${FERRULE_CLANG_RT}/libclang_rt.fuzzer-${CMAKE_SYSTEM_PROCESSOR}.a)
 target_link_options(fuzzer PRIVATE -rdynamic)
-add_dependencies(fuzzer mxnet_plugin planted_fault)
+add_dependencies(fuzzer product ort_custom_ops planted_fault)
 set_target_properties(fuzzer planted_fault PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 list(JOIN FERRULE_PYTHON_ENVIRONMENT " " environment)

@@ -41,9 +41,23 @@ std::string mutate_symbol(std::string_view file, Random& random) {
   return mutate_text(symbol, random).append(file.substr(symbol.size()));
 }
 
-constexpr Reader kReaders[] = {
-    {"onnx", mutate_message}, {"ferrule", mutate_safetensors},     {"json", mutate_text},  {"npy", mutate_npy},
-    {"npz", nullptr},         {"safetensors", mutate_safetensors}, {"pb", mutate_message}, {"mxnet", mutate_symbol}};
+constexpr Reader kReaders[] = {{"onnx", mutate_message},
+                               {"ferrule", mutate_safetensors},
+                               {"json", mutate_text},
+                               {"npy", mutate_npy},
+                               {"npz", nullptr},
+                               {"safetensors", mutate_safetensors},
+                               {"pb", mutate_message},
+                               {"mxnet", mutate_symbol},
+                               // These read ONNX too, but their seeds have the ops of a plugin, which loads itself.
+                               {"contrib", mutate_message},
+                               {"ml", mutate_message},
+                               {"preview", mutate_message},
+                               {"regex", mutate_message},
+                               {"ort_ops", mutate_message},
+                               {"images", nullptr}};
+
+constexpr std::string_view kPlugins[] = {"contrib", "images", "ml", "mxnet", "ort_ops", "preview", "regex"};
 
 [[noreturn]] void report(const std::string& finding) {
   std::fprintf(stderr, "ERROR: %s\n", finding.c_str());
@@ -81,6 +95,10 @@ Array draw_input(const Context& context, const Type& type, int64_t open_size, Ra
   if (kNative.contains(array.dtype())) dispatch_native(array.dtype(), [&]<class T> { fill(array.span<T>(), random); });
   if (dtype == DType::string) array = array.cast(context, dtype);
   if (type.kind == Kind::dense) return array;
+  if (is_map(type.kind)) {
+    const Type keys(type.kind == Kind::int_map ? DType::int64 : DType::string, Shape{dims.empty() ? 1 : dims.back()});
+    return Array::compose(context, {dtype, to_shape(dims), type.kind}, {array, draw_input(context, keys, 0, random)});
+  }
   if (type.kind == Kind::optional) return Array::compose(context, Type(dtype, type.kind), {array});
   array = Array::compose(context, Type(dtype, Kind::sequence), {array, array});
   return type.kind == Kind::optional_sequence ? Array::compose(context, Type(dtype, type.kind), {array}) : array;
@@ -92,7 +110,9 @@ class Target {
       : reader_(reader),
         context_(Context::create({.threads = 1, .memory_limit = kMemoryLimit})),
         scratch_(std::filesystem::temp_directory_path() / concat("ferrule-fuzz-", getpid())) {
-    if (reader.name == "mxnet") context_.load_plugin("mxnet");
+    // libFuzzer counts the branches only of the libraries that are loaded before it starts.
+    if (std::ranges::count(kPlugins, reader.name) > 0) context_.load_plugin(std::string(reader.name));
+    if (reader.name == "ort_ops") context_.load_plugin(ORT_CUSTOM_OPS);
   }
   Target(const Target&) = delete;
   ~Target() {
@@ -105,19 +125,31 @@ class Target {
   void test(std::string_view file) {
     Random random(std::hash<std::string_view>()(file));  // The same file meets the same choices.
     const int64_t before = context_.info().memory_in_use;
-    succeeds([&] {
-      const Graph graph = load(file);
-      if (random() % 8 == 0) save_and_reload(graph);
-      run(graph, random);
-      ++completed_;
-    });
+    succeeds([&] { completed_ += reader_.name == "images" ? decode_image(file) : test_model(file, random); });
     const int64_t kept = context_.info().memory_in_use - before;
     if (kept != 0) report(concat(kept, " bytes were not given back"));
   }
 
  private:
+  std::string format_name() const {
+    return std::ranges::count(kPlugins, reader_.name) > 0 ? "onnx" : std::string(reader_.name);
+  }
+
+  bool decode_image(std::string_view file) const {
+    return run_op(context_, {"ImageDecoder"},
+                  {Array::create(context_, DType::uint8, {std::ssize(file)}, file.data())})[0]
+               .size() > 0;
+  }
+
+  bool test_model(std::string_view file, Random& random) const {
+    const Graph graph = load(file);
+    if (random() % 8 == 0) save_and_reload(graph);
+    run(graph, random);
+    return true;
+  }
+
   Graph load(std::string_view file) const {
-    if (reader_.name != "mxnet") return Graph::load_bytes(context_, file, {std::string(reader_.name)});
+    if (reader_.name != "mxnet") return Graph::load_bytes(context_, file, {format_name()});
     const auto [symbol, params] = split_symbol(file);
     if (symbol.empty()) return Graph::load_bytes(context_, params, {"mxnet_params"});
     std::ofstream(scratch_, std::ios::binary) << params;
@@ -125,7 +157,7 @@ class Target {
   }
 
   void save_and_reload(const Graph& graph) const {
-    const FileOptions format{reader_.name == "mxnet" ? "ferrule" : std::string(reader_.name)};
+    const FileOptions format{reader_.name == "mxnet" ? "ferrule" : format_name()};
     if (!succeeds([&] { graph.save(scratch_, format); })) return;
     try {
       Graph::load(context_, scratch_, format);

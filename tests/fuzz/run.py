@@ -1,4 +1,4 @@
-"""Fuzzes Ferrule's readers, one after another, from generated seeds.
+"""Fuzzes Ferrule's readers and op plugins, one after another, from generated seeds.
 
 By default it makes a short, seeded run that stops at the first finding. With --minutes it goes on past findings, and
 keeps its corpus for the next time.

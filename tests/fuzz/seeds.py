@@ -16,7 +16,10 @@ import onnx
 from onnx import numpy_helper, parser
 
 import ferrule
-from onnx_cases import Case, readable_cases
+from image_cases import image_files
+from ml_cases import small_cases
+from onnx_cases import Case, shipped_cases
+from support import const, one_node
 
 MAX_SIZE = 4096
 
@@ -71,12 +74,20 @@ def with_constants(case: Case, fixed: Callable[[int, onnx.TensorProto], bool]) -
     return bytes(changed.SerializeToString())
 
 
+def plugin_of(case: Case) -> str | None:
+    """The plugin whose ops the case needs."""
+    ops = {case_node.domain or case_node.op_type for case_node in case.model.graph.node}
+    owners = {"ai.onnx.ml": "ml", "ai.onnx.preview": "preview", "ai.onnx.preview.training": "preview"}
+    owners |= {"RegexFullMatch": "regex", "ImageDecoder": "images"}
+    return next((owners[op] for op in sorted(ops) if op in owners), None)
+
+
 @cache
 def onnx_models(variety: int) -> list[bytes]:
     """Of the backend cases that use the same ops, up to `variety`, preferring those with most attributes and inputs."""
     groups: dict[frozenset[str], list[Case]] = {}
-    for case in readable_cases():
-        if "expanded" not in case.name and case.model.ByteSize() <= MAX_SIZE:
+    for case in shipped_cases():
+        if "expanded" not in case.name and not plugin_of(case) and case.model.ByteSize() <= MAX_SIZE:
             groups.setdefault(frozenset(node.op_type for node in case.model.graph.node), []).append(case)
 
     files = []
@@ -180,6 +191,50 @@ def mxnet_files(variety: int) -> Iterator[bytes]:
             yield json.dumps(symbol).encode() + b"\0" + mxnet_params(weights)
 
 
+def plugin_models(plugin: str, _: int) -> list[bytes]:
+    """ONNX's cases for a plugin, and models of its other ops."""
+    texts, x = const(np.array(["two words", "Größe, 1.5"], object)), ARRAYS[0]
+    tokenizer = partial(one_node, "com.microsoft::Tokenizer", texts, mark=1, mincharnum=1, pad_value="#")
+    others = {
+        "contrib": contrib_models,
+        "ml": lambda: small_cases().values(),
+        "regex": lambda: [tokenizer(tokenexp=r"\w+|[^ ]{2,3}"), tokenizer(separators=[" ", "(?i)[,.]|ö"])],
+        "ort_ops": lambda: [
+            one_node("test.ort::Axpy", x, x, a=2.0),
+            one_node("test.ort::SplitWords", texts, outputs=2),
+            one_node("test.ort::WeightedSum", x, weights=[2.0], offset=np.float32([7]), outputs=2),
+        ],
+    }
+    files = [
+        with_constants(case, lambda *_: case.kind == "node" and plugin == "regex")
+        for case in shipped_cases()
+        if plugin_of(case) == plugin
+    ]
+    files += [model.SerializeToString() for model, _ in others.get(plugin, list)()]
+    return [file for file in files if len(file) <= MAX_SIZE]
+
+
+def contrib_models() -> Iterator[tuple[onnx.ModelProto, Any]]:
+    """One node for each line of contrib_operators.txt."""
+    for line in Path(__file__).with_name("contrib_operators.txt").read_text().splitlines()[2:]:
+        op, *words = line.split()
+        attrs = {name: json.loads(value) for name, value in (word.split("=") for word in words if "=" in word)}
+        yield one_node(
+            op.replace("ms::", "com.microsoft::"), *(input_from(word) for word in words if "=" not in word), **attrs
+        )
+
+
+def input_from(word: str) -> Any:
+    dtype, is_constant, numbers = word.partition(":") if ":" in word else word.partition("/")
+    if word == "_":
+        return None
+    return (
+        const(np.array(json.loads(numbers), dtype))
+        if is_constant == ":"
+        else np.zeros(json.loads(f"[{numbers}]"), dtype)
+    )
+
+
 # Each takes the variety: how many seeds to make at most for one op.
 SEEDS: dict[str, Callable[[int], Iterator[bytes] | list[bytes]]] = {
     "onnx": onnx_models,
@@ -190,4 +245,6 @@ SEEDS: dict[str, Callable[[int], Iterator[bytes] | list[bytes]]] = {
     "safetensors": safetensors_files,
     "pb": pb_files,
     "mxnet": mxnet_files,
+    "images": lambda _: list(image_files().values()),
+    **{name: partial(plugin_models, name) for name in ("contrib", "ml", "ort_ops", "preview", "regex")},
 }

@@ -7,7 +7,7 @@ import pytest
 
 import ferrule
 from make_models import model_file
-from onnx_cases import readable_cases
+from onnx_cases import shipped_cases
 from support import BUILD, assert_close, run, run_command
 
 EMULATOR = BUILD / "tests" / "cuda" / "libcuda_emulator.so"
@@ -46,5 +46,5 @@ def test_it_matches_the_cpu(name, passes, tolerance, context, rng):
 
 
 def test_all_of_onnxs_cases_match_the_cpu(tmp_path):
-    cases = [case.write(tmp_path) for case in readable_cases()]
+    cases = [case.write(tmp_path) for case in shipped_cases()]
     subprocess.run([BUILD / "tests/compare_devices", "cuda", *cases], check=True)

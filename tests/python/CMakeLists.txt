@@ -26,6 +26,13 @@ add_library(twin_ops MODULE twin_ops.cpp)
 target_link_libraries(twin_ops PRIVATE Ferrule::plugin)
 set_target_properties(twin_ops PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+if(TARGET ort_ops_plugin)
+  add_library(ort_custom_ops MODULE plugins/ort_custom_ops.cpp)
+  target_include_directories(ort_custom_ops SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+  target_compile_options(ort_custom_ops PRIVATE -O0 -fno-sanitize=all)  # It is somebody else's binary.
+  set_target_properties(ort_custom_ops PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endif()
+
 ferrule_add_pytest(onnx_backend test_onnx_backend.py)
 if(FERRULE_SANITIZE)
   return()

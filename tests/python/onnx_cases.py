@@ -11,8 +11,6 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-NEWEST_OPSET = 27  # That Ferrule reads.
-
 _READERS: dict[str, Any] = {
     "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
     "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
@@ -59,42 +57,11 @@ def shipped_cases() -> list[Case]:
     return sorted(map(_converted, found), key=lambda case: (case.kind, case.name))
 
 
-@functools.cache
-def readable_cases() -> list[Case]:
-    """The cases up to Ferrule's newest opset, and those later ones that are valid in it too, relabelled.
-
-    ONNX writes an op's cases for its latest version, even if that only adds dtypes. Without relabelling, such ops as
-    Cast and Gemm would have no cases.
-    """
-    cases = (case if case.opset <= NEWEST_OPSET else _relabelled(case) for case in shipped_cases())
-    return [case for case in cases if case]
-
-
 def poisoned(x: Any, value: float) -> Any:
     """A copy of an array with `value` for its first element, and for one in the middle."""
     x = x.copy()
     x.flat[:: x.size // 2 + 1] = value
     return x
-
-
-def _means_something_new(node: onnx.NodeProto) -> bool:
-    """What opset 29 changed without a new input or attribute name, which is all that the checker could see."""
-    averages = node.op_type.startswith("Scatter") and any(attribute.s == b"mean" for attribute in node.attribute)
-    return averages or node.op_type == "HammingWindow"
-
-
-def _relabelled(case: Case) -> Case | None:
-    if any(map(_means_something_new, case.model.graph.node)):
-        return None
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    for entry in model.opset_import:
-        if not entry.domain:
-            entry.version = NEWEST_OPSET
-    try:
-        onnx.checker.check_model(model, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return None
-    return dataclasses.replace(case, kind="relabelled", model=model)
 
 
 def _fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

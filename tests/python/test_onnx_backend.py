@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 from ml_dtypes import bfloat16
 
-import ferrule
 from ferrule import onnx_backend
-from onnx_cases import NEWEST_OPSET, readable_cases, shipped_cases
+from onnx_cases import shipped_cases
 from support import assert_close
 
 MODES = {"optimized": True, "plain": False}
@@ -23,7 +22,7 @@ def parameters(case, mode):
     return pytest.param(case, MODES[mode], id=f"{case.kind}-{case.name}-{mode}", marks=marks)
 
 
-@pytest.mark.parametrize(("case", "optimize"), [parameters(case, mode) for case in readable_cases() for mode in MODES])
+@pytest.mark.parametrize(("case", "optimize"), [parameters(case, mode) for case in shipped_cases() for mode in MODES])
 def test_matches(case, optimize):
     outputs = onnx_backend.prepare(case.model, optimize=optimize).run(case.inputs)
     for i, (output, expected) in enumerate(zip(outputs, case.outputs, strict=True)):
@@ -32,14 +31,6 @@ def test_matches(case, optimize):
         assert_close(output, expected, rtol=rtol, atol=case.atol, exact_integers=False, where=f"outputs[{i}]")
 
 
-def test_the_cases_of_later_opsets_are_refused():
-    later = [case for case in shipped_cases() if case.opset > NEWEST_OPSET]
-    assert later
-    for case in later:
-        with pytest.raises(ferrule.UnsupportedError):
-            onnx_backend.prepare(case.model)
-
-
 def test_every_known_failure_names_a_case():
-    names = {case.name + suffix for case in readable_cases() for suffix in ("", *(f"-{mode}" for mode in MODES))}
+    names = {case.name + suffix for case in shipped_cases() for suffix in ("", *(f"-{mode}" for mode in MODES))}
     assert KNOWN_FAILURES.keys() <= names

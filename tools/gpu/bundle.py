@@ -49,7 +49,7 @@ def add_binaries(build: Path, folder: Path) -> None:
 
 def add_cases(folder: Path) -> None:
     sys.path.append(str(ROOT / "tests/python"))
-    for case in __import__("onnx_cases").readable_cases():
+    for case in __import__("onnx_cases").shipped_cases():
         case.write(folder / "onnx")
     for name, (model, feeds) in __import__("cuda_cases").CASES.items():
         write_case(folder / "own" / name.replace(" ", "_"), feeds.values(), model)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ferrule import _convert, _native
 from ferrule._context import Context, or_default
 from ferrule._errors import Error, InvalidArgumentError
 from ferrule._operators import Operators
-from ferrule._types import DTYPE_NAMES, STRING, UNKNOWN, DType, NDArray, dtype_code, numpy_dtype
+from ferrule._types import DTYPE_NAMES, MAPS, STRING, UNKNOWN, DType, NDArray, dtype_code, numpy_dtype
 
 _CPU = (1, 0)  # As DLPack numbers devices.
 
@@ -24,7 +24,7 @@ else:  # A native class allows no second base.
 
 
 class Array(_Base):
-    """A dense, sparse or string array, a sequence of arrays, or an optional one.
+    """A dense, sparse or string array, a sequence of arrays, an optional one, or a map.
 
     Its operators run at once in the default context, and give new arrays.
     """
@@ -66,7 +66,8 @@ class Array(_Base):
     def numpy(self) -> Any:
         """The value in NumPy's terms, shared where possible.
 
-        A sparse array is made dense, a sequence is a list, and an optional is its content or None.
+        A sparse array is made dense, a sequence is a list, and an optional is its content or None. A map is a dict, and
+        a sequence of maps is a list of dicts.
         """
         if self.kind == "dense":
             return np.asarray(self if self.__dlpack_device__() == _CPU else self.copy())
@@ -75,6 +76,10 @@ class Array(_Base):
             return parts
         if self.kind.startswith("optional"):
             return parts[0] if parts else None
+        if self.kind in MAPS:
+            keys = parts[1].tolist()
+            maps = [dict(zip(keys, row)) for row in np.atleast_2d(parts[0]).tolist()]
+            return maps if self.ndim == 2 else maps[0]
         dense = np.zeros(self.shape, self.dtype)
         if self.kind == "csr":
             dense[np.repeat(np.arange(self.shape[0]), np.diff(parts[1])), parts[2]] = parts[0]
@@ -98,6 +103,8 @@ class Array(_Base):
         return self.numpy().item()
 
     def tolist(self) -> Any:
+        if self.kind in MAPS:
+            return self.numpy()
         return [part.tolist() for part in self.parts] if self.kind == "sequence" else self.numpy().tolist()
 
     def __bool__(self) -> bool:
@@ -122,7 +129,12 @@ class Array(_Base):
         return len(self.parts) if self.kind == "sequence" else super().__len__()
 
     def __getitem__(self, key: Any) -> Any:
+        if self.kind in MAPS:
+            return self.numpy()[key]
         return self.parts[key] if self.kind == "sequence" else super().__getitem__(key)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.numpy()) if self.kind in MAPS else super().__iter__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It comes back in host memory."""

@@ -23,10 +23,10 @@ Path = str | os.PathLike[str]
 class _Record:
     """What Python knows of a native context, for which any number of `Context` objects may stand."""
 
-    def __init__(self, threads: int, memory_limit: int) -> None:
-        self.limits = (threads, memory_limit)
+    def __init__(self, threads: int, memory_limit: int, autoload: bool) -> None:
+        self.options: dict[str, Any] = {"threads": threads, "memory_limit": memory_limit, "autoload": autoload}
         self.plugins: dict[str, tuple[str | Plugin, bool]] = {}  # By name: what was loaded, and whether it overrides.
-        self.schemas: dict[str, OpInfo | None] = {}
+        self.schemas: dict[str, OpInfo] = {}
         self.functions: dict[str, Any] = {}
 
     def forget_ops(self) -> None:
@@ -43,10 +43,13 @@ class Context(_native.Context):
 
     __slots__ = ()
 
-    def __init__(self, *, threads: int = 0, memory_limit: int = 0) -> None:
-        """By default there is a thread for each CPU that the process may use, and no limit on bytes of memory."""
-        record = _Record(threads, memory_limit)
-        super().__init__(threads, memory_limit, record)
+    def __init__(self, *, threads: int = 0, memory_limit: int = 0, autoload: bool = True) -> None:
+        """By default there is a thread for each CPU that the process may use, and no limit on bytes of memory.
+
+        With `autoload`, Ferrule's own plugins load themselves when a model needs their ops.
+        """
+        record = _Record(threads, memory_limit, autoload)
+        super().__init__(threads, memory_limit, autoload, record)
         _records[self._address] = record
 
     @property
@@ -94,9 +97,9 @@ class Context(_native.Context):
     def schema(self, op: str) -> OpInfo | None:
         """The newest version of an op such as "Relu" or "com.example::Swish", if a loaded plugin provides it."""
         schemas = self._record.schemas
-        if op not in schemas:
-            schemas[op] = self._find_op(*op.rpartition("::")[::2])
-        return schemas[op]
+        if op not in schemas and (found := self._find_op(*op.rpartition("::")[::2])):
+            schemas[op] = found
+        return schemas.get(op)
 
     @contextmanager
     def as_default(self) -> Iterator[Context]:
@@ -109,8 +112,8 @@ class Context(_native.Context):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The default context becomes the reader's, and any other a new one. Either loads the same plugins."""
-        limits = None if self == _defaults.get(None) else self._record.limits
-        return _restore, (limits, dict(self._record.plugins))
+        options = None if self == _defaults.get(None) else self._record.options
+        return _restore, (options, dict(self._record.plugins))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Context) and self._address == other._address
@@ -119,8 +122,8 @@ class Context(_native.Context):
         return hash(self._address)
 
 
-def _restore(limits: tuple[int, int] | None, plugins: dict[str, tuple[str | Plugin, bool]]) -> Context:
-    context = _process_default() if limits is None else Context(threads=limits[0], memory_limit=limits[1])
+def _restore(options: dict[str, Any] | None, plugins: dict[str, tuple[str | Plugin, bool]]) -> Context:
+    context = _process_default() if options is None else Context(**options)
     for name, (source, override) in plugins.items():
         if name not in context._record.plugins:
             context.load_plugin(source, override=override)

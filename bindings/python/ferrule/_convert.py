@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from ferrule import _native
 from ferrule._errors import Error, InvalidArgumentError
-from ferrule._types import DTYPE_NAMES, KINDS, STRING, UNKNOWN, NDArray, dtype_code, numpy_dtype
+from ferrule._types import DTYPE_NAMES, KINDS, MAPS, STRING, UNKNOWN, NDArray, dtype_code, numpy_dtype
 
 if TYPE_CHECKING:
     from ferrule import Array, Context
@@ -33,6 +33,8 @@ def as_array(
         return _container(context, kind, [as_array(context, item, dtype) for item in source], dtype)
     if isinstance(source, _native.Array):
         return source  # type: ignore[return-value]
+    if isinstance(source, Mapping) or (kind in MAPS and isinstance(source, list | tuple)):
+        return _from_maps(context, source, dtype, kind)
     if not isinstance(source, np.ndarray) and hasattr(source, "__dlpack__"):
         return from_dlpack(context, source, stream)
     if hasattr(source, "tocsr"):
@@ -169,6 +171,25 @@ def _from_scipy(context: Context, source: Any) -> Array:
     matrix = source.tocsr(copy=True)
     matrix.sum_duplicates()  # It sorts each row too.
     return sparse(context, "csr", matrix.shape, matrix.data, matrix.indptr, matrix.indices)
+
+
+def _from_maps(context: Context, source: Mapping[Any, Any] | Sequence[Any], dtype: int, kind: str) -> Array:
+    """One map, or a list of maps with the same keys."""
+    maps = [source] if isinstance(source, Mapping) else source
+    if not all(isinstance(item, Mapping) and item.keys() == maps[0].keys() for item in maps):
+        raise InvalidArgumentError("expected a dict, or a list of dicts that have the same keys")
+    keys = list(maps[0]) if maps else []
+    if kind not in MAPS:
+        kind = "string_map" if keys and isinstance(keys[0], str) else "int_map"
+    key_type, noun = (str, "strings") if kind == "string_map" else (int | np.integer, "integers")
+    if not all(isinstance(key, key_type) for key in keys):
+        raise InvalidArgumentError(f"the keys of this map must be {noun}")
+    shape = (len(keys),) if isinstance(source, Mapping) else (len(maps), len(keys))
+    elements = [item[key].item() if isinstance(item[key], np.generic) else item[key] for item in maps for key in keys]
+    values = np.array(elements, object) if dtype == STRING else _as_numpy(elements, dtype)
+    parts = [_from_numpy(context, values.reshape(shape))]
+    parts.append(_from_numpy(context, np.array(keys, object if kind == "string_map" else np.int64)))
+    return compose(context, parts[0]._dtype, kind, shape, parts)
 
 
 def _pack(values: NDArray, bits: int) -> NDArray:

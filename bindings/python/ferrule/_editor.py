@@ -15,6 +15,7 @@ from ferrule._dims import Dim, Number, RawType, Type, raw_type
 from ferrule._errors import InvalidArgumentError, PluginError
 from ferrule._matches import Decline, Match
 from ferrule._symbols import LiveNode, Symbol
+from ferrule._types import CONTAINERS
 
 if TYPE_CHECKING:
     from ferrule import Graph
@@ -349,4 +350,4 @@ def _type_of(example: Any, name: str) -> Type:
     if isinstance(example, Type):
         return example
     array = _convert.as_input(or_default(None), example, f'input "{name}"')
-    return Type(array.dtype, array.shape if array.kind in ("dense", "csr", "row_sparse") else None, array.kind)
+    return Type(array.dtype, None if array.kind in CONTAINERS else array.shape, array.kind)

@@ -121,13 +121,17 @@ class Graph(_native.Graph):
         disabled_passes: Iterable[str] = (),
         outputs: Iterable[str] = (),
         parameters: Iterable[str] = (),
+        fed_defaults: Iterable[str] = (),
     ) -> Graph:
         """A copy after the clean-up passes and `passes`, each a name or a pair of a name and options.
 
         `outputs` names the values that are to be the outputs, intermediate ones too. `parameters` names constants
-        that become inputs with a first value, which a cached op holds and callers do not pass.
+        that become inputs with a first value, which a cached op holds and callers do not pass. `fed_defaults` names
+        those of `defaults` that become inputs; the others become plain constants.
         """
-        settings = _options.optimization(self.context, passes, default_passes, disabled_passes, outputs, parameters)
+        settings = _options.optimization(
+            self.context, passes, default_passes, disabled_passes, outputs, parameters, fed_defaults
+        )
         return self._optimize(settings)
 
     def explain(

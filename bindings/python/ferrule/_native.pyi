@@ -4,13 +4,12 @@ from typing import Any
 import ferrule
 
 DTYPE_CODES: dict[str, int]
-ONNX_OPSET: int
 VERSION: str
 
 _RawMatch = tuple[Sequence[Any], Sequence[Any], list[str], Sequence[Any]]
 
 class Context:
-    def __init__(self, threads: int, memory_limit: int, record: object, /) -> None: ...
+    def __init__(self, threads: int, memory_limit: int, autoload: bool, record: object, /) -> None: ...
     @property
     def threads(self) -> int: ...
     @property
@@ -61,6 +60,8 @@ class Graph:
     def outputs(self) -> tuple[ferrule.Value, ...]: ...
     @property
     def constants(self) -> tuple[ferrule.Value, ...]: ...
+    @property
+    def defaults(self) -> tuple[ferrule.Value, ...]: ...
     @property
     def input_names(self) -> list[str]: ...
     @property

@@ -31,6 +31,7 @@ def optimization(
     disabled: Iterable[str],
     outputs: Iterable[str],
     parameters: Iterable[str],
+    fed_defaults: Iterable[str] = (),
 ) -> dict[str, Any]:
     requests = [(p, {}) if isinstance(p, str) else p for p in ([passes] if isinstance(passes, str) else passes)]
     return {
@@ -39,6 +40,7 @@ def optimization(
         "disabled_passes": names(disabled),
         "outputs": names(outputs),
         "parameters": names(parameters),
+        "fed_defaults": names(fed_defaults),
     }
 
 

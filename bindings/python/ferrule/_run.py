@@ -9,10 +9,12 @@ from typing import Any
 from ferrule import _convert, _native, _options
 from ferrule._array import Array
 from ferrule._context import Context, or_default
-from ferrule._errors import NotFoundError
+from ferrule._errors import InvalidArgumentError, NotFoundError
 from ferrule._graph import Graph, Node
 from ferrule._options import Pass
 from ferrule._types import UNKNOWN
+
+_MAX_VARIANTS = 4  # Each holds its own packed weights.
 
 
 class CachedOp(_native.CachedOp):
@@ -24,8 +26,9 @@ class CachedOp(_native.CachedOp):
     seconds). On the main thread, signal handlers run during a call, so Ctrl-C ends it.
     """
 
-    __slots__ = ("_recipe",)
+    __slots__ = ("_recipe", "_variants")
     _recipe: tuple[Any, ...]  # The arguments of `_compile`.
+    _variants: dict[tuple[str, ...], CachedOp]  # By the defaults that they take as inputs, the oldest first.
 
     def create_state(self) -> State:
         return State(self)
@@ -37,6 +40,25 @@ class CachedOp(_native.CachedOp):
     def export(self, model: Graph, state: State | None = None) -> Graph:
         """`model` with the present values of the parameters, which come from `state` where the graph updates them."""
         return self._export(model, state)
+
+    def _variant_for(self, inputs: Any, has_state: bool) -> CachedOp:
+        """The same model, compiled to take the defaults that `inputs` names. The native `run` calls this."""
+        graph, settings, *rest = self._recipe
+        if not isinstance(inputs, Mapping):
+            return self
+        taken = self.graph.input_names
+        fed = tuple(value.name for value in graph.defaults if value.name in inputs and value.name not in taken)
+        if not fed:
+            return self
+        if has_state or self.parameter_names:
+            raise InvalidArgumentError(
+                f"with a state or parameters, compile with fed_defaults={list(fed)} to feed those"
+            )
+        variant = self._variants.get(fed)
+        if variant is None:
+            variant = _compile(graph, settings | {"fed_defaults": [*settings["fed_defaults"], *fed]}, *rest)
+            self._variants = dict([*self._variants.items(), (fed, variant)][-_MAX_VARIANTS:])
+        return variant
 
     def _array_for(self, name: str, value: Any) -> Array:
         """`value` for the parameter or input `name`."""
@@ -147,6 +169,7 @@ def compile(
     disabled_passes: Iterable[str] = (),
     outputs: Iterable[str] = (),
     parameters: Iterable[str] = (),
+    fed_defaults: Iterable[str] = (),
     cpu_fallback: bool = True,
     max_plans: int = 0,
     max_frames: int = 0,
@@ -161,17 +184,21 @@ def compile(
         disabled_passes: Default passes to skip.
         outputs: The names of values to be the outputs, intermediate ones too.
         parameters: The names of constants that `set_parameters` may replace.
+        fed_defaults: The names of `graph.defaults` that calls will feed. Without this, the first call that feeds a
+            default by name compiles the graph again.
         cpu_fallback: Whether a node with no kernel on the device may run on the CPU.
         max_plans: How many input signatures keep their plans; by default 32.
         max_frames: How many arenas are kept for concurrent calls; by default 16.
     """
-    settings = _options.optimization(graph.context, passes, optimize, disabled_passes, outputs, parameters)
+    settings = _options.optimization(
+        graph.context, passes, optimize, disabled_passes, outputs, parameters, fed_defaults
+    )
     return _compile(graph, settings, device, threads, max_plans, max_frames, cpu_fallback)
 
 
 def _compile(*recipe: Any) -> CachedOp:
     op = _native.compile(*recipe)
-    op._recipe = recipe
+    op._recipe, op._variants = recipe, {}
     return op
 
 

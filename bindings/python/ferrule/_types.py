@@ -12,7 +12,9 @@ from ferrule._native import DTYPE_CODES
 DType = np.dtype[Any]
 NDArray = np.ndarray[Any, DType]
 
-KINDS = ("dense", "csr", "row_sparse", "sequence", "optional", "optional_sequence")  # In the order of their codes.
+CONTAINERS = ("sequence", "optional", "optional_sequence")  # The kinds that have no shape of their own.
+MAPS = ("int_map", "string_map")
+KINDS = ("dense", "csr", "row_sparse", *CONTAINERS, *MAPS)  # In the order of their codes.
 UNKNOWN = 0
 STRING = DTYPE_CODES["string"]
 DTYPE_NAMES = {code: name for name, code in DTYPE_CODES.items()}

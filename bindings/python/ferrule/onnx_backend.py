@@ -7,7 +7,8 @@ import onnx
 from onnx.backend import base
 
 import ferrule
-from ferrule._native import ONNX_OPSET
+
+_NEWEST_OPSET = 29  # That the reader knows.
 
 
 class BackendRep(base.BackendRep):
@@ -42,7 +43,7 @@ class Backend(base.Backend):
         untyped = onnx.helper.make_empty_tensor_value_info
         outputs = [untyped(name) for name in node.output if name]
         graph = onnx.helper.make_graph([node], node.op_type, [untyped(name) for name in inputs], outputs)
-        version = kwargs.pop("opset_version", 1 if node.domain else min(onnx.defs.onnx_opset_version(), ONNX_OPSET))
+        version = kwargs.pop("opset_version", 1 if node.domain else min(onnx.defs.onnx_opset_version(), _NEWEST_OPSET))
         model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid(node.domain, version)])
         return cls.prepare(model, device, **kwargs).run(inputs)
 

@@ -126,7 +126,8 @@ OptimizeOptions to_optimize_options(const nb::dict& settings) {
   OptimizeOptions options{.default_passes = nb::cast<bool>(settings["default_passes"]),
                           .disabled_passes = nb::cast<Strings>(settings["disabled_passes"]),
                           .outputs = nb::cast<Strings>(settings["outputs"]),
-                          .parameters = nb::cast<Strings>(settings["parameters"])};
+                          .parameters = nb::cast<Strings>(settings["parameters"]),
+                          .fed_defaults = nb::cast<Strings>(settings["fed_defaults"])};
   for (const nb::handle pass : settings["passes"]) {
     options.passes.push_back({nb::cast<std::string>(pass[0]), to_attrs(nb::cast<nb::dict>(pass[1]))});
   }
@@ -140,6 +141,11 @@ void bind_graph(nb::module_& module) {
       .def_prop_ro("context", [](Self self) { return to_python(self.context()); })
       .def_prop_ro("inputs", [](Self self) { return tuple_of(self.inputs(), describe); })
       .def_prop_ro("constants", [](Self self) { return tuple_of(self.constants(), describe); })
+      .def_prop_ro("defaults",
+                   [](Self self) {
+                     return tuple_of(self.defaults(),
+                                     [](Value value) { return describe_as(value, value.name(), value.fed_type()); });
+                   })
       .def_prop_ro("input_names", [](Self self) { return self.input_names(); })
       .def_prop_ro("output_names", [](Self self) { return self.output_names(); })
       .def("value", [](Self self, const std::string& name) { return describe(self.value(name)); })

@@ -95,10 +95,13 @@ void bind_context(nb::module_& module) {
   using Self = const Context&;
   nb::class_<Context>(module, "Context")
       .def("__init__",
-           [](Context* self, int64_t threads, int64_t memory_limit, nb::handle record) {
+           [](Context* self, int64_t threads, int64_t memory_limit, bool autoload, nb::handle record) {
              // The logger lives as long as the context, and so keeps what Python knows of it.
              const frl_logger logger{sizeof logger, log_message, Py_NewRef(record.ptr()), drop_reference};
-             new (self) Context(create_context({.threads = threads, .memory_limit = memory_limit, .logger = &logger}));
+             new (self) Context(create_context({.threads = threads,
+                                                .memory_limit = memory_limit,
+                                                .logger = &logger,
+                                                .flags = autoload ? 0 : uint64_t{FRL_CONTEXT_NO_AUTOLOAD}}));
            })
       .def_prop_ro("threads", [](Self self) { return self.info().threads; })
       .def_prop_ro("memory_in_use", [](Self self) { return self.info().memory_in_use; })
@@ -144,7 +147,6 @@ void bind(nb::module_& module) {
     if (const char* name = api().dtype_name(code)) dtype_codes[name] = code;
   }
   module.attr("DTYPE_CODES") = dtype_codes;
-  module.attr("ONNX_OPSET") = FRL_ONNX_OPSET;
   module.attr("VERSION") = api().version();
   module.def("dtype_bits", api().dtype_bits);
 

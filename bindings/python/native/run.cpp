@@ -65,6 +65,11 @@ class Ports {
 
   size_t size() const { return names_.size(); }
 
+  bool has_every_name_in(nb::handle dict) const {
+    const auto is_given = [&](nb::handle key) { return PyDict_GetItem(dict.ptr(), key.ptr()) != nullptr; };
+    return std::ranges::count_if(keys_, is_given) == nb::len(dict);
+  }
+
   /// Calls `visit(index, object)` for each port, from a mapping by name or a sequence; null stands for one not given.
   template <class Visit>
   void match(nb::handle given, Visit visit) const {
@@ -73,8 +78,7 @@ class Ports {
       if (items.size() > size()) reject(concat(items.size(), " ", role_, "s were given"));
       for (size_t i = 0; i < size(); ++i) visit(i, i < items.size() ? nb::object(items[i]) : nb::object());
     } else if (nb::isinstance<nb::dict>(given)) {
-      const auto is_given = [&](nb::handle key) { return PyDict_GetItem(given.ptr(), key.ptr()) != nullptr; };
-      if (std::ranges::count_if(keys_, is_given) != nb::len(given)) reject_unknown_name(given);
+      if (!has_every_name_in(given)) reject_unknown_name(given);
       for (size_t i = 0; i < size(); ++i) visit(i, nb::borrow(PyDict_GetItem(given.ptr(), keys_[i].ptr())));
     } else if (nb::isinstance(given, lookup("collections.abc", "Mapping"))) {
       match(nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(given), visit);
@@ -107,15 +111,29 @@ class Ports {
 
 class CachedOpObject {
  public:
-  explicit CachedOpObject(CachedOp op)
+  /// `model` is the graph that was compiled.
+  CachedOpObject(CachedOp op, const Graph& model)
       : op_(std::move(op)),
         context_(op_.graph().context()),
         inputs_("input", op_.graph().input_names()),
         outputs_("output", op_.graph().output_names()) {
     for (const Value input : op_.graph().inputs()) input_types_.push_back(input.type());
+    defaults_.resize(input_types_.size());
+    const Strings names = op_.graph().input_names();
+    for (const Value constant : model.defaults()) {
+      const auto fed = std::ranges::find(names, constant.name());
+      if (fed != names.end()) defaults_[fed - names.begin()] = constant.constant();
+      has_folded_defaults_ = has_folded_defaults_ || fed == names.end();
+    }
   }
 
   const CachedOp& op() const { return op_; }
+
+  /// Whether the caller may be naming an input whose default has been compiled in.
+  bool may_feed_a_default(nb::handle given) const {
+    if (!has_folded_defaults_ || nb::isinstance<nb::tuple>(given) || nb::isinstance<nb::list>(given)) return false;
+    return !nb::isinstance<nb::dict>(given) || !inputs_.has_every_name_in(given);
+  }
 
   nb::list run(nb::handle given, const RunKeywords& keywords) const {
     std::vector<Array> inputs(inputs_.size());
@@ -155,6 +173,7 @@ class CachedOpObject {
     const Type& type = input_types_[index];
     const bool optional = type.kind == Kind::optional || type.kind == Kind::optional_sequence;
     if (!object || (object.is_none() && !optional)) {
+      if (defaults_[index]) return defaults_[index];
       if (keywords.state != nullptr) return {};  // It may be tied.
       if (!optional) inputs_.reject(concat(inputs_.label(index), " is missing"));
     } else if (!optional) {
@@ -181,6 +200,8 @@ class CachedOpObject {
   Ports inputs_;
   Ports outputs_;
   std::vector<Type> input_types_;
+  std::vector<Array> defaults_;  // One for each input, and false for most.
+  bool has_folded_defaults_ = false;
 };
 
 }  // namespace
@@ -247,8 +268,12 @@ void bind_run(nb::module_& module) {
       .def(
           "run",
           [](Self self, nb::handle inputs, nb::handle out, const State* state, Seed seed, Stream stream,
-             ProfileObject* profile,
-             Seconds timeout) { return self.run(inputs, {out, state, seed, stream, profile, timeout}); },
+             ProfileObject* profile, Seconds timeout) {
+            const RunKeywords keywords{out, state, seed, stream, profile, timeout};
+            if (!self.may_feed_a_default(inputs)) return self.run(inputs, keywords);
+            const nb::object variant = nb::find(self).attr("_variant_for")(inputs, state != nullptr);
+            return nb::cast<Self>(variant).run(inputs, keywords);
+          },
           "inputs"_a = nb::tuple(), nb::kw_only(), "out"_a = nb::none(), "state"_a = nb::none(), "seed"_a = nb::none(),
           "stream"_a = nb::none(), "profile"_a = nb::none(), "timeout"_a = nb::none(),
           "Runs on inputs by name or in order, and returns the list of outputs.")
@@ -267,7 +292,7 @@ void bind_run(nb::module_& module) {
   module.def("compile", [](const Graph& graph, const nb::dict& settings, const std::string& device, int64_t threads,
                            int64_t max_plans, int64_t max_frames, bool cpu_fallback) {
     const CompileOptions options{device, threads, to_optimize_options(settings), max_plans, max_frames, cpu_fallback};
-    return instantiate("CachedOp", CachedOpObject(without_gil([&] { return compile(graph, options); })));
+    return instantiate("CachedOp", CachedOpObject(without_gil([&] { return compile(graph, options); }), graph));
   });
   module.def(
       "run_op",

@@ -41,6 +41,7 @@ pub const FRL_ATTR_DEFAULTED: i32 = 4;
 pub const FRL_LOG_DEBUG: i32 = 1;
 pub const FRL_LOG_INFO: i32 = 2;
 pub const FRL_LOG_WARNING: i32 = 3;
+pub const FRL_CONTEXT_NO_AUTOLOAD: i32 = 1;
 pub const FRL_EDITOR_DEFER_ERRORS: i32 = 1;
 pub const FRL_ERROR_FAILED: i32 = 1;
 pub const FRL_ERROR_INVALID_ARGUMENT: i32 = 2;
@@ -60,6 +61,7 @@ pub const FRL_NODE_REMOVED: i32 = 4;
 pub const FRL_VALUE_INPUT: i32 = 1;
 pub const FRL_VALUE_OUTPUT: i32 = 2;
 pub const FRL_VALUE_PARAMETER: i32 = 4;
+pub const FRL_VALUE_DEFAULT: i32 = 8;
 pub const FRL_GEMM_THREADED: i32 = 1;
 pub const FRL_MATH_EXP: i32 = 1;
 pub const FRL_MATH_LOG: i32 = 2;
@@ -87,6 +89,7 @@ pub const FRL_OP_COMMUTATIVE: i32 = 8;
 pub const FRL_OP_PARTIAL_TYPES: i32 = 16;
 pub const FRL_OP_ATTACH: i32 = 32;
 pub const FRL_OP_YIELDS: i32 = 64;
+pub const FRL_OP_OPEN_ATTRS: i32 = 128;
 pub const FRL_STAGE_ON_REQUEST: i32 = 0;
 pub const FRL_STAGE_CLEAN_UP: i32 = 1;
 pub const FRL_STAGE_LOWERING: i32 = 2;
@@ -156,6 +159,8 @@ pub const FRL_KIND_ROW_SPARSE: i32 = 2;
 pub const FRL_KIND_SEQUENCE: i32 = 3;
 pub const FRL_KIND_OPTIONAL: i32 = 4;
 pub const FRL_KIND_OPTIONAL_SEQUENCE: i32 = 5;
+pub const FRL_KIND_INT_MAP: i32 = 6;
+pub const FRL_KIND_STRING_MAP: i32 = 7;
 pub const FRL_MAX_RANK: i32 = 64;
 pub const FRL_RANK_UNKNOWN: i32 = -1;
 pub const FRL_DIM_ADD: i32 = 1;
@@ -338,6 +343,8 @@ pub struct frl_context_options {
     pub memory_limit: i64,
     pub logger: *const frl_logger,
     pub allocator: *const frl_allocator,
+    #[cfg(feature = "abi2")]
+    pub flags: u64,
 }
 
 #[repr(C)]
@@ -887,6 +894,10 @@ pub struct frl_optimize_options {
     pub flags: u64,
     pub observe: Option<unsafe extern "C" fn(user_data: *mut c_void, report: *const frl_pass_report) -> *mut frl_error>,
     pub user_data: *mut c_void,
+    #[cfg(feature = "abi2")]
+    pub fed_defaults: *const *const c_char,
+    #[cfg(feature = "abi2")]
+    pub fed_default_count: i64,
 }
 
 #[repr(C)]
@@ -1031,6 +1042,17 @@ pub struct frl_run_options {
     pub poll_data: *mut c_void,
     pub trace: Option<unsafe extern "C" fn(trace_data: *mut c_void, event: *const frl_trace_event) -> *mut frl_error>,
     pub trace_data: *mut c_void,
+    #[cfg(feature = "abi2")]
+    pub provide_output: Option<
+        unsafe extern "C" fn(
+            provide_data: *mut c_void,
+            output: i64,
+            r#type: *const frl_type,
+            out_array: *mut *mut frl_array,
+        ) -> *mut frl_error,
+    >,
+    #[cfg(feature = "abi2")]
+    pub provide_data: *mut c_void,
 }
 
 #[repr(C)]
@@ -1546,6 +1568,14 @@ pub struct frl_api {
     #[cfg(feature = "abi2")]
     pub editor_declare_output:
         unsafe extern "C" fn(editor: *mut frl_editor, output: i64, r#type: *const frl_type) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub editor_declare_default: unsafe extern "C" fn(
+        editor: *mut frl_editor,
+        constant: *const frl_value,
+        r#type: *const frl_type,
+    ) -> *mut frl_error,
+    #[cfg(feature = "abi2")]
+    pub value_get_fed_type: unsafe extern "C" fn(value: *const frl_value, out_type: *mut frl_type) -> *mut frl_error,
 }
 
 #[repr(C)]

@@ -33,7 +33,8 @@
 #define FRL_TARGET_ABI 1
 #endif
 
-/** The version of ONNX's default domain that graphs are held in. Readers upgrade older models to it. */
+/** The version of ONNX's default domain that graphs are held in. Readers convert other opsets to it. An op
+ *  that a later opset added keeps its own version, and a later form of an older op is in the domain `ferrule`. */
 #define FRL_ONNX_OPSET 27
 
 #if defined(__GNUC__)

@@ -25,12 +25,23 @@ typedef struct frl_allocator {
   frl_destroy_fn destroy;
 } frl_allocator;
 
+#if FRL_TARGET_ABI >= 2
+enum {
+  /** Since ABI 2. By default, a node whose op is missing loads the plugin of Ferrule's own that has the op. With this
+   *  flag, no model can make any code load. */
+  FRL_CONTEXT_NO_AUTOLOAD = 1
+};
+#endif
+
 typedef struct frl_context_options {
   uint64_t struct_size;
   int64_t threads; /**< The default for cached ops, the caller included. 0: one per CPU that the process may use. */
   int64_t memory_limit; /**< Bytes from the allocator, beyond which calls fail with FRL_ERROR_OUT_OF_MEMORY. 0: none. */
   const frl_logger* logger;
   const frl_allocator* allocator;
+#if FRL_TARGET_ABI >= 2
+  uint64_t flags; /**< Since ABI 2. FRL_CONTEXT_* */
+#endif
 } frl_context_options;
 
 typedef struct frl_context_info {

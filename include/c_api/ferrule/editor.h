@@ -141,6 +141,10 @@ FRL_EXPORT frl_error* frl_editor_cut(frl_editor* editor, const frl_value* const*
 /** Since ABI 2. Records the shape that a file declares for an output, for `frl_graph_get_declared_type`. */
 FRL_EXPORT frl_error* frl_editor_declare_output(frl_editor* editor, int64_t output, const frl_type* type);
 
+/** Since ABI 2. Makes a named constant the default of an input of `type`. The signature does not change, unless
+ *  `fed_defaults` in `frl_optimize_options` names the constant. The graph keeps it even if nothing uses it. */
+FRL_EXPORT frl_error* frl_editor_declare_default(frl_editor* editor, const frl_value* constant, const frl_type* type);
+
 #endif
 
 FRL_END_DECLS

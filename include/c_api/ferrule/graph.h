@@ -57,6 +57,12 @@ enum {
   FRL_VALUE_PARAMETER = 4 /**< An input that callers do not pass: see `frl_editor_add_parameter`. */
 };
 
+#if FRL_TARGET_ABI >= 2
+enum {
+  FRL_VALUE_DEFAULT = 8 /**< Since ABI 2. A constant that callers may feed: see `frl_editor_declare_default`. */
+};
+#endif
+
 typedef struct frl_value_info {
   uint64_t struct_size;
   const char* name; /**< Unique within a finished graph. */
@@ -100,6 +106,9 @@ FRL_EXPORT frl_error* frl_value_get_type(const frl_value* value, frl_type* out_t
 /** Since ABI 2. The type of an output, with the dims that its file declared wherever inference allows those. It is for
  *  showing and saving: nothing has checked that the file was right. */
 FRL_EXPORT frl_error* frl_graph_get_declared_type(const frl_graph* graph, int64_t output, frl_type* out_type);
+
+/** Since ABI 2. The type of the arrays that may be fed in the place of a value that has FRL_VALUE_DEFAULT. */
+FRL_EXPORT frl_error* frl_value_get_fed_type(const frl_value* value, frl_type* out_type);
 #endif
 
 FRL_END_DECLS

@@ -102,9 +102,11 @@ enum {
 
 #if FRL_TARGET_ABI >= 2
 enum {
-  /** Since ABI 2. Another plugin's op of this name and version wins, whichever is loaded first, and needs no override.
-   *  It is for an op that users may already have supplied themselves. */
-  FRL_OP_YIELDS = 64
+  /** Since ABI 2. Another plugin's op of this name wins, whichever is loaded first and even if its version is older,
+   *  and needs no override. It is for an op that users may already have supplied themselves. */
+  FRL_OP_YIELDS = 64,
+  /** Since ABI 2. Its nodes may have attributes that the schema does not list, which follow those that it does. */
+  FRL_OP_OPEN_ATTRS = 128
 };
 #endif
 

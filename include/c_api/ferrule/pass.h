@@ -178,6 +178,12 @@ typedef struct frl_optimize_options {
   uint64_t flags;                                                        /**< FRL_OPTIMIZE_* */
   frl_error* (*observe)(void* user_data, const frl_pass_report* report); /**< Called after each pass; may be NULL. */
   void* user_data;
+#if FRL_TARGET_ABI >= 2
+  /** Since ABI 2. The names of constants with FRL_VALUE_DEFAULT that become inputs, after the other inputs and in this
+   *  order. The remaining defaults become plain constants. */
+  const char* const* fed_defaults;
+  int64_t fed_default_count;
+#endif
 } frl_optimize_options;
 
 /** Makes a new graph by running the clean-up passes and the requested ones. The host verifies the graph after each;

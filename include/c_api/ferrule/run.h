@@ -71,6 +71,15 @@ typedef struct frl_run_options {
   /** Called after each kernel, which makes a device wait for it; may be NULL. */
   frl_error* (*trace)(void* trace_data, const frl_trace_event* event);
   void* trace_data;
+
+#if FRL_TARGET_ABI >= 2
+  /** Since ABI 2. Lets a caller who does not know the outputs' shapes supply their memory; may be NULL. It is called on
+   *  the run's own thread, where the run would allocate a dense output in host memory. It gives a new array of `type`,
+   *  which must be contiguous and writable and share no memory with an input, or else NULL. An output that a kernel
+   *  has allocated itself, because its size depends on data, may be returned without this call. */
+  frl_error* (*provide_output)(void* provide_data, int64_t output, const frl_type* type, frl_array** out_array);
+  void* provide_data;
+#endif
 } frl_run_options;
 
 typedef struct frl_cached_op_info {

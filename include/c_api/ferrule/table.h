@@ -178,6 +178,8 @@ struct frl_api {
   frl_error* (*editor_cut)(frl_editor* editor, const frl_value* const* inputs, int64_t input_count,
                            const frl_value* const* outputs, int64_t output_count);
   frl_error* (*editor_declare_output)(frl_editor* editor, int64_t output, const frl_type* type);
+  frl_error* (*editor_declare_default)(frl_editor* editor, const frl_value* constant, const frl_type* type);
+  frl_error* (*value_get_fed_type)(const frl_value* value, frl_type* out_type);
 #endif
 };
 

@@ -45,6 +45,15 @@ enum {
   FRL_KIND_OPTIONAL_SEQUENCE = 5 /**< A sequence, or nothing. */
 };
 
+#if FRL_TARGET_ABI >= 2
+/** Since ABI 2. A map has the dtype and shape of its values. With the shape [n] it is one map of n entries, and with
+ *  [rows, n] it is a sequence of maps that all have the same keys. */
+enum {
+  FRL_KIND_INT_MAP = 6,   /**< Its keys are int64. */
+  FRL_KIND_STRING_MAP = 7 /**< Its keys are strings. */
+};
+#endif
+
 /** A set of dtypes or of kinds has the bit `1 << member` for each member. */
 #define FRL_BIT(member) (UINT64_C(1) << (member))
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "extensions/catcher.hpp"
+#include "catcher.hpp"
 
 namespace ferrule::mxnet {
 namespace {
@@ -49,7 +49,7 @@ struct Allocator {
   static void serve(void* self, Body body) {
     auto& allocator = *static_cast<Allocator*>(self);
     allocator.error = guard([&] { body(allocator.workspace); });
-    if (allocator.error != nullptr) ferrule_mxnet_throw();
+    if (allocator.error != nullptr) ferrule_throw();
   }
 
   static void* scratch(void* self, int size) {
@@ -132,7 +132,7 @@ void Library::invoke(const char* what, Body body) {
   auto run = [&] { status = body(); };
   char thrown[512];
   const bool returned =
-      ferrule_mxnet_try([](void* data) { (*static_cast<decltype(run)*>(data))(); }, &run, thrown, sizeof thrown);
+      ferrule_try([](void* data) { (*static_cast<decltype(run)*>(data))(); }, &run, thrown, sizeof thrown);
   if (returned && status != 0) return;
   throw Error(FRL_ERROR_FAILED,
               concat("the extension's ", what, returned ? " failed" : concat(" threw: ", thrown), new_messages()));

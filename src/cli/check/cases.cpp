@@ -34,7 +34,7 @@ Attrs guess_required_attrs(const frl_op_desc& op) {
 /// Every input has `dims`, and `dtype` where it may.
 Case guess_case(const Context& context, const frl_op_desc& op, DType dtype, const Ints& dims, bool with_optional,
                 Random& random) {
-  Case guess{concat(Type(dtype, to_shape(dims)), with_optional ? " with optional inputs" : ""),
+  Case guess{concat(Type(dtype, to_shape(dims)), with_optional ? " with optional ports" : ""),
              Case::Origin::schema,
              {.op = op_name(op), .attrs = guess_required_attrs(op), .version = op.version}};
   for (const frl_port* port : std::span(op.inputs, op.input_count)) {
@@ -47,6 +47,7 @@ Case guess_case(const Context& context, const frl_op_desc& op, DType dtype, cons
     const DType chosen = allowed_dtypes(*port).contains(dtype) ? dtype : choices.front();
     for (int i = 0; i < (variadic ? 2 : 1); ++i) guess.inputs.push_back(guess_array(context, chosen, dims, random));
   }
+  if (with_optional) guess.node.output_count = op.output_count;
   return guess;
 }
 
@@ -112,8 +113,26 @@ std::vector<Case> schema_cases(const Context& context, const frl_op_desc& op, ui
     cases.push_back(guess_case(context, op, dtypes.front(), dims, false, random));
   }
   const auto is_optional = [](const frl_port* port) { return (port->flags & FRL_PORT_OPTIONAL) != 0; };
-  if (std::any_of(op.inputs, op.inputs + op.input_count, is_optional)) {
+  if (std::any_of(op.inputs, op.inputs + op.input_count, is_optional) ||
+      std::any_of(op.outputs, op.outputs + op.output_count, is_optional)) {
     cases.push_back(guess_case(context, op, dtypes.front(), {4, 4}, true, random));
+  }
+  return cases;
+}
+
+std::vector<Case> model_cases(const Graph& model, const Arrays& inputs, const frl_op_desc& op) {
+  constexpr size_t kMaxCases = 3;
+  std::vector<Case> cases;
+  for (const Node node : model.nodes()) {
+    if (node.op() != op_name(op) || node.info().op->version != op.version || cases.size() == kMaxCases) continue;
+    Strings names;
+    for (const Value input : node.inputs()) {
+      if (input) names.push_back(input.name());
+    }
+    const Arrays computed = names.empty() ? Arrays() : compile(model, {.optimize = {.outputs = names}}).run(inputs);
+    Case& c =
+        cases.emplace_back(concat("node ", cases.size(), " of the model"), Case::Origin::example, NodeDesc::like(node));
+    for (auto next = computed.begin(); const Value input : node.inputs()) c.inputs.push_back(input ? *next++ : Array());
   }
   return cases;
 }

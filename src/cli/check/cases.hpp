@@ -33,6 +33,8 @@ std::string output_name(const frl_op_desc& op, size_t index);
 Case example_case(const Context& context, const frl_op_desc& op, int64_t index, uint64_t seed);
 /// Guesses, for an op with no examples.
 std::vector<Case> schema_cases(const Context& context, const frl_op_desc& op, uint64_t seed);
+/// The first few nodes of the op in a model, with what they get when it runs on `inputs`.
+std::vector<Case> model_cases(const Graph& model, const Arrays& inputs, const frl_op_desc& op);
 /// `base` with empty and rank-0 inputs, and in other dtypes that the schema allows.
 std::vector<Case> variants_of(const Context& context, const frl_op_desc& op, const Case& base);
 

@@ -170,7 +170,6 @@ void check_plugin(const CheckArgs& args) {
 
   const Entries ops = choose_ops(args, facts_about(library, "op"));
   const Strings passes = choose_passes(args, facts_about(library, "pass"));
-  require(args.model.empty() || !passes.empty(), "--model is for checking passes, and there is none to check");
   const PrivateFolder evidence;
   for (const Entry& op : ops) {
     const auto version = parse_number<int64_t>(op.detail, "a version");

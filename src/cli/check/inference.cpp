@@ -22,7 +22,7 @@ class DimMatcher {
       return false;
     }
     if (!inferred.ranked) return true;
-    if (real.kind() == Kind::dense || real.kind() == Kind::csr || real.kind() == Kind::row_sparse) {
+    if (!is_container(real.kind())) {
       return matches(inferred.shape, dims_of(real));
     }
     // The shape is that of the arrays inside, each of which may give its symbols other sizes.

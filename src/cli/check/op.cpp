@@ -130,6 +130,9 @@ class OpChecker {
     for (const Case& c : make_cases()) {
       if (try_case(c, given.empty() ? Reach::first_case : Reach::given_cases)) given.push_back(c);
     }
+    if (given.empty() && op_.example_count == 0 && (op_.flags & FRL_OP_OPEN_ATTRS) != 0) {
+      return journal_.record({Verdict::not_checked, "runs", "", "its schema does not say what it needs; use --model"});
+    }
     if (given.empty()) {
       return journal_.record({Verdict::failed, "runs", "",
                               op_.example_count > 0
@@ -147,8 +150,14 @@ class OpChecker {
 
  private:
   std::vector<Case> make_cases() {
-    if (op_.example_count == 0) return schema_cases(sandbox_.context(), op_, args_.seed);
     std::vector<Case> cases;
+    if (op_.example_count == 0 && !args_.model.empty()) {
+      journal_.attempt("examples", "the model", [&] {
+        const Graph model = Graph::load(sandbox_.context(), args_.model);
+        cases = model_cases(model, inputs_for(args_, model), op_);
+      });
+    }
+    if (op_.example_count == 0) return cases.empty() ? schema_cases(sandbox_.context(), op_, args_.seed) : cases;
     for (int64_t i = 0; i < op_.example_count; ++i) {
       journal_.attempt("examples", concat("example ", i),
                        [&] { cases.push_back(example_case(sandbox_.context(), op_, i, args_.seed + i)); });

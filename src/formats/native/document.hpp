@@ -9,8 +9,12 @@ namespace ferrule::formats::native {
 /// dims.
 constexpr std::string_view kDeclaredShapePrefix = "ferrule.declared_shape.";
 
+/// With a constant's name, the metadata key whose value is the JSON type of the input that it is the default of.
+constexpr std::string_view kDefaultPrefix = "ferrule.default_of.";
+
 constexpr const char* kFormatName = "ferrule";
-constexpr int64_t kFormatVersion = 1;
+/// Version 2 added maps. A graph without any is still written as version 1.
+constexpr int64_t kFormatVersion = 2;
 
 /// Keeps a dense array of numbers outside the document, and returns the key to find it by.
 using StoreTensor = std::function<std::string(const std::string& name, const Array& array)>;

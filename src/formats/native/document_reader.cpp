@@ -8,7 +8,7 @@ namespace ferrule::formats::native {
 namespace {
 
 Kind kind_named(const std::string& name) {
-  for (int32_t code = FRL_KIND_DENSE; code <= FRL_KIND_OPTIONAL_SEQUENCE; ++code) {
+  for (int32_t code = FRL_KIND_DENSE; code <= FRL_KIND_STRING_MAP; ++code) {
     if (name == to_string(Kind{code})) return Kind{code};
   }
   fail("\"", name, "\" is no kind");
@@ -46,7 +46,8 @@ class GraphDecoder {
   void decode(Json graph) {
     graph.allow_keys({"metadata", "inputs", "constants", "nodes", "outputs"});
     for (const Json entry : graph.members_at("metadata")) {
-      if (!entry.key().starts_with(kDeclaredShapePrefix)) editor_.set_metadata(checked_text(entry.key()), entry.text());
+      if (entry.key().starts_with(kDeclaredShapePrefix) || entry.key().starts_with(kDefaultPrefix)) continue;
+      editor_.set_metadata(checked_text(entry.key()), entry.text());
     }
     for (const Json input : graph.items_at("inputs")) {
       const std::string name = input.at("name").text();
@@ -55,6 +56,10 @@ class GraphDecoder {
     for (const Json constant : graph.items_at("constants")) {
       const std::string name = constant.at("name").text();
       define(name, about("constant", name, [&] { return editor_.constant(decode_array(constant, 0), name); }));
+    }
+    for (const Json entry : graph.members_at("metadata")) {
+      if (entry.key().starts_with(kDefaultPrefix))
+        declare_default(checked_text(entry.key().substr(kDefaultPrefix.size())), entry.string());
     }
     for (const Json node : graph.items_at("nodes")) decode_node(node);
     for (const Json output : graph.items_at("outputs")) {
@@ -74,6 +79,14 @@ class GraphDecoder {
     for (const Json dim : document.root().items())
       type.shape.push_back(dim.is_string() ? editor_.symbol(dim.text()) : Dim(dim.integer()));
     editor_.declare_output(editor_.info().output_count - 1, type);
+  }
+
+  /// Release 0.1.0 keeps the entry as plain metadata, even where it has removed the constant.
+  void declare_default(const std::string& name, std::string_view type) {
+    const auto found = values_.find(name);
+    if (found == values_.end()) return;
+    const JsonDocument document(context_, type, "the type of a default");
+    editor_.declare_default(found->second, decode_type(document.root()));
   }
 
   void define(const std::string& name, Value value) {
@@ -112,7 +125,7 @@ class GraphDecoder {
     json.allow_keys({"name", "kind", "dtype", "shape", "data", "tensor", "parts"});
     Type type = dtype_and_kind(json);
     require(type.dtype != DType::unknown, "the array has no dtype");
-    const bool has_shape = type.kind == Kind::dense || type.kind == Kind::csr || type.kind == Kind::row_sparse;
+    const bool has_shape = !is_container(type.kind);
     const Ints dims = has_shape ? json.at("shape").integers() : Ints();
     checked_count(dims);
     if (type.kind != Kind::dense) {

@@ -32,16 +32,11 @@ std::string block(std::string_view brackets, const Strings& items, int depth) {
 
 std::string reference(Value value) { return value ? quote(value.name()) : "null"; }
 
-Strings dtype_and_kind(DType dtype, Kind kind) {
-  Strings members;
-  if (kind != Kind::dense) members.push_back(member("kind", quote(to_string(kind))));
-  if (dtype != DType::unknown) members.push_back(member("dtype", quote(to_string(dtype))));
-  return members;
-}
-
 class GraphEncoder {
  public:
-  GraphEncoder(const StoreTensor& store, int nesting) : store_(store), nesting_(nesting) {
+  /// `version` is raised to what the graph needs.
+  GraphEncoder(const StoreTensor& store, int nesting, int64_t& version)
+      : store_(store), nesting_(nesting), version_(version) {
     if (nesting > kMaxNesting) unsupported("subgraphs are nested more than ", kMaxNesting, " deep");
   }
 
@@ -54,6 +49,8 @@ class GraphEncoder {
     // JSON keeps no order of keys, so sorting is what makes a document come back unchanged.
     auto metadata = graph.metadata();
     add_declared_shapes(graph, metadata);
+    for (const Value constant : graph.defaults())
+      metadata.emplace_back(concat(kDefaultPrefix, constant.name()), object(type_members(constant.fed_type())));
     std::ranges::sort(metadata);
     section("metadata", "{}",
             each(metadata, [](const auto& entry) { return member(entry.first, quote(entry.second)); }));
@@ -99,6 +96,14 @@ class GraphEncoder {
     return object(members);
   }
 
+  Strings dtype_and_kind(DType dtype, Kind kind) {
+    if (is_map(kind)) version_ = std::max<int64_t>(version_, 2);
+    Strings members;
+    if (kind != Kind::dense) members.push_back(member("kind", quote(to_string(kind))));
+    if (dtype != DType::unknown) members.push_back(member("dtype", quote(to_string(dtype))));
+    return members;
+  }
+
   Strings type_members(const Type& type) {
     Strings members = dtype_and_kind(type.dtype, type.kind);
     if (type.ranked) members.push_back(member("shape", list(type.shape, [&](Dim dim) { return encode_dim(dim); })));
@@ -108,7 +113,7 @@ class GraphEncoder {
   Strings array_members(const std::string& name, const Array& array) {
     const Kind kind = array.kind();
     Strings members = dtype_and_kind(array.dtype(), kind);
-    if (kind == Kind::dense || kind == Kind::csr || kind == Kind::row_sparse) {
+    if (!is_container(kind)) {
       members.push_back(member("shape", list(array.dims(), concat<int64_t>)));
     }
     if (kind != Kind::dense) {
@@ -132,7 +137,7 @@ class GraphEncoder {
       case FRL_ATTR_FLOATS: return typed("floats", list(attr.as<Floats>(), encode_float));
       case FRL_ATTR_STRINGS: return typed("strings", list(attr.as<Strings>(), encode_bytes));
       case FRL_ATTR_ARRAY: return typed("array", object(array_members(std::string(attr.name()), attr.as<Array>())));
-      case FRL_ATTR_GRAPH: return typed("graph", GraphEncoder(store_, nesting_ + 1).encode(attr.as<Graph>()));
+      case FRL_ATTR_GRAPH: return typed("graph", GraphEncoder(store_, nesting_ + 1, version_).encode(attr.as<Graph>()));
       default: return typed("string", encode_bytes(attr.as<std::string>()));
     }
   }
@@ -160,14 +165,17 @@ class GraphEncoder {
 
   const StoreTensor& store_;
   int nesting_;
+  int64_t& version_;
   std::map<frl_dim, size_t> symbols_;
 };
 
 }  // namespace
 
 std::string write_document(const Graph& graph, const StoreTensor& store) {
-  const Strings members{member("format", quote(kFormatName)), member("version", concat(kFormatVersion)),
-                        member("graph", GraphEncoder(store, 0).encode(graph))};
+  int64_t version = 1;
+  const std::string body = GraphEncoder(store, 0, version).encode(graph);
+  const Strings members{member("format", quote(kFormatName)), member("version", concat(version)),
+                        member("graph", body)};
   return block("{}", members, 0) + "\n";
 }
 

@@ -130,8 +130,18 @@ void unlimited_window(Draft& node) {
   implied<int64_t>(node, "right_window_size", -1);
 }
 
+void wide_indices(Draft& node) {
+  if (node.input(1).dtype() == DType::int32) node.set_input(1, cast(node.input(1), DType::int64));
+}
+
+void floor_of_integers_only(Draft& node) {
+  expressible(node.attr_or("fmod", false) || !kFloats.contains(node.input().dtype()), "fmod=0 on floats");
+}
+
 /// Newest first. An attribute that is simply dropped concerns only dtypes that came with it.
 constexpr Change kDowngrades[] = {
+    {" GatherND ScatterND ", 29, wide_indices},
+    {" Mod ", 28, floor_of_integers_only},
     {" Range ", 27, [](Draft& node) { node.drop("stash_type"); }},
     {" Attention ", 25, unlimited_window},
     {" Attention ", 24, [](Draft& node) { expressible(!node.optional_input(6), "nonpad_kv_seqlen"); }},
@@ -209,6 +219,9 @@ constexpr Addition kNewTypes[] = {
 
 /// Types that some ops got later than the rest.
 constexpr Addition kWidenings[] = {
+    {" Celu ", 28, kHalves | DType::float64},
+    {" Compress Einsum OneHot Optional OptionalGetElement OptionalHasElement ReverseSequence Unique ", 28,
+     DType::bfloat16},
     {" Range ", 27, kHalves},
     {" SplitToSequence TopK ", 24, DType::bfloat16},
     {" Acos Acosh Asin Asinh Atan Atanh AveragePool Bernoulli Conv ConvTranspose Cos Cosh DeformConv Det Elu EyeLike"
@@ -274,6 +287,7 @@ void downgrade(Draft& node, const Values& outputs, int64_t opset) {
     }
   }
   if (OpSet(" Cast CastLike ").contains(node.desc.op)) drop_idle_cast_attributes(node, outputs[0].dtype());
+  keep_meaning(node, opset);
   for (const Change& change : kDowngrades) {
     try {
       if (opset < change.opset && change.ops.contains(node.desc.op)) change.apply(node);

@@ -88,8 +88,20 @@ struct Change {
 constexpr OpSet kReductionsWithLateAxes =
     " ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSumSquare ";
 
-/// Turns a node of `opset` into the canonical form.
+/// The newest opset that can be read and written.
+constexpr int64_t kNewestOpset = 29;
+
+/// Turns a node of `opset` into the canonical form, if that is a later one.
 void upgrade(Draft& node, int64_t opset);
+
+/// The same if `opset` is later than the canonical one. A node that needs its new form moves to the domain `ferrule`.
+void read_later_form(Draft& node, int64_t opset);
+
+/// The first opset in which an op of the domain `ferrule` is ONNX's op of the same name, if there is one.
+std::optional<int64_t> opset_of_later_form(std::string_view name);
+
+/// Makes a canonical node mean the same in `opset`, which may be a later one.
+void keep_meaning(Draft& node, int64_t opset);
 
 /// The oldest opset that can be written.
 constexpr int64_t kOldestTarget = 13;
@@ -102,7 +114,8 @@ struct NeedsOpset : std::exception {
   int64_t opset;
 };
 
-/// The first opset that has the op, or `kOldestTarget` if that is later.
+/// The first opset that has the op, or `kOldestTarget` if that is later. It does not know those after the canonical
+/// one, whose nodes carry their own version.
 int64_t first_opset(std::string_view op);
 
 /// The form of a canonical node in `opset`. It may throw `NeedsOpset`.

@@ -15,7 +15,28 @@ namespace {
 /// A decomposition may contain its own op, for a kernel to take, and so need not end.
 constexpr size_t kMaxDecompositionDepth = 16;
 
+/// Early opsets had these as experiments, and none that can be written has them.
+constexpr OpSet kWithdrawnOps = " Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh ";
+
 bool is_optional(Kind kind) { return kind == Kind::optional || kind == Kind::optional_sequence; }
+
+/// The first opset that has the op of a node of ONNX's domain.
+int64_t first_opset_of(Node node) {
+  const frl_node_info info = node.info();
+  const bool is_later = info.op != nullptr && info.op->version > FRL_ONNX_OPSET && info.op->version <= kNewestOpset;
+  return is_later ? info.op->version : first_opset(node.op());
+}
+
+/// Makes each default an input, whose contents and shape nothing in the file may then rely on, with an initializer.
+Graph with_defaults_as_inputs(Export& model, const Graph& graph) {
+  if (graph.defaults().empty()) return graph;
+  const GraphBuilder editor(graph.context(), graph);
+  for (const Value constant : editor.defaults()) {
+    model.initializers.push_back({nullptr, constant.name(), constant.constant()});
+    editor.replace(constant, editor.add_input(constant.name(), constant.fed_type()));
+  }
+  return editor.finish();
+}
 
 /// Works on a copy of the graph. Nodes and constants that are added to it on the way are written when first used.
 class GraphWriter {
@@ -131,6 +152,7 @@ class GraphWriter {
 
   void write_constant(const Array& array, const std::string& name) {
     check_type(array.type(), model_.opset);
+    if (is_map(array.kind())) unsupported("ONNX has no constants of the type ", array.type());
     if (array.kind() != Kind::sequence && !is_optional(array.kind())) {
       model_.initializers.push_back({depth_ == 0 ? nullptr : proto_, name, array});
       return;
@@ -151,8 +173,11 @@ class GraphWriter {
     if (!written_.insert(node.get()).second) return;
     check_savable(node);
     const std::string domain = node.info().domain;
-    const bool is_foreign = domain == "ferrule" || (domain.empty() && first_opset(node.op()) > model_.newest_op);
-    if (is_foreign && write_decomposition(node)) return;
+    const auto standard_since = domain == "ferrule" ? opset_of_later_form(node.info().op_name) : std::nullopt;
+    const bool is_later_form = standard_since && *standard_since <= model_.opset;
+    const bool is_foreign = domain == "ferrule" || kWithdrawnOps.contains(node.op()) ||
+                            (domain.empty() && first_opset_of(node) > model_.newest_op);
+    if (is_foreign && !is_later_form && write_decomposition(node)) return;
 
     Draft draft(editor_, NodeDesc::like(node), node.inputs());
     const Values outputs = node.outputs();
@@ -164,10 +189,15 @@ class GraphWriter {
             "\" has captures but no subgraph");
     const Node origin = decomposing_.empty() ? node : decomposing_.front();
     try {
-      if (domain.empty()) {
+      if (is_later_form) {
+        draft.desc.op = node.info().op_name;
+      } else if (standard_since) {
+        throw NeedsOpset("its form", *standard_since);
+      } else if (domain.empty()) {
+        if (first_opset_of(node) > model_.opset) throw NeedsOpset("the op", first_opset_of(node));
         downgrade(draft, outputs, model_.opset);
       } else if (*origin.info().domain == '\0') {
-        throw NeedsOpset("the op", first_opset(origin.op()));  // Other runtimes have the op, but not this part of it.
+        throw NeedsOpset("the op", first_opset_of(origin));  // Other runtimes have the op, but not this part of it.
       } else {
         import_op(node);
       }
@@ -287,7 +317,7 @@ class GraphWriter {
 
 onnx_GraphProto* write_graph(Export& model, const Graph& graph) {
   onnx_GraphProto* proto = model.arena(onnx_GraphProto_new);
-  GraphWriter(model, graph, proto, 0).write(nullptr, {});
+  GraphWriter(model, with_defaults_as_inputs(model, graph), proto, 0).write(nullptr, {});
   return proto;
 }
 

@@ -46,8 +46,8 @@ int64_t opset_of(const Frame& frame, const std::string& domain) {
   require(found != frame.opsets.end(), "the model imports no opset of the domain \"", domain, "\"");
   const int64_t version = found->second;
   require(version > 0, "the domain \"", domain, "\" is imported at version ", version);
-  if (domain.empty() && version > FRL_ONNX_OPSET) {
-    unsupported("the model uses opset ", version, ", and the newest that is supported is ", FRL_ONNX_OPSET);
+  if (domain.empty() && version > kNewestOpset) {
+    unsupported("the model uses opset ", version, ", and the newest that is supported is ", kNewestOpset);
   }
   return version;
 }
@@ -124,7 +124,8 @@ class Reader {
         tensors_(context_, source, source.option<bool>("map_external_data")),
         functions_(model),
         growth_(context_),
-        body_{editor} {
+        body_{editor},
+        has_defaults_(onnx_ModelProto_ir_version(model) >= onnx_IR_VERSION_2019_1_22) {
     import_opsets(frame_, list(onnx_ModelProto_opset_import, model));
     if (onnx_ModelProto_ir_version(model) < onnx_IR_VERSION_2017_11_3) frame_.opsets.try_emplace("", 1);
   }
@@ -172,6 +173,8 @@ class Reader {
     }
     for (const auto* tensor : list(onnx_GraphProto_sparse_initializer, graph)) add_initializer(name_of(tensor), tensor);
 
+    if (has_defaults_ && scope.body.captures == nullptr) declare_defaults(scope, graph);
+
     read_nodes(scope, list(onnx_GraphProto_node, graph));
     add_hints(scope, list(onnx_GraphProto_value_info, graph));
     add_hints(scope, list(onnx_GraphProto_output, graph));
@@ -185,6 +188,20 @@ class Reader {
       keep_declared_type(scope.body, name, value.type(), declared);
       if (scope.body.captures == nullptr && declared.ranked)
         editor.declare_output(editor.info().output_count - 1, declared);
+    }
+  }
+
+  /// For the inputs that have an initializer. Where the declared type does not fit that, its own type is taken.
+  static void declare_defaults(const Scope& scope, const onnx_GraphProto* graph) {
+    const Editor& editor = scope.body.editor;
+    for (const auto* input : list(onnx_GraphProto_input, graph)) {
+      const Value value = scope.value(view(onnx_ValueInfoProto_name(input)));
+      if (!value || !value.constant()) continue;
+      const Type own = value.type(), declared = read_type(editor, onnx_ValueInfoProto_type(input)).value_or(Type());
+      const bool has_its_shape = !declared.ranked || std::ranges::equal(declared.shape, own.shape,
+                                                                        [](Dim a, Dim b) { return !conflict(a, b); });
+      editor.declare_default(
+          value, declared.dtype == own.dtype && declared.kind == own.kind && has_its_shape ? declared : own);
     }
   }
 
@@ -233,12 +250,13 @@ class Reader {
     try {
       require(!op.empty() && op.find("::") == std::string::npos, "it has no valid op type");
       const int64_t opset = opset_of(scope.frame, domain);
-      node.desc.version = domain.empty() ? FRL_ONNX_OPSET : opset;
+      node.desc.version = domain.empty() ? std::max<int64_t>(opset, FRL_ONNX_OPSET) : opset;
       for (const upb_StringView name : list(onnx_NodeProto_input, proto))
         node.inputs.push_back(scope.value(view(name)));
       read_attributes(scope, proto, node);
       if (!is_variadic || op == "Split") node.trim_inputs();
       if (domain.empty()) upgrade(node, opset);
+      if (domain.empty()) read_later_form(node, opset);
       require(node.desc.op != "Constant" || (node.desc.attrs.size() == 1 && outputs.size() == 1),
               "it must have one attribute and one output");
     } catch (const Error& error) {
@@ -357,6 +375,8 @@ class Reader {
   Functions functions_;
   Growth growth_;
   Body body_;
+  bool
+      has_defaults_;  // Before IR version 4, every initializer had to be listed as an input, and so that meant nothing.
   Frame frame_;
   std::map<const void*, Array> shared_tensors_;
   int depth_ = 0;

@@ -15,6 +15,27 @@ Dim read_dim(const Editor& editor, const onnx_TensorShapeProto_Dimension* dim) {
   return editor.symbol(checked_text(view(onnx_TensorShapeProto_Dimension_dim_param(dim))));
 }
 
+/// ONNX Runtime has only maps whose keys are int64 or strings, and whose values are single elements.
+std::optional<Type> read_map_type(const Editor& editor, const onnx_TypeProto_Map* map, bool is_sequence) {
+  const DType keys = to_dtype(onnx_TypeProto_Map_key_type(map));
+  const onnx_TypeProto* values = onnx_TypeProto_Map_value_type(map);
+  if ((keys != DType::int64 && keys != DType::string) || values == nullptr || !onnx_TypeProto_has_tensor_type(values))
+    return std::nullopt;
+  const DType dtype = to_dtype(onnx_TypeProto_Tensor_elem_type(onnx_TypeProto_tensor_type(values)));
+  if (dtype == DType::unknown) return std::nullopt;
+  Shape shape{editor.symbol()};
+  if (is_sequence) shape.push_back(editor.symbol());
+  return Type(dtype, shape, keys == DType::int64 ? Kind::int_map : Kind::string_map);
+}
+
+void write_map_type(Arena& arena, onnx_TypeProto* proto, const Type& type) {
+  if (type.shape.size() == 2)
+    proto = arena(onnx_TypeProto_Sequence_mutable_elem_type, arena(onnx_TypeProto_mutable_sequence_type, proto));
+  onnx_TypeProto_Map* map = arena(onnx_TypeProto_mutable_map_type, proto);
+  onnx_TypeProto_Map_set_key_type(map, type.kind == Kind::int_map ? onnx_TensorProto_INT64 : onnx_TensorProto_STRING);
+  write_type(arena, arena(onnx_TypeProto_Map_mutable_value_type, map), Type(type.dtype, Shape()));
+}
+
 }  // namespace
 
 std::optional<Type> read_type(const Editor& editor, const onnx_TypeProto* proto) {
@@ -29,6 +50,8 @@ std::optional<Type> read_type(const Editor& editor, const onnx_TypeProto* proto)
     proto = onnx_TypeProto_Sequence_elem_type(onnx_TypeProto_sequence_type(proto));
   }
   if (proto == nullptr) return Type();
+  if (onnx_TypeProto_has_map_type(proto) && (kind == Kind::dense || kind == Kind::sequence))
+    return read_map_type(editor, onnx_TypeProto_map_type(proto), kind == Kind::sequence);
   if (!onnx_TypeProto_has_tensor_type(proto)) return std::nullopt;
 
   const onnx_TypeProto_Tensor* tensor = onnx_TypeProto_tensor_type(proto);
@@ -46,6 +69,7 @@ std::optional<Type> read_type(const Editor& editor, const onnx_TypeProto* proto)
 
 void write_type(Arena& arena, onnx_TypeProto* proto, const Type& type) {
   if (type.kind == Kind::csr || type.kind == Kind::row_sparse) unsupported("ONNX has no type for ", type);
+  if (is_map(type.kind)) return write_map_type(arena, proto, type);
   if (type.kind == Kind::optional || type.kind == Kind::optional_sequence) {
     proto = arena(onnx_TypeProto_Optional_mutable_elem_type, arena(onnx_TypeProto_mutable_optional_type, proto));
   }
@@ -84,6 +108,7 @@ Type type_from_text(std::string_view text) {
 }
 
 Array empty_value(const Context& context, const Type& type) {
+  if (is_map(type.kind)) unsupported("a map is not supported here");
   if (type.kind != Kind::dense) return Array::compose(context, Type(type.dtype, type.kind), {});
   return type.dtype == DType::string ? Array::from_strings(context, {0}, {}) : Array::create(context, type.dtype, {0});
 }

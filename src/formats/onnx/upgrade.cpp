@@ -132,7 +132,7 @@ void resize_with_fixed_rounding(Draft& node) {
   const Value scales = node.input(1);
   scales_after_roi(node);
   if (node.attr_or<std::string>("mode", "nearest") != "nearest") return;
-  if (const Array known = scales.constant()) {
+  if (const Array known = scales.constant(); known && !scales.is_default()) {
     if (std::ranges::all_of(known.to_vector<float>(), [](float scale) { return scale >= 1; })) return;
   }
   const Value one = floats(node.editor, {1});
@@ -174,6 +174,14 @@ void scan_over_batch(Draft& node) {
   node.desc.attrs = {{"body", body.finish()}, {"num_scan_inputs", std::ssize(inputs) - inner.capture_count}};
 }
 
+/// The experimental form had flags in the place of axes.
+void mean_and_variance_by_flags(Draft& node) {
+  const Ints axes = node.take("across_channels", false) ? Ints{0, 1, 2, 3} : Ints{0, 2, 3};
+  if (node.take("normalize_variance", true)) return node.set({"axes", node.attr_or("axes", axes)});
+  node.desc.op = "Sub";
+  node.inputs = {node.input(), apply("ReduceMean", {node.input(), node.editor.ints(axes)})};
+}
+
 void count_outputs(Draft& node) {
   if (!node.optional_input(1)) node.set({"num_outputs", std::ssize(node.desc.output_names)});
 }
@@ -194,7 +202,7 @@ void scale_per_group(Draft& node) {
 }
 
 /// For ops that are withdrawn, which files of later opsets use all the same.
-constexpr int64_t kWithdrawn = FRL_ONNX_OPSET + 1;
+constexpr int64_t kWithdrawn = kNewestOpset + 1;
 
 /// Every change that an old node cannot just be read through, in order. The rest added dtypes, or optional inputs and
 /// attributes whose defaults keep the old meaning.
@@ -210,6 +218,7 @@ constexpr Change kUpgrades[] = {
     {" PRelu ", 7, slope_per_channel},
     {" Upsample ", 7, scales_of_image},
     {" BatchNormalization ", 9, statistics_per_activation},
+    {" MeanVarianceNormalization ", 9, mean_and_variance_by_flags},
     {" Scan ", 9, scan_over_batch},
     {" Upsample ", 9, scales_to_input},
     {" Dropout ", 10, mask_of_numbers},

@@ -10,6 +10,7 @@ namespace ferrule::formats::onnx {
 namespace {
 
 /// ONNX Runtime 1.26 has every op of the first, lacks a few from the next one on, and refuses any after the last.
+/// A later opset is chosen only for a graph that these cannot express.
 constexpr int64_t kFirstDefaultOpset = 21, kLastDefaultOpset = 26;
 
 constexpr int kGraphField = 7, kInitializerField = 5;
@@ -21,7 +22,7 @@ constexpr int64_t kExternalAlignment = 64;
 
 /// The IR version that came out with `opset`.
 int64_t ir_version_of(int64_t opset) {
-  constexpr int64_t kFirstOpsets[] = {kOldestTarget, 15, 19, 21, 23, 24, 25};
+  constexpr int64_t kFirstOpsets[] = {kOldestTarget, 15, 19, 21, 23, 24, 25, 28};
   return onnx_IR_VERSION_2020_5_8 - 1 + (std::ranges::upper_bound(kFirstOpsets, opset) - kFirstOpsets);
 }
 
@@ -135,14 +136,14 @@ void write_in_opset(const Graph& graph, const Sink& sink, int64_t opset, int64_t
 
 void write_model(const Graph& graph, Sink& sink) {
   const auto chosen = sink.option<int64_t>("opset");
-  require(chosen == 0 || (kOldestTarget <= chosen && chosen <= FRL_ONNX_OPSET), "the opset to write must be from ",
-          kOldestTarget, " to ", FRL_ONNX_OPSET, ", not ", chosen);
-  const int64_t last = chosen != 0 ? chosen : kLastDefaultOpset;
+  require(chosen == 0 || (kOldestTarget <= chosen && chosen <= kNewestOpset), "the opset to write must be from ",
+          kOldestTarget, " to ", kNewestOpset, ", not ", chosen);
   for (int64_t opset = chosen != 0 ? chosen : kFirstDefaultOpset;;) {
     try {
-      return write_in_opset(graph, sink, opset, last);
+      return write_in_opset(graph, sink, opset, chosen != 0 ? chosen : std::max(opset, kLastDefaultOpset));
     } catch (const NeedsOpset& need) {
-      if (need.opset > last) unsupported(need.feature, " needs opset ", need.opset, " or later; set the option opset");
+      if (chosen != 0 || need.opset <= opset)
+        unsupported(need.feature, " needs opset ", need.opset, " or later; set the option opset");
       opset = need.opset;
     }
   }

@@ -24,9 +24,14 @@ void check_rule(const Infer& infer) {
 void infer_linear_attention(Infer& infer) {
   check_rule(infer);
   const auto query_heads = infer.attr<int64_t>("q_num_heads");
-  const auto heads = infer.attr<int64_t>("kv_num_heads");
-  require(query_heads > 0 && heads > 0 && query_heads % heads == 0, "q_num_heads must be a positive multiple of ",
-          "kv_num_heads, but they are ", query_heads, " and ", heads);
+  const auto key_heads = infer.attr<int64_t>("kv_num_heads");
+  require(query_heads > 0 && key_heads > 0 && query_heads % key_heads == 0,
+          "q_num_heads must be a positive multiple of ", "kv_num_heads, but they are ", query_heads, " and ",
+          key_heads);
+  const auto value_heads = infer.attr_or<int64_t>("v_num_heads", 0);
+  require(value_heads == 0 || (value_heads > 0 && value_heads % key_heads == 0 && query_heads == key_heads),
+          "v_num_heads must be 0, or a positive multiple of q_num_heads and kv_num_heads, which must then be equal");
+  const int64_t heads = std::max(key_heads, value_heads);  // Of the values and the state.
   require(infer.rank(kQuery) == 3 && infer.rank(kValue) == 3, "query and value must have rank 3");
   const Shape query = infer.shape(kQuery);
   const Dim key_size = query[2] / query_heads;
@@ -41,15 +46,17 @@ void infer_linear_attention(Infer& infer) {
     fail(name, " must have the shape ", Shape{query[0], query[1], width}, ", not ", infer.shape(input));
   };
   expect(kQuery, "query", key_size * query_heads, key_size * query_heads);
-  expect(kKey, "key", key_size * heads, key_size * heads);
+  expect(kKey, "key", key_size * key_heads, key_size * key_heads);
   expect(kValue, "value", value_size * heads, value_size * heads);
   expect(kDecay, "decay", key_size * heads, heads);
   expect(kBeta, "beta", heads, 1);
   const Shape state{query[0], heads, key_size, value_size};
   if (!fits(kPast, state)) fail("past_state must have the shape ", state, ", not ", infer.shape(kPast));
 
-  infer.set_shape(0, {query[0], query[1], value_size * query_heads});
-  infer.set_type(1, {infer.dtype(infer.has_input(kPast) ? kPast : kQuery), state});
+  infer.set_shape(0, {query[0], query[1], value_size * std::max(query_heads, heads)});
+  const DType state_dtype = infer.dtype(infer.has_input(kPast) ? kPast : kQuery);
+  infer.set_type(1, {state_dtype, state});
+  infer.set_type(2, {state_dtype, {query[0], query[1], heads, key_size, value_size}});
 }
 
 class Recurrence {
@@ -157,46 +164,85 @@ Values decompose_recurrence(Decomposition& d) {
                           {reshape(scaled, {sizes(query, 0, 2), d.ints({heads, query_heads / heads}), key_size}), keys,
                            values, Value(), d.input(kDecay) ? exp(by_head(kDecay, 4)) : Value(),
                            d.input(kBeta) ? d.op("Unsqueeze", {d.input(kBeta), d.ints({3, 4})}) : Value()}};
-  const auto step = [](const Editor& body, const ScanInputs& given) {
+  const bool keeps_states = d.node().output(2) != Value();
+  const auto step = [keeps_states](const Editor& body, const ScanInputs& given) {
     const Values& token = given.scanned;
     Value state = token[kDecay] ? given.states[0] * token[kDecay] : given.states[0];
     Value value = token[kValue];
     if (token[kBeta]) value = token[kBeta] * (value - body.op("MatMul", {token[kKey], state}));
     state = state + body.op("Transpose", {token[kKey]}, {{"perm", {0, 1, 3, 2}}}) * value;
-    return Values{state, body.op("MatMul", {token[kQuery], state})};
+    Values results{state, body.op("MatMul", {token[kQuery], state})};
+    if (keeps_states) results.push_back(state);
+    return results;
   };
   const Traversal tokens{.axis = 1};
-  const Values results = add_scan(d, inputs, std::vector(inputs.scanned.size(), tokens), {tokens}, step);
-  return {reshape(results[1], {sizes(query, 0, 2), value_size * d.integer(query_heads)}),
-          past ? cast(results[0], past.dtype()) : results[0]};
+  const Values results =
+      add_scan(d, inputs, std::vector(inputs.scanned.size(), tokens), std::vector(keeps_states ? 2 : 1, tokens), step);
+  const DType state_dtype = (past ? past : query).dtype();
+  Values outputs{reshape(results[1], {sizes(query, 0, 2), value_size * d.integer(query_heads)}),
+                 cast(results[0], state_dtype)};
+  if (keeps_states)
+    outputs.push_back(
+        cast(reshape(results[2], {sizes(query, 0, 2), d.ints({heads}), key_size, value_size}), state_dtype));
+  return outputs;
+}
+
+/// With more heads of values than of keys, each query and key is repeated for the values that use it.
+Values decompose_later_form(Decomposition& d) {
+  const auto heads = d.attr<int64_t>("v_num_heads");
+  const bool keeps_states = d.node().output(2) != Value();
+  if (heads == 0 && keeps_states) return decompose_recurrence(d);
+  Values inputs = d.inputs();
+  Attrs attrs{d.attr("scale"), d.attr("update_rule")};
+  for (const auto& [input, count] : {std::pair(kQuery, "q_num_heads"), std::pair(kKey, "kv_num_heads")}) {
+    attrs.emplace_back(count, heads != 0 ? heads : d.attr<int64_t>(count));
+    if (heads == 0) continue;
+    const Value x = inputs[input], times = d.ints({heads / d.attr<int64_t>(count)});
+    const Value tiled =
+        d.op("Tile", {split_heads(d, x, count), d.op("Concat", {d.ints({1, 1, 1}), times}, {{"axis", 0}})});
+    inputs[input] = reshape(tiled, {sizes(x, 0, 2), sizes(x, 2, 3) * times});
+  }
+  return d.op(keeps_states ? "ferrule::LinearAttention" : "LinearAttention", inputs, attrs, keeps_states ? 3 : 2);
 }
 
 bool has_float32_state(Node node) { return !node.input(kPast) || node.input(kPast).dtype() == DType::float32; }
 
-}  // namespace
+constexpr Accepts kState = same(kFloats, 2);
 
-FERRULE_PLUGIN_PART(plugin) {
-  const Accepts t = same(kFloats);
-  const Accepts state = same(kFloats, 2);
-  const auto random = [](Ints dims) { return Sample::random(std::move(dims), -1, 1); };
-
-  plugin.op("LinearAttention")
-      .doc("Adds each token's key and value to a matrix of state, from which its query reads.")
-      .input("query", t)
-      .input("key", t)
-      .input("value", t)
-      .optional_input("past_state", state)
-      .optional_input("decay", t)
-      .optional_input("beta", t)
-      .output("output", t)
-      .output("present_state", state)
+OpBuilder& with_schema(OpBuilder& op) {
+  constexpr Accepts kToken = same(kFloats);
+  return op.input("query", kToken)
+      .input("key", kToken)
+      .input("value", kToken)
+      .optional_input("past_state", kState)
+      .optional_input("decay", kToken)
+      .optional_input("beta", kToken)
+      .output("output", kToken)
+      .output("present_state", kState)
       .attr("chunk_size", 64, "A hint, which is not used.")
       .required_attr<int64_t>("kv_num_heads")
       .required_attr<int64_t>("q_num_heads")
       .attr("scale", 0.0, "0 is one over the square root of the key size.")
       .attr("update_rule", "gated_delta")
       .pure()
-      .infer(infer_linear_attention)
+      .infer(infer_linear_attention);
+}
+
+}  // namespace
+
+FERRULE_PLUGIN_PART(plugin) {
+  const auto random = [](Ints dims) { return Sample::random(std::move(dims), -1, 1); };
+
+  with_schema(later_form(plugin, "LinearAttention"))
+      .doc("LinearAttention as in opset 29, with more heads of values than of keys, and the state after each token.")
+      .optional_output("states", kState)
+      .attr("v_num_heads", 0, "0 is kv_num_heads.")
+      .decompose(decompose_later_form)
+      .example({random({1, 3, 4}), random({1, 3, 4}), random({1, 3, 8})},
+               {{"q_num_heads", 2}, {"kv_num_heads", 2}, {"v_num_heads", 4}, {"update_rule", "linear"}}, 3);
+
+  with_schema(plugin.op("LinearAttention"))
+      .doc("Adds each token's key and value to a matrix of state, from which its query reads.")
       .kernel<float>([](Prepare& prepare) { return Recurrence(prepare); },
                      {.flags = FRL_KERNEL_IGNORES_SIZES, .accepts = has_float32_state})
       .decompose(decompose_recurrence)

@@ -87,11 +87,18 @@ Values decompose_deform(Decomposition& d) {
 
 enum class Activation { kNone, kSilu, kSwish };
 
+/// Only the form of opset 29 has the attribute.
+int64_t causal_dilation(Node node) {
+  const auto dilation = node.attr_or<int64_t>("dilation", 1);
+  require(dilation >= 1, "dilation must be at least 1, not ", dilation);
+  return dilation;
+}
+
 void infer_causal(Infer& infer) {
   const Shape x = infer.shape(0), w = infer.shape(1);
   require(x.size() == 3 && w.size() == 3 && w[2] != 0, "the input ", x, " and the weights ", w,
           " are not [batch,channels,length] and [channels,1,k]");
-  const Shape state{x[0], x[1], w[2] - 1};
+  const Shape state{x[0], x[1], (w[2] - 1) * causal_dilation(infer.node())};
   require_shape("weight", w, {x[1], 1, w[2]});
   require_bias(infer, 2, x[1]);
   if (infer.has_input(3)) require_shape("past_state", infer.shape(3), state);
@@ -104,13 +111,28 @@ Values decompose_causal(Decomposition& d) {
   if (kHalves.contains(x.dtype())) return via_float32(d);
   const Dim channels = w.shape()[0], taps = w.shape()[2];
   if (!channels.known() || !taps.known()) return {};
+  const int64_t dilation = causal_dilation(d.node()), reach = ((taps - 1) * dilation).value();
   const Value history =
-      past ? apply("Concat", {past, x}, {{"axis", 2}}) : apply("Pad", {x, d.ints({0, 0, taps.value() - 1, 0, 0, 0})});
+      past ? apply("Concat", {past, x}, {{"axis", 2}}) : apply("Pad", {x, d.ints({0, 0, reach, 0, 0, 0})});
   const Value state = apply("Slice", {history, dims_of(x, 2, 3), dims_of(history, 2, 3), d.ints({2})});
   if (x.shape()[2] == 0 || channels == 0) return {x, state};
-  const Value y = apply("Conv", {history, w, d.input(2)}, {{"group", channels.value()}});
+  const Value y = apply("Conv", {history, w, d.input(2)}, {{"group", channels.value()}, {"dilations", Ints{dilation}}});
   const auto activation = enum_attr<Activation>(d.node(), "activation", {"none", "silu", "swish"});
   return {activation == Activation::kNone ? y : y * sigmoid(y), state};
+}
+
+OpBuilder& causal_conv_op(OpBuilder& op) {
+  constexpr Accepts kReal = same(kFloats);
+  return op.input("input", kReal)
+      .input("weight", kReal)
+      .optional_input("bias", kReal)
+      .optional_input("past_state", kReal)
+      .output("output", kReal)
+      .output("present_state", kReal)
+      .attr("activation", "none")
+      .pure()
+      .infer(infer_causal)
+      .decompose(decompose_causal);
 }
 
 }  // namespace
@@ -139,19 +161,13 @@ FERRULE_PLUGIN_PART(plugin) {
                 S::random({1, 8, 2, 3})},
                {{"offset_group", 2}});
 
-  constexpr Accepts kReal = same(kFloats);
-  plugin.op("CausalConvWithState")
+  causal_conv_op(later_form(plugin, "CausalConvWithState"))
+      .doc("CausalConvWithState as in opset 29, whose taps may be spaced out.")
+      .attr("dilation", 1)
+      .example({S::random({2, 3, 5}), S::random({3, 1, 3})}, {{"dilation", 2}});
+
+  causal_conv_op(plugin.op("CausalConvWithState"))
       .doc("A depthwise convolution over each position and those before it, which carries its history between calls.")
-      .input("input", kReal)
-      .input("weight", kReal)
-      .optional_input("bias", kReal)
-      .optional_input("past_state", kReal)
-      .output("output", kReal)
-      .output("present_state", kReal)
-      .attr("activation", "none")
-      .pure()
-      .infer(infer_causal)
-      .decompose(decompose_causal)
       .example({S::random({2, 3, 5}), S::random({3, 1, 3})})
       .example({S::random({2, 3, 1}), S::random({3, 1, 4}), S::random({3}), S::random({2, 3, 3})},
                {{"activation", "silu"}});

@@ -160,6 +160,40 @@ OpBuilder& scatter_op(OpBuilder& op, const Scheme& scheme, const char* reader) {
       .gradient([reader](Gradient& g) { return scatter_gradient(g, reader); });
 }
 
+/// Each term is divided before it is added, so no sum overflows. The remainders of integers are summed apart.
+Value scatter_mean(const Decomposition& d, const char* writer, const char* reader) {
+  const DType dtype = d.input().dtype();
+  require(kNumbers.contains(dtype), "cannot take the mean of ", dtype, " elements");
+  const bool is_float = kFloats.contains(dtype), is_wide = bits_of(dtype) == 64;
+  const DType wide = is_wide ? dtype : is_float ? DType::float32 : DType::int64;
+  const Value data = cast(d.input(0), wide), indices = d.input(1), updates = cast(d.input(2), wide);
+  const auto sum = [&](Value into, Value terms) {
+    return d.op(writer, {into, indices, terms}, d.attrs().given_with({{"reduction", "add"}}));
+  };
+  const auto ones_like = [&](Value x) { return d.op("Expand", {d.scalar(1, wide), d.op("Shape", {x})}); };
+  const Value counts = sum(ones_like(data), ones_like(updates));
+  const Value update_counts = d.op(reader, {counts, indices}, d.has_attr("axis") ? Attrs{d.attr("axis")} : Attrs{});
+  if (is_float) return cast(sum(data / counts, updates / update_counts), dtype);
+
+  // Div rounds towards zero, and so leaves remainders of either sign.
+  const auto remainder = [](Value x, Value count) { return x - x / count * count; };
+  const Value rest = sum(remainder(data, counts), remainder(updates, update_counts));
+  return cast(sum(data / counts, updates / update_counts) + (rest - d.op("Mod", {rest, counts})) / counts, dtype);
+}
+
+OpBuilder& later_scatter_op(Plugin& plugin, const char* name, const char* reader) {
+  return later_form(plugin, name)
+      .input("data", kMoved)
+      .input("indices", kIndices)
+      .input("updates", kMoved)
+      .output("output", kMoved)
+      .attr("reduction", "none", "Also mean, in which the element of the data counts once. Integers are rounded down.")
+      .decompose([name, reader](Decomposition& d) {
+        const bool is_mean = d.attr<std::string>("reduction") == "mean";
+        return is_mean ? scatter_mean(d, name, reader) : d.op(name, d.inputs(), d.attrs().given());
+      });
+}
+
 bool is_circular(Node node) {
   const auto mode = node.attr<std::string>("mode");
   require(mode == "linear" || mode == "circular", "mode must be linear or circular, not \"", mode, "\"");
@@ -266,6 +300,16 @@ FERRULE_PLUGIN_PART(plugin) {
       .example({Sample::random({3, 2, 2}), index_array({2, 2}, {2, -1, 0, 1}), Sample::random({2, 2})})
       .example({Sample::random({3, 2}), index_array({3, 1}, {1, 1, 0}), Sample::random({3, 2})},
                {{"reduction", "add"}});
+
+  later_scatter_op(plugin, "ScatterElements", "GatherElements")
+      .doc("ScatterElements as in opset 29, which can take means.")
+      .attr("axis", 0)
+      .example({Sample::random({3}), Sample::ints({0, 0, 1}), Sample::random({3})}, {{"reduction", "mean"}});
+
+  later_scatter_op(plugin, "ScatterND", "GatherND")
+      .doc("ScatterND as in opset 29, which can take means.")
+      .example({Sample::random({3, 2}), index_array({3, 1}, {1, 1, 0}), Sample::random({3, 2})},
+               {{"reduction", "mean"}});
 
   plugin.op("TensorScatter")
       .doc("Writes new steps into a cache of fixed size, at a position of its own for each sequence in the batch.")

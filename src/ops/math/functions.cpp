@@ -67,6 +67,19 @@ void add_powers(Plugin& plugin) {
       .doc("Gives the natural logarithm.")
       .gradient([](Gradient& g) { return g.output_grad() / g.input(); });
 
+  added_in(29, elementwise(plugin, "Expm1", kInputOutput,
+                           unary(kDouble, [](double x) { return std::expm1(x); }) |
+                               on_vectors([](auto x) { return expm1(x); })))
+      .doc("Gives e to the power of each element, minus 1, without losing a small result to rounding.")
+      .gradient([](Gradient& g) { return g.output_grad() * exp(g.input()); });
+
+  added_in(29, elementwise(
+                   plugin, "Log1p", kInputOutput,
+                   unary(kDouble, [](double x) { return std::log1p(x); }) | on_vectors([](auto x) { return log1p(x); }),
+                   {-0.75, 3}))
+      .doc("Gives the natural logarithm of 1 plus each element, without losing a small result to rounding.")
+      .gradient([](Gradient& g) { return g.output_grad() / (1 + g.input()); });
+
   elementwise(plugin, "Erf", kInputOutput, unary(kDouble, [](double x) { return std::erf(x); }) | Unary::kErf)
       .doc("Gives the Gauss error function.")
       .gradient([](Gradient& g) { return g.output_grad() * (2 * std::numbers::inv_sqrtpi) * exp(-square(g.input())); });

@@ -172,6 +172,21 @@ void prepare_bit_shift(Prepare& prepare) {
   (direction == "LEFT" ? binary(kUnsigned, left) : binary(kUnsigned, right))(prepare);
 }
 
+/// A negative count becomes a large one without its sign. The sign of X is extended by shifting its complement.
+Value decompose_signed_shift(Decomposition& d) {
+  const Value x = d.input(0);
+  const DType bits = dispatch_native(x.dtype(), []<class T> {
+    if constexpr (std::signed_integral<T>) return dtype_of<std::make_unsigned_t<T>>;
+    return dtype_of<T>;
+  });
+  const auto shift = [&](Value shifted) {
+    return cast(d.op("BitShift", {cast(shifted, bits), cast(d.input(1), bits)}, {d.attr("direction")}), x.dtype());
+  };
+  if (bits == x.dtype() || d.attr<std::string>("direction") == "LEFT") return shift(x);
+  const Value sign = -cast(x < 0, x.dtype());
+  return d.op("BitwiseXor", {shift(d.op("BitwiseXor", {x, sign})), sign});
+}
+
 void add_bitwise(Plugin& plugin) {
   elementwise(plugin, "BitwiseNot", kXY, unary(kUnsigned, std::bit_not()).sign_blind()).doc("Flips every bit.");
   elementwise(plugin, "BitwiseAnd", kABC, binary(kUnsigned, std::bit_and()).sign_blind())
@@ -190,6 +205,16 @@ void add_bitwise(Plugin& plugin) {
       .required_attr<std::string>("direction", R"("LEFT" or "RIGHT".)")
       .example(shifted, {{"direction", "LEFT"}})
       .example(shifted, {{"direction", "RIGHT"}});
+
+  later_form(plugin, "BitShift")
+      .doc("BitShift as in opset 28, which also takes signed integers. A shift to the right keeps the sign.")
+      .input("X", same(kIntegers))
+      .input("Y", same(kIntegers))
+      .output("Z", same(kIntegers))
+      .required_attr<std::string>("direction", R"("LEFT" or "RIGHT".)")
+      .decompose(decompose_signed_shift)
+      .example({Sample::random({2, 4}, -99, 99, DType::int8), Sample::random({4}, -1, 9, DType::int8)},
+               {{"direction", "RIGHT"}});
 }
 
 }  // namespace

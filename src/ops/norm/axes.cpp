@@ -121,7 +121,7 @@ Value decompose_mean_variance_norm(Decomposition& d) {
   const Value x = cast(d.input(), working_dtype(d.input()));
   const auto axes = d.attr<Ints>("axes");
   const Moments moments(x, axes.empty() ? axes_between(0, x.rank()) : axes);
-  return cast(moments.centred / (sqrt(moments.variance) + 1e-9), d.input().dtype());
+  return cast(moments.centred / (sqrt(moments.variance) + d.attr_or("epsilon", 1e-9)), d.input().dtype());
 }
 
 /// The window over channels is a pooling of the array seen as one image of [channels, everything else].
@@ -208,6 +208,15 @@ FERRULE_PLUGIN_PART(plugin) {
       .decompose(decompose_mean_variance_norm)
       .example({Sample::random({2, 3, 2, 2})})
       .example({Sample::random({3, 5})}, {{"axes", Ints{-1}}});
+
+  later_form(plugin, "MeanVarianceNormalization")
+      .doc("MeanVarianceNormalization as in opset 29, with a choice of what is added to the standard deviation.")
+      .input("X", t)
+      .output("Y", t)
+      .attr("axes", Ints{0, 2, 3})
+      .attr("epsilon", 1e-9F)
+      .decompose(decompose_mean_variance_norm)
+      .example({Sample::random({2, 3, 2, 2})}, {{"epsilon", 0.1}});
 
   plugin.op("LRN")
       .doc("Divides by a power of the mean square over a window of neighbouring channels.")

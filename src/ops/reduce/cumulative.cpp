@@ -1,4 +1,5 @@
 // Running sums and products.
+#include "control/subgraphs.hpp"
 #include "math/numbers.hpp"
 #include "math/rules.hpp"
 #include "reduce/axis.hpp"
@@ -81,9 +82,62 @@ Value running_product_gradient(Gradient& g) {
                sum_over_uses(g, g.output_grad() * g.output()) / where(is_zero, 1, x));
 }
 
+/// The sum is kept as a multiple of the exponential of the largest element so far, so it neither overflows nor
+/// vanishes.
+template <class T>
+void running_log_sum_exp(const T* x, T* y, const AxisView& view) {
+  double largest = -std::numeric_limits<double>::infinity(), others = 0;
+  for (int64_t i = 0, at = 0; i < view.n; ++i, at += view.inner) {
+    const double next = x[at];
+    if (next > largest) {
+      others = (others + 1) * std::exp(largest - next);
+      largest = next;
+    } else if (next != largest || std::isfinite(next)) {
+      others += std::exp(next - largest);
+    }
+    y[at] = static_cast<T>(largest + std::log1p(others));
+  }
+}
+
+/// From the end, `total` gathers the gradients of the later results, each relative to the sum at the present position.
+Value running_log_sum_exp_gradient(Gradient& g) {
+  const auto share = [](Value part, Value whole) { return exp(where(equal(part, whole), 0, part - whole)); };
+  const int64_t axis = normalize_axis(g.attr<int64_t>("axis"), g.input().rank());
+  const Value y = g.output(),
+              zeros = g.op("ReduceSum", {g.op("Expand", {g.scalar(0, y), g.op("Shape", {y})}), g.ints({axis})},
+                           {{"keepdims", 0}});
+  const auto step = [&](const Editor&, const ScanInputs& given) {
+    const Value total = given.scanned[0] + given.states[0] * share(given.scanned[1], given.states[1]);
+    return Values{total, given.scanned[1], total};
+  };
+  const Traversal backwards{.axis = axis, .reversed = true};
+  const ScanInputs inputs{{zeros, zeros + std::numeric_limits<double>::infinity()}, {g.output_grad(), y}};
+  return add_scan(g, inputs, {backwards, backwards}, {backwards}, step)[2] * share(g.input(), y);
+}
+
 }  // namespace
 
 FERRULE_PLUGIN_PART(plugin) {
+  added_in(29, plugin.op("LogCumSumExp"))
+      .doc("Gives the logarithms of the running sums of exponentials along an axis.")
+      .pure()
+      .input("X", same(kFloats))
+      .output("Y", same(kFloats))
+      .attr("axis", 0)
+      .infer(infer_along_axis)
+      .kernel<float, double>([]<class T>(Prepare& prepare) {
+        return [view = along_axis(prepare)](Call& call) {
+          for_each_line(call, view, [&](int64_t line, int32_t) {
+            const int64_t start = line_start(view, line);
+            running_log_sum_exp(&call.in<T>()[start], &call.out<T>()[start], view);
+          });
+        };
+      })
+      .decompose(via_float32)
+      .gradient(running_log_sum_exp_gradient)
+      .example({Sample::random({4, 3})})
+      .example({Sample::random({2, 3, 4})}, {{"axis", -1}});
+
   cumulative<0>(plugin, "CumSum", kPlus).doc("Gives the running sums along an axis.").gradient([](Gradient& g) {
     return sum_over_uses(g, g.output_grad());
   });

@@ -123,7 +123,8 @@ Value space_to_depth(Decomposition& d) {
   const Value x = d.input();
   const Value b = d.ints({block_size(d.node())});
   const Value n = extent_of(x, 0), c = extent_of(x, 1), h = extent_of(x, 2) / b, w = extent_of(x, 3) / b;
-  return shuffle(x, {n, c, h, b, w, b}, {0, 3, 5, 1, 2, 4}, {n, c * b * b, h, w});
+  const bool is_crd = d.has_attr("mode") && channels_come_first(d.node());
+  return shuffle(x, {n, c, h, b, w, b}, is_crd ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4}, {n, c * b * b, h, w});
 }
 
 void infer_channel_shuffle(Infer& infer) {
@@ -277,6 +278,16 @@ FERRULE_PLUGIN_PART(plugin) {
       .decompose(space_to_depth)
       .quantized(on_bytes)
       .example({Sample::random({1, 2, 4, 6})}, {{"blocksize", 2}});
+
+  later_form(plugin, "SpaceToDepth")
+      .doc("SpaceToDepth as in opset 28, with a choice of the order of the new channels.")
+      .input("input", kMoved)
+      .output("output", kMoved)
+      .required_attr<int64_t>("blocksize")
+      .attr("mode", "DCR", "As in DepthToSpace.")
+      .infer(infer_space_to_depth)
+      .decompose(space_to_depth)
+      .example({Sample::random({1, 2, 4, 6})}, {{"blocksize", 2}, {"mode", "CRD"}});
 
   plugin.op("ferrule.internal", "ChannelShuffle")
       .doc("Cuts an axis into groups, and interleaves them.")

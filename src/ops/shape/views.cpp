@@ -5,7 +5,8 @@ namespace ferrule::ops {
 namespace {
 
 constexpr Kinds kShaped = Kind::dense | Kind::csr | Kind::row_sparse;
-constexpr Kinds kAnyKind = kShaped | Kind::sequence | Kind::optional | Kind::optional_sequence;
+constexpr Kinds kAnyKind =
+    kShaped | Kind::sequence | Kind::optional | Kind::optional_sequence | Kind::int_map | Kind::string_map;
 
 /// The axes that Shape reports, as `[first, end)`.
 std::pair<int64_t, int64_t> reported_axes(Node node, int64_t rank) {

@@ -95,6 +95,22 @@ FERRULE_PLUGIN_PART(plugin) {
   cosine_window(plugin, "HammingWindow", 25.0 / 46, 21.0 / 46, 0).doc("Makes a Hamming window.");
   cosine_window(plugin, "BlackmanWindow", 0.42, 0.5, 0.08).doc("Makes a Blackman window.");
 
+  later_form(plugin, "HammingWindow")
+      .doc("HammingWindow as in opset 29: alpha - beta cos(t), with other default coefficients.")
+      .input("size", kIndices)
+      .output("output", kNumbers)
+      .attr("alpha", 0.54F)
+      .attr("beta", 0.46F)
+      .attr("output_datatype", DType::float32)
+      .attr("periodic", 1)
+      .infer([](Infer& infer) { infer.set_type(0, {output_datatype(infer), {require_scalar(infer, 0, "size", 0)}}); })
+      .decompose([](Decomposition& d) {
+        const auto alpha = d.attr<double>("alpha"), beta = d.attr<double>("beta");
+        const Value hann = d.op("HannWindow", d.inputs(), {d.attr("periodic"), {"output_datatype", DType::float64}});
+        return cast(hann * (2 * beta) + (alpha - beta), d.attr<DType>("output_datatype"));
+      })
+      .example({Sample::scalar(8, DType::int64)});
+
   const auto integer = [](double value) { return Sample::scalar(value, DType::int64); };
   plugin.op("MelWeightMatrix")
       .doc("Makes the matrix that takes a one-sided spectrum to triangular bands on the mel scale.")

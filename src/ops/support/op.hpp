@@ -33,6 +33,12 @@ inline kernels::Parallel parallel(const Call& call) {
           }};
 }
 
+/// Marks an op that ONNX added in `opset`, after the canonical one. A user's plugin may have supplied it already.
+inline OpBuilder& added_in(int64_t opset, OpBuilder& op) { return op.version(opset).flags(FRL_OP_YIELDS); }
+
+/// Declares the form that a later opset gave to ONNX's op `name`. See formats/onnx/later_forms.cpp.
+inline OpBuilder& later_form(Plugin& plugin, const char* name) { return plugin.op("ferrule", name).pure(); }
+
 /// A decomposition that gives an op float16 and bfloat16 by running it in float32. It declines other nodes.
 Values via_float32(Decomposition& decomposition);
 

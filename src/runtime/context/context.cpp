@@ -5,6 +5,8 @@
 #include <charconv>
 #include <random>
 
+#include "runtime/context/op_lists.hpp"
+
 namespace frl {
 
 int64_t thread_count(int64_t requested, int64_t otherwise) {
@@ -15,6 +17,8 @@ int64_t thread_count(int64_t requested, int64_t otherwise) {
 Context::Context(const frl_context_options* raw, UserData logger_data, UserData allocator_data, const frl_api* api)
     : logger_data_(std::move(logger_data)), plugins_(handle(), api) {
   const frl_context_options options = read_options(raw, "the context options");
+  check_flags(options.flags, FRL_CONTEXT_NO_AUTOLOAD, "the context options");
+  may_autoload_ = (options.flags & FRL_CONTEXT_NO_AUTOLOAD) == 0;
   logger_ = read_options(options.logger, "the logger");
   memory_ = std::make_shared<HostMemory>(read_options(options.allocator, "the allocator"), std::move(allocator_data),
                                          options.memory_limit);
@@ -59,10 +63,29 @@ Context::NamedDevice Context::find_device(const char* name) {
   const std::string kind(text.substr(0, colon));
   if (kind == "cpu" && index == 0) return {};
   if (const Turns::Turn turn(loading_); !registry()->devices.contains(kind) && is_plugin_name(kind)) {
-    plugins_.load(kind, false);
+    plugins_.load(kind, Loading::asked);
   }
   const auto current = registry();
   return {current, &find_named(current->devices, kind, "device"), index};
+}
+
+bool Context::autoload(const std::string& op) {
+  if (!may_autoload_) return false;
+  const Turns::Turn turn(loading_);
+  if (!first_party_ops_) first_party_ops_ = first_party_ops();
+  const auto owner = first_party_ops_->find(op);
+  if (owner == first_party_ops_->end()) return false;
+  if (registry()->find_plugin(owner->second) != nullptr) return true;  // Another thread may just have loaded it.
+  const auto path = find_first_party_plugin(owner->second);
+  if (path) plugins_.load(*path, Loading::automatic);
+  return path.has_value();
+}
+
+std::string Context::advice(const std::set<std::string>& ops) const {
+  std::set<std::string> loaded;
+  const auto current = registry();
+  for (const auto& plugin : current->plugins) loaded.insert(plugin->name);
+  return advice_on(ops, loaded);
 }
 
 void Context::load_passes(const frl_optimize_options* raw) {
@@ -71,7 +94,7 @@ void Context::load_passes(const frl_optimize_options* raw) {
     const std::string name = required_text(read_struct(request, "a pass request").name, "a pass's name");
     const Turns::Turn turn(loading_);
     const auto path = registry()->passes.contains(name) ? std::nullopt : find_first_party_plugin(name);
-    if (path) plugins_.load(*path, false);
+    if (path) plugins_.load(*path, Loading::asked);
   }
 }
 

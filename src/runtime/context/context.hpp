@@ -22,7 +22,8 @@ class Context final : public Environment {
 
   std::shared_ptr<const Registry> registry() const override { return plugins_.registry(); }
   const std::shared_ptr<Memory>& host_memory() const override { return memory_; }
-  std::vector<std::string> providers(const std::set<std::string>& ops) const override { return find_providers(ops); }
+  bool autoload(const std::string& op) override;
+  std::string advice(const std::set<std::string>& ops) const override;
 
   frl_context_info info() const;
   int64_t threads() const { return threads_; }
@@ -73,6 +74,8 @@ class Context final : public Environment {
   std::atomic<uint64_t> seed_;
   PluginSet plugins_;
   Turns loading_, opening_;  // Threads that name a device at once load its plugin once, and open it once.
+  bool may_autoload_ = true;
+  std::optional<std::map<std::string, std::string>> first_party_ops_;  // Read when first needed, in a turn of loading.
   Mutex devices_mutex_;
   std::map<std::pair<const DeviceEntry*, int32_t>, std::weak_ptr<Device>> devices_;
   ThreadPool pool_;

@@ -8,7 +8,6 @@
 #include <atomic>
 #include <cerrno>
 #include <cstring>
-#include <fstream>
 #include <map>
 #include <memory>
 #include <optional>
@@ -33,23 +32,6 @@ std::atomic<int64_t> loader_calls{0};
 [[noreturn]] void fail_as_no_plugin() {
   fail(FRL_ERROR_PLUGIN, "it is not a Ferrule plugin: it does not export ", kEntryPoint,
        ". A library for another framework needs that framework's plugin to be loaded first");
-}
-
-/// Where the first-party plugins are. Empty if the loader cannot tell.
-fs::path own_folder() {
-  Dl_info own;
-  return dladdr(reinterpret_cast<void*>(&find_library), &own) != 0 ? fs::path(own.dli_fname).parent_path() / "ferrule"
-                                                                   : "";
-}
-
-std::vector<fs::path> search_folders() {
-  std::vector<fs::path> folders;
-  const std::string variable = text_or_empty(std::getenv("FERRULE_PLUGIN_PATH"));
-  for (const auto folder : std::views::split(variable, ':')) {
-    if (!folder.empty()) folders.emplace_back(folder.begin(), folder.end());
-  }
-  if (const fs::path own = own_folder(); !own.empty()) folders.push_back(own);
-  return folders;
 }
 
 template <class Header>
@@ -126,19 +108,20 @@ std::string name_of_build(const fs::path& path, const struct stat& status) {
 
 }  // namespace
 
-std::vector<std::string> find_providers(const std::set<std::string>& ops) {
-  std::set<std::string> names;
-  for (const fs::path& folder : search_folders()) {
-    for (const std::string& name : names_in_folder(folder)) {
-      const fs::path file = folder / name;
-      if (std::error_code error; file.extension() != ".ops" || !fs::is_regular_file(file, error)) continue;
-      std::ifstream list(file);
-      for (std::string op; list >> op;) {
-        if (ops.contains(op)) names.insert(file.stem());
-      }
-    }
+fs::path first_party_folder() {
+  Dl_info own;
+  return dladdr(reinterpret_cast<void*>(&find_library), &own) != 0 ? fs::path(own.dli_fname).parent_path() / "ferrule"
+                                                                   : "";
+}
+
+std::vector<fs::path> search_folders() {
+  std::vector<fs::path> folders;
+  const std::string variable = text_or_empty(std::getenv("FERRULE_PLUGIN_PATH"));
+  for (const auto folder : std::views::split(variable, ':')) {
+    if (!folder.empty()) folders.emplace_back(folder.begin(), folder.end());
   }
-  return {names.begin(), names.end()};
+  if (const fs::path own = first_party_folder(); !own.empty()) folders.push_back(own);
+  return folders;
 }
 
 fs::path find_library(const std::string& library) {
@@ -171,7 +154,7 @@ bool is_plugin_name(const std::string& name) {
 }
 
 std::optional<fs::path> find_first_party_plugin(const std::string& name) {
-  const fs::path folder = own_folder(), path = folder / (name + ".so");
+  const fs::path folder = first_party_folder(), path = folder / (name + ".so");
   std::error_code error;
   const bool exists = !folder.empty() && name.find('/') == std::string::npos && fs::is_regular_file(path, error);
   return exists ? std::optional(path) : std::nullopt;

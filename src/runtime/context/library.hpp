@@ -15,8 +15,11 @@ namespace frl {
 /// The canonical path of a library that is given by path or by name.
 std::filesystem::path find_library(const std::string& library);
 
-/// The names of the plugins on the search path whose file NAME.ops lists any of `ops`.
-std::vector<std::string> find_providers(const std::set<std::string>& ops);
+/// Where the first-party plugins are. Empty if the loader cannot tell.
+std::filesystem::path first_party_folder();
+
+/// Where plugins are sought by name, in order.
+std::vector<std::filesystem::path> search_folders();
 
 /// Whether `name` is a plain word, under which `find_library` finds something.
 bool is_plugin_name(const std::string& name);

@@ -33,12 +33,15 @@ const char* PluginSet::intern(const std::string& name) {
   return names_.insert(name).first->c_str();
 }
 
-const char* PluginSet::load(const std::string& library, bool may_override) {
+const char* PluginSet::load(const std::string& library, Loading loading) {
+  const bool may_override = loading == Loading::overriding;
   const std::filesystem::path path = find_library(library);
   InputFile file(path);
   const auto current = registry();
   for (const auto& plugin : current->plugins) {
-    if (plugin->path == path && library_of(*plugin)->identity() == Library::identify(file)) return intern(plugin->name);
+    if (plugin->path != path || library_of(*plugin)->identity() != Library::identify(file)) continue;
+    if (loading != Loading::automatic) plugin->is_automatic = false;
+    return intern(plugin->name);
   }
   std::vector<const LoaderEntry*> loaders;
   std::vector<const char*> symbols;
@@ -52,6 +55,7 @@ const char* PluginSet::load(const std::string& library, bool may_override) {
                   const auto plugin = foreign ? adopt(*loaders[*foreign], path, opened, may_override)
                                               : create(opened->descriptor(), path, opened, may_override);
                   const char* name = intern(plugin->name);
+                  plugin->is_automatic = loading == Loading::automatic;
                   install(plugin);
                   return name;
                 });
@@ -103,7 +107,7 @@ void PluginSet::install(const std::shared_ptr<const Plugin>& plugin) {
   const auto namesake = std::ranges::find(plugins, plugin->name, &Plugin::name);
   if (namesake == plugins.end()) {
     plugins.push_back(plugin);
-  } else if (!plugin->path.empty() && (*namesake)->path == plugin->path) {
+  } else if ((*namesake)->is_automatic || (!plugin->path.empty() && (*namesake)->path == plugin->path)) {
     *namesake = plugin;
   } else {
     fail(FRL_ERROR_ALREADY_EXISTS, "a plugin named ", quote(plugin->name), " is already loaded",

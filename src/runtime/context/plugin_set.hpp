@@ -14,6 +14,9 @@ struct Registrar : TaggedAs<Tag::registrar> {
   Plugin* plugin;
 };
 
+/// Why a library is loaded: a user has asked for it, plainly or as an override, or a node needs one of its ops.
+enum class Loading : uint8_t { asked, overriding, automatic };
+
 class PluginSet {
  public:
   /// `api` is the table that plugins get.
@@ -22,7 +25,7 @@ class PluginSet {
   std::shared_ptr<const Registry> registry() const;
 
   /// Returns the plugin's name, which lives as long as this set.
-  const char* load(const std::string& library, bool may_override);
+  const char* load(const std::string& library, Loading loading);
   void add(const frl_plugin_desc* desc, bool may_override);
   void unload(const std::string& name);
 

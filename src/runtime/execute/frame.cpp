@@ -27,6 +27,20 @@ std::string largest_need(const Plan& plan, Test in_it) {
   return need;
 }
 
+/// Null if the caller leaves the output to the host.
+Ref<Array> ask_caller_for(const frl_run_options& options, size_t output, const View& like) {
+  frl_type type{.struct_size = sizeof type};
+  Type::of(like).write(&type);
+  frl_array* handle = nullptr;
+  check(options.provide_output(options.provide_data, static_cast<int64_t>(output), &type, &handle));
+  const Ref<Array> array = optional_object<Array>(handle, "the provided array");
+  if (!array) return nullptr;
+  array->release();  // The reference that the caller made.
+  if (!same_type(array->view(), like) || !array->ready() || array->read_only() || !on_host(array->view()))
+    invalid("the provided array must be a contiguous and writable ", describe(like), " in host memory");
+  return array;
+}
+
 }  // namespace
 
 Frame::Frame(Executable& executable)
@@ -262,8 +276,12 @@ void Frame::allocate_result(size_t index, const View& like) {
     return concat("output ", quote(executable_.segment.output_names[index]), need.empty() ? "" : " of ", need);
   };
   Output& output = outputs[index];
-  output.result =
-      within(where, [&] { return Array::allocate(program.memory(output.on_device), like.dtype, dims_of(like)); });
+  output.result = within(where, [&] {
+    if (run_->options.provide_output != nullptr && output.for_caller && !output.for_cache) [[unlikely]] {
+      if (Ref<Array> provided = ask_caller_for(run_->options, index, like)) return provided;
+    }
+    return Array::allocate(program.memory(output.on_device), like.dtype, dims_of(like));
+  });
 }
 
 void Frame::check_target(size_t index, const View& result) const {

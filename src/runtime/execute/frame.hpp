@@ -13,6 +13,7 @@ struct Output {
   bool on_device = false;        // Without a target: where to allocate,
   Ref<Array> result;             // and what was allocated.
   bool for_cache = false;        // Whether that may be a view into a cache, as only the state will see it.
+  bool for_caller = false;       // Whether the run's `provide_output` is asked for it.
 };
 
 /// It serves any plan of one executable, and stays bound to the last, so a call like the last only sets its pointers.

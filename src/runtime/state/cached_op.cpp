@@ -159,6 +159,7 @@ const Array& CachedOp::input_array(size_t index, frl_array* given, const State* 
 void CachedOp::bind_output(Frame& frame, size_t index, std::span<frl_array* const> outputs) const {
   Output& output = frame.outputs[index];
   output.on_device = program_.device != nullptr;
+  output.for_caller = !output.on_device;
   const Array* array = optional_object<Array>(outputs[index], "an output");
   if (array == nullptr) return;
   const auto refuse = [&](const char* reason) {

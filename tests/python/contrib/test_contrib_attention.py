@@ -217,13 +217,12 @@ def test_a_bias_that_hides_every_key_gives_zeros_but_nan_stays(draw, contrib):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"v_quant_type": "PER_TENSOR"}, "a quantised cache"),
-        ({"sliding_window_cache": 1, "local_window_size": 2}, "sliding_window_cache"),
-        ({"extras": [None] * 5 + [np.ones(32)] * 2}, "q_norm_weight"),
-        ({"extras": [None] * 7 + [np.int32([1, 1])]}, "query_seqlens"),
+        ({"v_quant_type": "PER_TENSOR"}, "v_quant_type and its scale must be given together"),
+        ({"sliding_window_cache": 1}, "a positive local_window_size"),
+        ({"extras": [None] * 7 + [np.int32([1, 2])]}, "query_seqlens of item 1 is 2"),
         ({"causal": 0, "local_window_size": 2}, "causal must be"),
     ],
 )
-def test_what_group_query_attention_lacks_is_refused(options, message, draw, contrib):
+def test_contradictions_in_group_query_attention_are_refused(options, message, draw, contrib):
     with pytest.raises(ferrule.Error, match=message):
         run(*grouped(draw, 5, 1, **options), context=contrib)

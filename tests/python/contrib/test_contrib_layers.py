@@ -25,17 +25,6 @@ def test_the_checker_passes_the_plugin():
     assert "op com.microsoft::GroupQueryAttention: ok" in report
 
 
-def test_a_missing_op_error_names_the_plugin_only_for_its_ops(contrib, context):
-    listed = (BUILD / "lib" / "ferrule" / "contrib.ops").read_text().split()
-    assert sorted(listed) == sorted(
-        f"{op.domain}::{op.name}".removeprefix("::") for op in contrib.ops() if op.plugin == "contrib"
-    )
-    for op, advice in [("FastGelu", "load the plugin contrib with"), ("SlowGelu", "load one with")]:
-        with pytest.raises(ferrule.Error, match=f"com.microsoft::{op}.*{advice}"):
-            ferrule.compile(load(one_node(MS + op, np.ones(2, np.float32))[0], context))
-    assert "contrib" not in [plugin.name for plugin in context.plugins()]
-
-
 @pytest.mark.parametrize(
     ("op", "biased", "attrs"),
     [("Gelu", 0, {}), ("BiasGelu", 1, {}), ("FastGelu", 0, {}), ("FastGelu", 1, {}), ("QuickGelu", 0, {"alpha": 1.1})],

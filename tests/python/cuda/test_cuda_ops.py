@@ -10,7 +10,7 @@ from ml_dtypes import bfloat16
 
 import ferrule
 from cuda_cases import CASES, assert_agree, attention, hidden_keys, real
-from onnx_cases import poisoned, readable_cases
+from onnx_cases import poisoned, shipped_cases
 from support import (
     BUILD,
     TWIN_OPS,
@@ -44,7 +44,7 @@ def test_it_agrees_with_the_cpu(gpu, name, optimize):
 
 def test_onnx_cases_agree_with_the_cpu(tmp_path):
     # The expanded ones repeat the others in primitives. tests/large has them.
-    chosen = [case.write(tmp_path) for case in readable_cases() if "expanded" not in case.name]
+    chosen = [case.write(tmp_path) for case in shipped_cases() if "expanded" not in case.name]
     result = subprocess.run([BUILD / "tests/compare_devices", "cuda", *chosen], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
@@ -112,7 +112,7 @@ def test_a_query_that_sees_no_key_gets_what_it_gets_on_the_cpu(gpu, dtype, hidde
 def test_nan_and_infinity_in_onnxs_cases_give_what_they_give_on_the_cpu(tmp_path):
     by_op = {
         case.model.graph.node[0].op_type: case
-        for case in readable_cases()
+        for case in shipped_cases()
         if len(case.model.graph.node) == 1
         and case.inputs
         and getattr(case.inputs[0], "dtype", None) == np.float32

@@ -139,8 +139,8 @@ def test_a_whole_number_may_have_a_point():
 
 
 def test_a_newer_version_is_refused_by_number():
-    with pytest.raises(ferrule.UnsupportedError, match=r"version 2.*version 1"):
-        ferrule.load(json.dumps({"format": "ferrule", "version": 2, "graphs": []}).encode())
+    with pytest.raises(ferrule.UnsupportedError, match=r"version 3.*version 2"):
+        ferrule.load(json.dumps({"format": "ferrule", "version": 3, "graphs": []}).encode())
 
 
 @pytest.mark.parametrize(

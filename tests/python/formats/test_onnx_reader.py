@@ -80,8 +80,8 @@ def test_imports_matter_only_where_they_are_used():
     model.opset_import[0].domain = model.graph.node[0].domain = "ai.onnx"
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 999))
     check(model, {"x": X}, reference=[X.clip(0)])
-    model.opset_import[0].version = 28
-    with pytest.raises(ferrule.UnsupportedError, match=r"opset 28.*27"):
+    model.opset_import[0].version = 30
+    with pytest.raises(ferrule.UnsupportedError, match=r"opset 30.*29"):
         load(model)
 
 

@@ -145,7 +145,7 @@ def test_a_pool_that_drops_no_window_fits_an_older_opset(path, side, kernel, pad
 
 
 def test_an_opset_out_of_range_is_refused(path):
-    with pytest.raises(ferrule.InvalidArgumentError, match="from 13 to 27, not 12"):
+    with pytest.raises(ferrule.InvalidArgumentError, match="from 13 to 29, not 12"):
         load(one_node("Relu", X)[0]).save(path, opset=12)
 
 

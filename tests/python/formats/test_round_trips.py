@@ -5,13 +5,13 @@ import onnx
 import pytest
 
 import ferrule
-from onnx_cases import readable_cases
+from onnx_cases import shipped_cases
 from support import assert_close, load, make_model, model_path, node, read_tensor, run, run_onnxruntime
 
 SHAPES = {"yunet": {"input": (1, 3, 64, 96)}, "silero_vad": {"input": (1, 576), "state": (2, 1, 128)}}
 MODELS = ["mnist", "super_resolution", "yunet", "silero_vad", "gtcrn"]
 
-NODE_CASES = {case.name: case for case in readable_cases()}
+NODE_CASES = {case.name: case for case in shipped_cases()}
 SAMPLE = """
     affine_grid_2d_expanded attention_4d_causal batchnorm_example_training_mode cast_FLOAT_to_INT4 center_crop_pad_crop
     clip_default_max constant constantofshape_int_zeros dequantizelinear_blocked dft_axis dropout_default_mask
@@ -75,9 +75,10 @@ def test_metadata_and_a_missing_op_survive_passes_and_saving(tmp_path, suffix):
     nodes = [node("Neg", "w", "n"), node("Identity", "x", "i"), node("com.microsoft::BiasGelu", "i n", "y")]
     source = make_model(nodes, {"x": x}, {"y": x}, {"w": x / 4})
     onnx.helper.set_model_props(source, {"labels": "cat,dog", "author": "Zoë"})
-    load(source).optimize().save(tmp_path / f"edited{suffix}")
+    context = ferrule.Context(autoload=False)
+    load(source, context).optimize().save(tmp_path / f"edited{suffix}")
 
-    graph = load(tmp_path / f"edited{suffix}")
+    graph = load(tmp_path / f"edited{suffix}", context)
     assert [(each.op, each.plugin) for each in graph.nodes] == [("com.microsoft::BiasGelu", None)]
     assert graph.metadata == {"labels": "cat,dog", "author": "Zoë", "onnx.graph_name": "test"}
     assert_close(run_onnxruntime(checked_onnx(graph, tmp_path), {"x": x}), run_onnxruntime(source, {"x": x}))

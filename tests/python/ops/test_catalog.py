@@ -10,23 +10,24 @@ import pytest
 from onnx import helper
 
 import ferrule
-from onnx_cases import NEWEST_OPSET as OPSET
-from onnx_cases import poisoned, readable_cases
+from onnx_cases import poisoned, shipped_cases
 from support import assert_close, make_graph, make_model, node, run, run_command, run_node
 
-ABSENT = {"ImageDecoder", "RegexFullMatch", "Constant"}  # The reader turns a Constant into a constant.
+OPSET = 29
+ABSENT = {"ImageDecoder", "RegexFullMatch", "Constant"}  # Two are in plugins, and the reader makes a constant.
 NAMES = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain} - ABSENT
 DEFINED = [onnx.defs.get_schema(name, OPSET, "") for name in sorted(NAMES) if onnx.defs.has(name, OPSET, "")]
 SCHEMAS = {schema.name: schema for schema in DEFINED if not schema.deprecated}
 OPS = {op.op: op for op in ferrule.Context().ops()}
+OPS |= {name: OPS[f"ferrule::{name}"] for name in SCHEMAS if f"ferrule::{name}" in OPS}  # The forms after opset 27.
 OPTION = onnx.defs.OpSchema.FormalParameterOption
-DTYPE_ATTRS = {"to", "dtype", "output_dtype", "output_datatype"}
+DTYPE_ATTRS = {"to", "dtype", "output_dtype", "output_datatype", "output_type"}
 
 
 def allowed_dtypes(op, port):
-    """Without complex numbers, which Ferrule does not have, or the strings that Col2Im would have to add up."""
+    """Without complex numbers and 6-bit floats, which Ferrule does not have, or the strings that Col2Im would have to add up."""
     names = {re.search(r"tensor\((\w+)\)", text)[1].upper() for text in port.types}
-    names -= {"COMPLEX64", "COMPLEX128", *["STRING"] * (op == "Col2Im")}
+    names -= {"COMPLEX64", "COMPLEX128", "FLOAT6E2M3", "FLOAT6E3M2", *["STRING"] * (op == "Col2Im")}
     return [helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, name)) for name in sorted(names)]
 
 
@@ -55,6 +56,7 @@ SAMPLES = {
     "RandomUniform": ([], {"shape": [2]}, 1),
     "RandomUniformLike": ([X], {"dtype": 1}, 1),
     "Resize": ([X, np.float32([0, 0, 1, 1]), None, np.int64([3, 3])], {}, 1),
+    "ScatterElements": ([X, np.int64([[1, 0, 1]]), X[:1]], {}, 1),
     "Scan": ([X[0], X], {"body": body("s x", "x s"), "num_scan_inputs": 1}, 2),
     "SequenceAt": ([[X, X], ONE], {}, 1),
     "SequenceConstruct": ([X, X], {}, 1),
@@ -63,6 +65,7 @@ SAMPLES = {
     "SequenceInsert": ([[X, X], X, ONE], {}, 1),
     "SequenceLength": ([[X, X]], {}, 1),
     "SequenceMap": ([[X, X]], {"body": body("x", "x")}, 1),
+    "Unpack": ([np.uint8([5]), np.int64(2)], {"bits": 3}, 1),
 }
 
 
@@ -70,7 +73,7 @@ SAMPLES = {
 def suite_cases():
     """For each op, that case of ONNX's backend suite which has the most inputs."""
     found = {}
-    for case in sorted(readable_cases(), key=lambda case: case.name):
+    for case in sorted(shipped_cases(), key=lambda case: case.name):
         only, *others = case.model.graph.node
         if others or only.domain or only.op_type not in SCHEMAS:
             continue

@@ -205,6 +205,11 @@ class Editor : public Inspectable<Editor> {
     const frl_type raw = type.to_c();
     check(api().editor_declare_output(raw_, output, &raw));
   }
+  /// Lets callers feed arrays of `type` in the place of a constant. See `frl_editor_declare_default`.
+  void declare_default(Value constant, const Type& type) const {
+    const frl_type raw = type.to_c();
+    check(api().editor_declare_default(raw_, constant.get(), &raw));
+  }
 #endif
 
  private:

@@ -23,6 +23,11 @@ class Value {
   bool is_input() const { return (info().flags & FRL_VALUE_INPUT) != 0; }
   bool is_output() const { return (info().flags & FRL_VALUE_OUTPUT) != 0; }
   bool is_parameter() const { return (info().flags & FRL_VALUE_PARAMETER) != 0; }
+#if FRL_TARGET_ABI >= 2
+  /// Whether it is a constant that callers may feed, with arrays of `fed_type`.
+  bool is_default() const { return (info().flags & FRL_VALUE_DEFAULT) != 0; }
+  Type fed_type() const { return {detail::get<frl_type>(api().value_get_fed_type, raw_), dim_table()}; }
+#endif
   /// Whether a node or the graph's signature needs it.
   bool is_used() const { return info().user_count > 0 || is_output(); }
   /// False for an input or a constant.
@@ -200,6 +205,13 @@ class Inspectable {
   }
 
 #if FRL_TARGET_ABI >= 2
+  /// The constants that are defaults of inputs. See `frl_editor_declare_default`.
+  Values defaults() const {
+    Values values = constants();
+    std::erase_if(values, [](Value constant) { return !constant.is_default(); });
+    return values;
+  }
+
   /// The outputs' types with the dims that the file declared, for saving. See `frl_graph_get_declared_type`.
   std::vector<Type> declared_output_types() const {
     std::vector<Type> types;

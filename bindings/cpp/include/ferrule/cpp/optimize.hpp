@@ -19,6 +19,9 @@ struct OptimizeOptions {
   Strings outputs;
   Strings parameters;
   std::function<void(const frl_pass_report&)> observe;
+#if FRL_TARGET_ABI >= 2
+  Strings fed_defaults;
+#endif
 
   template <class Body>
   auto with_c(Body body) const {
@@ -35,18 +38,23 @@ struct OptimizeOptions {
     const auto relay = [](void* self, const frl_pass_report* report) {
       return guard([&] { static_cast<const OptimizeOptions*>(self)->observe(*report); });
     };
-    const frl_optimize_options raw{.struct_size = sizeof raw,
-                                   .passes = raw_passes.data(),
-                                   .pass_count = std::ssize(passes),
-                                   .disabled_passes = raw_disabled.data(),
-                                   .disabled_pass_count = std::ssize(disabled_passes),
-                                   .outputs = raw_outputs.data(),
-                                   .output_count = std::ssize(outputs),
-                                   .parameters = raw_parameters.data(),
-                                   .parameter_count = std::ssize(parameters),
-                                   .flags = default_passes ? 0 : uint64_t{FRL_OPTIMIZE_NO_DEFAULT_PASSES},
-                                   .observe = observe ? +relay : nullptr,
-                                   .user_data = const_cast<OptimizeOptions*>(this)};
+    frl_optimize_options raw{.struct_size = sizeof raw,
+                             .passes = raw_passes.data(),
+                             .pass_count = std::ssize(passes),
+                             .disabled_passes = raw_disabled.data(),
+                             .disabled_pass_count = std::ssize(disabled_passes),
+                             .outputs = raw_outputs.data(),
+                             .output_count = std::ssize(outputs),
+                             .parameters = raw_parameters.data(),
+                             .parameter_count = std::ssize(parameters),
+                             .flags = default_passes ? 0 : uint64_t{FRL_OPTIMIZE_NO_DEFAULT_PASSES},
+                             .observe = observe ? +relay : nullptr,
+                             .user_data = const_cast<OptimizeOptions*>(this)};
+#if FRL_TARGET_ABI >= 2
+    const auto raw_defaults = detail::c_strings(fed_defaults);
+    raw.fed_defaults = raw_defaults.data();
+    raw.fed_default_count = std::ssize(fed_defaults);
+#endif
     return body(&raw);
   }
 };

@@ -122,10 +122,22 @@ enum class Kind : int32_t {
   sequence = FRL_KIND_SEQUENCE,
   optional = FRL_KIND_OPTIONAL,
   optional_sequence = FRL_KIND_OPTIONAL_SEQUENCE,
+#if FRL_TARGET_ABI >= 2
+  int_map = FRL_KIND_INT_MAP,
+  string_map = FRL_KIND_STRING_MAP,
+#endif
 };
 
+/// Whether it holds other arrays, and so has no shape of its own.
+constexpr bool is_container(Kind kind) { return Kind::sequence <= kind && kind <= Kind::optional_sequence; }
+
+#if FRL_TARGET_ABI >= 2
+constexpr bool is_map(Kind kind) { return kind == Kind::int_map || kind == Kind::string_map; }
+#endif
+
 inline std::string to_string(Kind kind) {
-  constexpr const char* kNames[] = {"dense", "csr", "row_sparse", "sequence", "optional", "optional_sequence"};
+  constexpr const char* kNames[] = {"dense",   "csr",       "row_sparse", "sequence", "optional", "optional_sequence",
+                                    "int_map", "string_map"};
   return static_cast<size_t>(kind) < std::size(kNames) ? kNames[static_cast<size_t>(kind)] : "?";
 }
 

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <exception>
 
-bool ferrule_mxnet_try(void (*body)(void*), void* data, char* message, size_t capacity) {
+bool ferrule_try(void (*body)(void*), void* data, char* message, size_t capacity) {
   try {
     body(data);
     return true;
@@ -15,4 +15,4 @@ bool ferrule_mxnet_try(void (*body)(void*), void* data, char* message, size_t ca
   return false;
 }
 
-void ferrule_mxnet_throw() { throw std::exception(); }
+void ferrule_throw() { throw std::exception(); }

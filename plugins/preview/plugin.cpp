@@ -1,0 +1,4 @@
+// The ops of ONNX's preview domains, in terms of standard ones.
+#include <ferrule/plugin.hpp>
+
+FERRULE_PLUGIN(preview, plugin) {}
