@@ -40,6 +40,14 @@ def decoder_cases() -> list[Case]:
     return [case for case in cases if case.model.exists()]
 
 
+def first_token_feeds(case: Case, graph: ferrule.Graph) -> dict[str, Any]:
+    feeds = case.feeds(graph)
+    empty = {
+        name: np.zeros((*x.shape[:2], 0, HEAD_SIZE), x.dtype) for name, x in feeds.items() if name.startswith(PAST)
+    }
+    return feeds | empty
+
+
 class PeerStream:
     """As `Stream`. The cache never passes through NumPy, and GroupQueryAttention appends to it in place."""
 

@@ -11,7 +11,7 @@ from peers import check_outputs, describe_setting, onnxruntime_runner
 import ferrule
 
 sys.path.append(str(ROOT / "tools"))
-from tabular_models import ENSEMBLES  # noqa: E402
+from tabular_models import ENSEMBLES
 
 
 def main() -> None:

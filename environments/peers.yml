@@ -29,3 +29,7 @@ dependencies:
       - pandas
       - jax
       - dask[distributed]
+      - piper-tts  # This and the next three are applications of ONNX Runtime, which should run on ferrule.ort.
+      - magika
+      - rapidocr
+      - fastembed

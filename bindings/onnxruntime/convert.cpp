@@ -1,6 +1,7 @@
 #include "convert.hpp"
 
 #include <cstring>
+#include <ferrule/cpp/option_text.hpp>
 
 namespace ferrule::ort {
 namespace {
@@ -19,6 +20,7 @@ struct Api26 : OrtApi {
 
 /// Null in an older host.
 const Api26* api26 = nullptr;
+const char* host_version = "";
 
 Strings string_list(Ort::ConstKernelInfo node, const char* name) {
   Ort::AllocatorWithDefaultOptions allocator;
@@ -32,20 +34,6 @@ Strings string_list(Ort::ConstKernelInfo node, const char* name) {
 }
 
 Floats widen(const std::vector<float>& values) { return {values.begin(), values.end()}; }
-
-template <class T>
-T value_of(Ort::ConstOpAttr attr) {
-  T value{};
-  Ort::ThrowOnError(attr.GetValue(value));
-  return value;
-}
-
-template <class T>
-std::vector<T> values_of(Ort::ConstOpAttr attr) {
-  std::vector<T> values;
-  Ort::ThrowOnError(attr.GetValueArray(values));
-  return values;
-}
 
 Array keep(const Context& context, const Ort::Value& tensor) {
   return borrow(context, tensor.GetConst()).copy(context);
@@ -95,15 +83,31 @@ Attr convert(const Context& context, const char* name, Ort::ConstOpAttr attr) {
 
 }  // namespace
 
-bool connect(const OrtApiBase& host) {
+OrtStatus* connect(const OrtApiBase& host) {
   static const bool connected = [&] {
     const OrtApi* table = host.GetApi(ORT_API_VERSION);
     Ort::InitApi(table);
+    host_version = host.GetVersionString();
     // Asking a host for a table that it lacks makes it print a complaint.
-    if (table != nullptr && strverscmp(host.GetVersionString(), "1.26") >= 0) api26 = static_cast<const Api26*>(table);
+    if (table != nullptr && host_is_at_least("1.26")) api26 = static_cast<const Api26*>(table);
     return table != nullptr;
   }();
-  return connected;
+  if (connected) return nullptr;
+  const std::string message = concat("Ferrule needs ONNX Runtime 1.", ORT_API_VERSION, " or newer");
+  return host.GetApi(1)->CreateStatus(ORT_FAIL, message.c_str());
+}
+
+bool host_is_at_least(const char* version) { return strverscmp(host_version, version) >= 0; }
+
+std::string setting(Ort::ConstSessionOptions options, const char* key, const char* variable) {
+  const char* fallback = std::getenv(variable);
+  return options.GetConfigEntryOrDefault(key, fallback != nullptr ? fallback : "");
+}
+
+void load_plugins(const Context& context, const std::string& plugins) {
+  for (const std::string& plugin : split(plugins, ':')) {
+    if (!plugin.empty()) context.load_plugin(plugin);
+  }
 }
 
 Array borrow(const Context& context, Ort::ConstValue tensor, uint64_t flags) {

@@ -18,8 +18,11 @@ struct Op {
   }
 };
 
-/// Takes the host's function table. Returns false if the host is too old.
-bool connect(const OrtApiBase& host);
+/// Takes the host's function table. Returns the error to give if the host is too old.
+OrtStatus* connect(const OrtApiBase& host);
+
+/// Whether the host is this release, such as "1.26", or a later one.
+bool host_is_at_least(const char* version);
 
 /// Runs the body of a callback, and turns whatever it throws into the callback's result.
 template <class Body>
@@ -37,6 +40,26 @@ Array borrow(const Context& context, Ort::ConstValue tensor, uint64_t flags = FR
 
 /// Copies a dense array into a tensor of its shape.
 void copy_into(Ort::UnownedValue tensor, const Array& array);
+
+/// The entry `key` of a session's options, or else the environment's `variable`.
+std::string setting(Ort::ConstSessionOptions options, const char* key, const char* variable);
+
+/// Loads the plugins of a list of paths or names with colons between them.
+void load_plugins(const Context& context, const std::string& plugins);
+
+template <class T>
+T value_of(Ort::ConstOpAttr attr) {
+  T value{};
+  Ort::ThrowOnError(attr.GetValue(value));
+  return value;
+}
+
+template <class T>
+std::vector<T> values_of(Ort::ConstOpAttr attr) {
+  std::vector<T> values;
+  Ort::ThrowOnError(attr.GetValueArray(values));
+  return values;
+}
 
 /// Those of the schema's attributes that a node has, each with the type that the node gives it, for Ferrule to check.
 Attrs read_attrs(const Op& op, Ort::ConstKernelInfo node);

@@ -86,7 +86,7 @@ CustomOp::CustomOp(Op op, GroupDTypes dtypes) : OrtCustomOp{}, op_(std::move(op)
     };
   }
   CreateKernelV2 = [](Raw raw, const OrtApi*, const OrtKernelInfo* node, void** kernel) {
-    return status_of([&] { *kernel = new Kernel(self(raw).op_, Ort::ConstKernelInfo(node)); });
+    return status_of([&] { *kernel = Kernel::create(self(raw).op_, Ort::ConstKernelInfo(node)).release(); });
   };
   KernelComputeV2 = [](void* kernel, OrtKernelContext* call) {
     return status_of([&] { static_cast<Kernel*>(kernel)->run(Ort::KernelContext(call)); });

@@ -1,7 +1,6 @@
 /// The entry point, which loads the plugins that a session's options name and registers their ops.
-#include <charconv>
-#include <cstdlib>
 #include <deque>
+#include <ferrule/cpp/option_text.hpp>
 #include <mutex>
 #include <ranges>
 
@@ -10,28 +9,8 @@
 namespace ferrule::ort {
 namespace {
 
-/// The entry `key` of a session's options, or else the environment's `variable`.
-std::string setting(Ort::UnownedSessionOptions options, const char* key, const char* variable) {
-  const char* fallback = std::getenv(variable);
-  return options.GetConfigEntryOrDefault(key, fallback != nullptr ? fallback : "");
-}
-
 Context create_context(const std::string& threads) {
-  frl_context_options options{};
-  const auto [end, error] = std::from_chars(threads.data(), threads.data() + threads.size(), options.threads);
-  require(threads.empty() || (error == std::errc() && *end == '\0'), "ferrule.threads is \"", threads,
-          "\", not an integer");
-  return Context::create(options);
-}
-
-/// `plugins` has paths or names with colons between them. One that is loaded already changes only if it was rebuilt.
-void load(const Context& context, const std::string& plugins) {
-  require(!plugins.empty(),
-          "name the plugins in the config entry ferrule.plugins before registering the library, "
-          "or in FERRULE_ORT_PLUGINS");
-  for (const auto plugin : std::views::split(plugins, ':')) {
-    if (!plugin.empty()) context.load_plugin({plugin.begin(), plugin.end()});
-  }
+  return Context::create({.threads = threads.empty() ? 0 : parse_number<int64_t>(threads, "ferrule.threads")});
 }
 
 /// The ops that a context has from loaded plugins.
@@ -78,12 +57,15 @@ void register_ops(Ort::UnownedSessionOptions options) {
   static auto& by_settings = *new std::map<std::pair<std::string, std::string>, Shared>;
   static std::mutex mutex;
 
-  const std::string plugins = setting(options, "ferrule.plugins", "FERRULE_ORT_PLUGINS");
-  const std::string threads = setting(options, "ferrule.threads", "FERRULE_ORT_THREADS");
+  const std::string plugins = setting(Ort::ConstSessionOptions(options), "ferrule.plugins", "FERRULE_ORT_PLUGINS");
+  const std::string threads = setting(Ort::ConstSessionOptions(options), "ferrule.threads", "FERRULE_ORT_THREADS");
+  require(!plugins.empty(),
+          "name the plugins in the config entry ferrule.plugins before registering the library, "
+          "or in FERRULE_ORT_PLUGINS");
   const std::scoped_lock lock(mutex);
   auto& [context, offers] = by_settings[{plugins, threads}];
   if (!context) context = create_context(threads);
-  load(context, plugins);
+  load_plugins(context, plugins);  // One that is loaded already changes only if it was rebuilt.
   if (offers.empty() || !offers.back().is_current(context)) offers.emplace_back(context);
   offers.back().add_to(options);
 }
@@ -93,9 +75,6 @@ void register_ops(Ort::UnownedSessionOptions options) {
 
 extern "C" FRL_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* host) {
   using namespace ferrule;
-  if (!ort::connect(*host)) {
-    const std::string message = concat("Ferrule's ops need ONNX Runtime 1.", ORT_API_VERSION, " or newer");
-    return host->GetApi(1)->CreateStatus(ORT_FAIL, message.c_str());
-  }
+  if (OrtStatus* too_old = ort::connect(*host)) return too_old;
   return ort::status_of([&] { ort::register_ops(Ort::UnownedSessionOptions(options)); });
 }

@@ -19,9 +19,10 @@ ferrule_unite_folders(ferrule_python)
 ferrule_link_own_runtime(ferrule_python)
 
 # Links, so that an edit to the Python source needs no build.
-file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule ferrule/*.py ferrule/*.pyi)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule ferrule/*.py ferrule/*.pyi)
 foreach(module IN LISTS modules ITEMS py.typed)
+  cmake_path(GET module PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ferrule/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 

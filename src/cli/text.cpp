@@ -105,18 +105,4 @@ std::string format_seconds(double seconds) {
   return with_unit(seconds * 1e9, 1000, kUnits);
 }
 
-std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (const std::string& part : parts) text.append(&part == parts.data() ? "" : separator).append(part);
-  return text;
-}
-
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  for (size_t begin = 0; !text.empty() && begin <= text.size(); begin += parts.back().size() + 1) {
-    parts.emplace_back(text.substr(begin, text.find(separator, begin) - begin));
-  }
-  return parts;
-}
-
 }  // namespace ferrule::cli

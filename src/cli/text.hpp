@@ -1,10 +1,9 @@
-/// Text on its way to the terminal or to a file, and text from the command line.
+/// Text on its way to the terminal or to a file.
 #pragma once
 
-#include <charconv>
 #include <cstdint>
+#include <ferrule/cpp/option_text.hpp>
 #include <filesystem>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,9 +11,7 @@
 namespace ferrule::cli {
 
 /// A command line that is wrong whatever the files hold.
-struct UsageError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
+using UsageError = ParseError;
 
 /// Spells control characters, and bytes that are not UTF-8, as `\xNN` or `\uNNNN`, so that a name from a file cannot
 /// drive the terminal, forge a line or break an SVG file.
@@ -34,18 +31,5 @@ void print_table(std::vector<Row> rows, std::string_view indent = {}, std::strin
 std::string counted(int64_t count, std::string_view noun);
 std::string format_bytes(int64_t bytes);
 std::string format_seconds(double seconds);
-std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
-/// Empty text has no parts.
-std::vector<std::string> split(std::string_view text, char separator);
-
-/// `what` names the number in the error.
-template <class Number>
-Number parse_number(std::string_view text, const std::string& what) {
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error == std::errc() && end == text.data() + text.size()) return number;
-  throw UsageError(what + " must be " + (std::is_integral_v<Number> ? "an integer" : "a number") + ", not \"" +
-                   std::string(text) + '"');
-}
 
 }  // namespace ferrule::cli

@@ -1,20 +1,22 @@
 """The benchmark's models run, with no plugin named, after each of ONNX Runtime's optimisers has rewritten them."""
 
-import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
-import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from cases import is_quantized, model_cases
+from compare import check_around_noise
+from decoding import decoder_cases
+from hosts import FEEDS
 from onnxruntime.transformers import optimizer
+from peers import check_outputs
+from translating import translator_cases
 
 import ferrule
-from support import ROOT, onnxruntime_session
-
-sys.path.append(str(ROOT / "bench"))
-from cases import is_quantized, model_cases  # noqa: E402
-from decoding import decoder_cases  # noqa: E402
-from translating import first_feeds, translator_cases  # noqa: E402
+from support import onnxruntime_session
 
 CASES = {case.model: case for case in reversed([*model_cases(), *decoder_cases(), *translator_cases()])}
 # What the optimiser for transformers calls each architecture.
@@ -39,31 +41,28 @@ def architecture_key(case):
     return next((key for key in ARCHITECTURES if case.model.name.startswith(key)), None)
 
 
-def feeds_of(case, graph):
-    if case.kind == "translator":
-        return first_feeds(case, graph)
-    feeds = case.feeds(graph)
-    return feeds | {name: x[:, :, :0] for name, x in feeds.items() if name.startswith("past")}
-
-
 RUNS = [(case, in_a_session) for case in CASES.values()]
 RUNS += [(case, for_transformers) for case in CASES.values() if architecture_key(case)]
 
 
+@pytest.fixture
+def folder():
+    """Unlike `tmp_path`, it is removed at once, since the models add up to gigabytes."""
+    with tempfile.TemporaryDirectory() as name:
+        yield Path(name)
+
+
 @pytest.mark.parametrize(("case", "optimise"), RUNS, ids=[f"{case.name}, {how.__name__}" for case, how in RUNS])
-def test_an_optimised_model_runs(case, optimise, tmp_path):
-    optimise(case, path := tmp_path / "model.onnx")
-    context = ferrule.Context()
-    graph = ferrule.load(path, context=context)
-    feeds = feeds_of(case, graph)
-    outputs, expected = ferrule.compile(graph).run(feeds), onnxruntime_session(path).run(None, feeds)
-    path.with_name("weights").unlink(missing_ok=True)
-    path.unlink()
-    # The shares of the largest output are the benchmark's. Kokoro's waveform depends on rounding noise.
+def test_an_optimised_model_runs(case, optimise, folder):
+    optimise(case, path := folder / "model.onnx")
+    try:
+        session = onnxruntime_session(path)
+    except Exception as error:
+        pytest.skip(f"ONNX Runtime cannot load what its optimiser wrote: {error}")
+    graph = ferrule.load(path, context=ferrule.Context())
+    feeds = FEEDS[case.kind](case, graph)
+    if case.noisy_value:
+        return check_around_noise(replace(case, model=path), feeds)
+    # The shares of the largest output are the benchmark's.
     share = 0.05 if is_quantized(graph) or "4-bit" in case.name else 1e-3 if case.magnifies_rounding else 1e-4
-    for ours, theirs in zip(outputs, expected, strict=True):
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        if case.noisy_value:
-            assert np.std(ours.numpy()) == pytest.approx(np.std(theirs), rel=0.05)
-        else:
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(theirs.astype(float)).max(initial=0))
+    check_outputs(ferrule.compile(graph).run(feeds), session.run(None, feeds), share)

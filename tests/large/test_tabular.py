@@ -33,7 +33,9 @@ FRAME = pd.DataFrame(
     }
 )
 FRAME = FRAME.astype({"town": object})
-WORDS = np.array("the a red green big tree leaf Oak ash grows falls in winter Größe".split())
+WORDS = np.array(
+    ["the", "a", "red", "green", "big", "tree", "leaf", "Oak", "ash", "grows", "falls", "in", "winter", "Größe"]
+)
 TEXTS = np.array(
     [" ".join(WORDS[(np.abs(row * 7).astype(int) + label) % len(WORDS)]) + "." for row, label in zip(X, CLASSES)],
     object,
@@ -46,11 +48,34 @@ def by_column(encoder):
 
 
 PIPELINES = {
-    "one-hot logistic": (pipe(by_column(preprocessing.OneHotEncoder(handle_unknown="ignore")), linear_model.LogisticRegression()), FRAME, NAMES),
-    "ordinal forest": (pipe(by_column(preprocessing.OrdinalEncoder()), ensemble.RandomForestClassifier(20)), FRAME, NAMES),
-    "imputed strings": (pipe(by_column(pipe(SimpleImputer(missing_values="", strategy="most_frequent"), preprocessing.OneHotEncoder())), ensemble.GradientBoostingRegressor()), FRAME, NUMBERS),
-    "tf-idf bayes": (pipe(text.TfidfVectorizer(ngram_range=(1, 2), lowercase=False), naive_bayes.MultinomialNB()), TEXTS, NAMES),
-    "counts sgd": (pipe(text.CountVectorizer(lowercase=False), linear_model.SGDClassifier(loss="modified_huber")), TEXTS, TWO),
+    "one-hot logistic": (
+        pipe(by_column(preprocessing.OneHotEncoder(handle_unknown="ignore")), linear_model.LogisticRegression()),
+        FRAME,
+        NAMES,
+    ),
+    "ordinal forest": (
+        pipe(by_column(preprocessing.OrdinalEncoder()), ensemble.RandomForestClassifier(20)),
+        FRAME,
+        NAMES,
+    ),
+    "imputed strings": (
+        pipe(
+            by_column(pipe(SimpleImputer(missing_values="", strategy="most_frequent"), preprocessing.OneHotEncoder())),
+            ensemble.GradientBoostingRegressor(),
+        ),
+        FRAME,
+        NUMBERS,
+    ),
+    "tf-idf bayes": (
+        pipe(text.TfidfVectorizer(ngram_range=(1, 2), lowercase=False), naive_bayes.MultinomialNB()),
+        TEXTS,
+        NAMES,
+    ),
+    "counts sgd": (
+        pipe(text.CountVectorizer(lowercase=False), linear_model.SGDClassifier(loss="modified_huber")),
+        TEXTS,
+        TWO,
+    ),
     "histogram boosting": (ensemble.HistGradientBoostingClassifier(max_iter=20), HOLES, NAMES),
     "histogram regression": (ensemble.HistGradientBoostingRegressor(max_iter=20), HOLES, NUMBERS),
     "tree with holes": (tree.DecisionTreeClassifier(), HOLES, TWO.astype(int)),
@@ -64,19 +89,29 @@ PIPELINES = {
     "linear svc": (svm.LinearSVC(), X, CLASSES),
     "normalised svr": (pipe(preprocessing.Normalizer(), svm.LinearSVR()), X, NUMBERS),
     "pca lasso": (pipe(preprocessing.PolynomialFeatures(), decomposition.PCA(6), linear_model.Lasso(0.1)), X, NUMBERS),
-    "bins bernoulli": (pipe(preprocessing.KBinsDiscretizer(encode="onehot-dense"), preprocessing.Binarizer(), naive_bayes.BernoulliNB()), X, CLASSES),
+    "bins bernoulli": (
+        pipe(
+            preprocessing.KBinsDiscretizer(encode="onehot-dense"), preprocessing.Binarizer(), naive_bayes.BernoulliNB()
+        ),
+        X,
+        CLASSES,
+    ),
     "selected perceptron": (pipe(SelectKBest(k=5), MLPClassifier(max_iter=50)), X, NAMES),
     "neighbours": (neighbors.KNeighborsClassifier(), X, CLASSES),
     "adaboost": (ensemble.AdaBoostClassifier(n_estimators=10), X, CLASSES),
     "boosting of two": (ensemble.GradientBoostingClassifier(n_estimators=20), X, TWO.astype(int)),
     "isolation forest": (ensemble.IsolationForest(n_estimators=5), X, None),
     "calibrated": (CalibratedClassifierCV(linear_model.RidgeClassifier(), method="isotonic"), X, CLASSES),
-    "stacking": (ensemble.StackingClassifier([("a", naive_bayes.GaussianNB()), ("b", tree.DecisionTreeClassifier())]), X, CLASSES),
+    "stacking": (
+        ensemble.StackingClassifier([("a", naive_bayes.GaussianNB()), ("b", tree.DecisionTreeClassifier())]),
+        X,
+        CLASSES,
+    ),
     "one against the rest": (OneVsRestClassifier(linear_model.LogisticRegression()), X, CLASSES),
     "k-means": (cluster.KMeans(4), X, None),
     "mixture": (GaussianMixture(3), X, None),
     "gaussian process": (GaussianProcessRegressor(kernels.RBF(), alpha=0.1), X.astype("float64"), NUMBERS),
-}  # fmt: skip
+}
 
 
 def assert_agrees(model, feeds):
@@ -90,7 +125,7 @@ def assert_agrees(model, feeds):
 @pytest.mark.parametrize("name", PIPELINES)
 def test_a_pipeline(name):
     estimator, x, y = PIPELINES[name]
-    np.random.seed(0)  # noqa: NPY002 - The estimators draw from it.
+    np.random.seed(0)
     with warnings.catch_warnings(action="ignore"):
         estimator.fit(x[:300], None if y is None else y[:300])
         model = to_onnx(estimator, x[:1], target_opset={"": 21, "ai.onnx.ml": 3})

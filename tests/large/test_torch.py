@@ -242,7 +242,7 @@ def test_tensors_are_inputs_as_they_are():
         op(x.requires_grad_())
 
 
-@pytest.mark.parametrize("modules", ["ferrule, torch, onnx, onnxruntime", "onnxruntime, onnx, torch, ferrule"])
+@pytest.mark.parametrize("modules", ["ferrule, torch, onnx, onnxruntime", "numpy, onnxruntime, onnx, torch, ferrule"])
 def test_it_shares_a_process_with_pytorch(modules):
     assert_imports_work_together(modules)
 
@@ -259,3 +259,14 @@ def test_forward_mode_autograd_is_refused_and_not_taken_for_zero():
     with torch.autograd.forward_ad.dual_level(), pytest.raises(ferrule.UnsupportedError, match="forward-mode"):
         shrink(torch.autograd.forward_ad.make_dual(x, torch.ones(2)))
     assert shrink(x).tolist() == [1.5, -2.5]
+
+
+def test_under_autocast_an_op_runs_in_float32(attention):
+    snake, layer, a = ferrule.torch.register("snake").Snake, nn.Linear(4, 3), torch.rand(3) + 0.5
+    with torch.autocast("cpu"):
+        hidden = layer(torch.randn(5, 4))
+        y = snake(hidden, a)
+    assert (hidden.dtype, y.dtype) == (torch.bfloat16, torch.float32)
+    torch.testing.assert_close(y, hidden + torch.sin(a * hidden) ** 2 / a)
+    y.sum().backward()
+    assert layer.weight.grad.abs().sum() > 0

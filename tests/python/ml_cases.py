@@ -119,8 +119,17 @@ def small_cases():
         "label_encoder_1": ml_node("LabelEncoder", words, version=1, classes_strings=["a", "b"], default_int64=7),
         "label_encoder_1_back": ml_node("LabelEncoder", ints, version=1, classes_strings=["a", "b"]),
         "label_encoder_2": ml_node("LabelEncoder", words, keys_strings=["a", "é"], values_floats=[1.5, 2.5]),
-        "label_encoder_nan": ml_node("LabelEncoder", holes, version=4, keys_floats=[np.nan, 0.0, 7.0], values_strings=["none", "zero", "seven"]),
-        "label_encoder_4": ml_node("LabelEncoder", ints, version=4, keys_tensor=np.int64([2, 0]), values_tensor=np.float64([0.1, 5]), default_tensor=np.float64([-4])),
+        "label_encoder_nan": ml_node(
+            "LabelEncoder", holes, version=4, keys_floats=[np.nan, 0.0, 7.0], values_strings=["none", "zero", "seven"]
+        ),
+        "label_encoder_4": ml_node(
+            "LabelEncoder",
+            ints,
+            version=4,
+            keys_tensor=np.int64([2, 0]),
+            values_tensor=np.float64([0.1, 5]),
+            default_tensor=np.float64([-4]),
+        ),
         "linear_classifier_of_ints": ml_node("LinearClassifier", ints, outputs=2, **rows, **three),
         "linear_regressor": ml_node("LinearRegressor", x, targets=3, **rows),
         "linear_regressor_of_a_row": ml_node("LinearRegressor", x[0], coefficients=rows["coefficients"][:4]),
@@ -128,14 +137,32 @@ def small_cases():
         "one_hot_of_floats": ml_node("OneHotEncoder", x * 2, cats_int64s=[1, -1, 0]),
         "scaler": ml_node("Scaler", x, offset=[1.0, 2.0, 3.0, 4.0], scale=[0.5, 1.0, 2.0, -1.0]),
         "scaler_of_ints": ml_node("Scaler", ints, offset=[0.5], scale=[3.0]),
-        "svm_linear_classifier": ml_node("SVMClassifier", x, outputs=2, coefficients=rows["coefficients"], rho=[0.5, 0.5, 0.5], kernel_params=[0.0, 0.0, 0.0], **three),
-        "svm_linear_regressor": ml_node("SVMRegressor", x, coefficients=rows["coefficients"][:4], rho=[0.5], kernel_params=[0.0, 0.0, 0.0]),
-        "tree_classifier": ml_node("TreeEnsembleClassifier", holes, outputs=2, **random_forest(rng, "class_", 2, 2, lambda _: range(3), weights=(0, 1)), **three),
-        "tree_regressor": ml_node("TreeEnsembleRegressor", holes, n_targets=2, **random_forest(rng, "target_", 3, 2, lambda tree: [tree % 2])),
+        "svm_linear_classifier": ml_node(
+            "SVMClassifier",
+            x,
+            outputs=2,
+            coefficients=rows["coefficients"],
+            rho=[0.5, 0.5, 0.5],
+            kernel_params=[0.0, 0.0, 0.0],
+            **three,
+        ),
+        "svm_linear_regressor": ml_node(
+            "SVMRegressor", x, coefficients=rows["coefficients"][:4], rho=[0.5], kernel_params=[0.0, 0.0, 0.0]
+        ),
+        "tree_classifier": ml_node(
+            "TreeEnsembleClassifier",
+            holes,
+            outputs=2,
+            **random_forest(rng, "class_", 2, 2, lambda _: range(3), weights=(0, 1)),
+            **three,
+        ),
+        "tree_regressor": ml_node(
+            "TreeEnsembleRegressor", holes, n_targets=2, **random_forest(rng, "target_", 3, 2, lambda tree: [tree % 2])
+        ),
         "tree_ensemble": ml_node("TreeEnsemble", features(rng, 20), version=5, **random_ensemble(rng, 2, 3, 2)),
         "zip_map": ml_node("ZipMap", x[:, :3].copy(), **three),
         "zip_map_of_a_row": ml_node("ZipMap", x[0], classlabels_int64s=[7, 5, 3, 1]),
-    }  # fmt: skip
+    }
     for norm in ("MAX", "L1", "L2"):
         cases[f"normalizer_{norm}"] = ml_node("Normalizer", x * (np.arange(9) > 0)[:, None], norm=norm)
     for transform in ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"):

@@ -24,8 +24,9 @@ from ferrule._files import load, load_arrays, save_arrays
 from ferrule._graph import Graph, Node, PassReport, Value, grad
 from ferrule._matches import Decline, Match
 from ferrule._native import VERSION as __version__
+from ferrule._native import CancelToken
 from ferrule._profile import Profile, ProfileRow
-from ferrule._run import CachedOp, State, compile, run_op
+from ferrule._run import CachedOp, Outputs, State, compile, run_op
 
 if TYPE_CHECKING:
     from ferrule import ops, training
@@ -61,6 +62,7 @@ __all__ = [
     "Array",
     "AttrInfo",
     "CachedOp",
+    "CancelToken",
     "CancelledError",
     "Context",
     "CorruptError",
@@ -79,6 +81,7 @@ __all__ = [
     "NotFoundError",
     "OpInfo",
     "OutOfMemoryError",
+    "Outputs",
     "PassInfo",
     "PassReport",
     "Plugin",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,17 +16,85 @@ from ferrule._types import DTYPE_NAMES, MAPS, STRING, UNKNOWN, DType, NDArray, d
 
 _CPU = (1, 0)  # As DLPack numbers devices.
 
+_ARITHMETIC = (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+)
+_BINARY = [
+    f"__{name}__" for name in (*_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC), "lt", "le", "gt", "ge", "eq", "ne")
+]
+# Those of NumPy's methods and properties that change no array.
+_FROM_NUMPY = frozenset(
+    (
+        "all",
+        "any",
+        "argmin",
+        "argpartition",
+        "argsort",
+        "clip",
+        "cumprod",
+        "cumsum",
+        "diagonal",
+        "dot",
+        "flat",
+        "flatten",
+        "itemsize",
+        "nbytes",
+        "nonzero",
+        "ravel",
+        "repeat",
+        "round",
+        "searchsorted",
+        "squeeze",
+        "std",
+        "swapaxes",
+        "take",
+        "tobytes",
+        "tofile",
+        "trace",
+        "var",
+        "view",
+    )
+)
+
+
+def _promoting(name: str) -> Callable[[Any, Any], Any]:
+    """An operator that leaves operands of two different dtypes to NumPy, since no op takes those."""
+    own = vars(Operators)[name]
+
+    def method(self: Array, other: Any) -> Any:
+        if isinstance(other, np.ndarray | np.generic | Array) and other.dtype != self.dtype:
+            return getattr(self.numpy(), name)(other.numpy() if isinstance(other, Array) else other)
+        return own(self, other)
+
+    return method
+
+
 if TYPE_CHECKING:
 
     class _Base(_native.Array, Operators): ...
 else:  # A native class allows no second base.
-    _Base = type(_native.Array)("_Base", (_native.Array,), dict(vars(Operators)))
+    _Base = type(_native.Array)(
+        "_Base", (_native.Array,), vars(Operators) | {name: _promoting(name) for name in _BINARY}
+    )
 
 
 class Array(_Base):
     """A dense, sparse or string array, a sequence of arrays, an optional one, or a map.
 
-    Its operators run at once in the default context, and give new arrays.
+    Its operators run at once in the default context, and give new arrays. NumPy's other everyday methods, such as
+    `squeeze` and `argsort`, work too, and give NumPy arrays.
     """
 
     __slots__ = ()
@@ -98,6 +166,11 @@ class Array(_Base):
             return sparse.csr_array((values, indices[1], indices[0]), self.shape, copy=True)
         rows, columns = np.nonzero(values)
         return sparse.csr_array((values[rows, columns], (indices[0][rows], columns)), self.shape)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FROM_NUMPY:
+            raise AttributeError(f"an Array has no attribute {name!r}; numpy() gives a NumPy array")
+        return getattr(self.numpy(), name)
 
     def item(self) -> Any:
         return self.numpy().item()

@@ -89,10 +89,9 @@ class Graph(_native.Graph):
         return self._nodes()
 
     @property
-    def values(self) -> dict[str, Value]:
-        """The inputs, the constants and the nodes' outputs, by name."""
-        computed = (value for node in self.nodes for value in node.outputs if value)
-        return {value.name: value for value in (*self.inputs, *self.constants, *computed)}
+    def values(self) -> tuple[Value, ...]:
+        """The inputs, the constants and the nodes' outputs. `value(name)` finds one by its name."""
+        return (*self.inputs, *self.constants, *(value for node in self.nodes for value in node.outputs if value))
 
     @property
     def metadata(self) -> dict[str, str]:

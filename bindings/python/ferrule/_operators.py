@@ -98,7 +98,7 @@ def _unpacked(arguments: tuple[Any, ...]) -> list[Any]:
 
 
 class Operators:
-    """Operands that have a dtype must have the same one. Python's numbers take it, as in NumPy."""
+    """These take two operands of the same dtype. Python's numbers take it, as in NumPy."""
 
     __slots__ = ()
 

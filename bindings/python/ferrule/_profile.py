@@ -49,10 +49,20 @@ class Profile(_native.Profile):
         self._save(os.fsencode(path))
 
     def __str__(self) -> str:
-        """A table, with the slowest node first."""
+        """A table of the time in each op, and then one of the nodes. Each has the slowest first."""
         rows = sorted((row for row in [*self.rows, self.planning] if row.calls), key=lambda row: -row.seconds)
         total = sum(row.seconds for row in rows) or 1
-        lines = [f"{'ms':>10} {'share':>6} {'calls':>6}  node"]
-        lines += [f"{r.seconds * 1e3:10.3f} {r.seconds / total:6.1%} {r.calls:6}  {r.node} ({r.op})" for r in rows]
+
+        def line(group: list[ProfileRow], label: str) -> str:
+            seconds = sum(row.seconds for row in group)
+            return f"{seconds * 1e3:10.3f} {seconds / total:6.1%} {sum(row.calls for row in group):6}  {label}"
+
+        by_op: dict[str, list[ProfileRow]] = {}
+        for row in rows:
+            by_op.setdefault(row.op, []).append(row)
+        groups = sorted(by_op.values(), key=lambda group: -sum(row.seconds for row in group))
+        heading = f"{'ms':>10} {'share':>6} {'calls':>6}"
+        lines = [f"{heading}  op", *(line(group, group[0].op) for group in groups)]
+        lines += ["", f"{heading}  node", *(line([row], f"{row.node} ({row.op})") for row in rows)]
         lines += sorted({f"{row.node}: {row.remark}" for row in rows if row.remark})
         return "\n".join(lines)

@@ -10,6 +10,7 @@ from ferrule import _convert, _native, _options
 from ferrule._array import Array
 from ferrule._context import Context, or_default
 from ferrule._errors import InvalidArgumentError, NotFoundError
+from ferrule._files import Source, load
 from ferrule._graph import Graph, Node
 from ferrule._options import Pass
 from ferrule._types import UNKNOWN
@@ -17,13 +18,33 @@ from ferrule._types import UNKNOWN
 _MAX_VARIANTS = 4  # Each holds its own packed weights.
 
 
+class Outputs(list[Array]):
+    """What `CachedOp.run` returns: a list, in which an output can also be looked up by its name."""
+
+    __slots__ = ("names",)
+    names: tuple[str, ...]
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return list.__getitem__(self, key)
+        if key not in self.names:
+            raise NotFoundError(f'there is no output "{key}"; the outputs are {", ".join(self.names)}')
+        return list.__getitem__(self, self.names.index(key))
+
+    def keys(self) -> tuple[str, ...]:
+        """The names. They also let `dict(outputs)` work."""
+        return self.names
+
+
 class CachedOp(_native.CachedOp):
     """A compiled graph, which any number of threads may run at once.
 
     `op.run({"x": x})` gives the list of outputs. `op(x)` gives the one output, or a tuple of them. Both take
     `out` (arrays to write the outputs into), `state` (a `State`), `seed` (for random ops), `stream` (the handle of
-    the device's stream to queue the work on, without waiting for it), `profile` (a `Profile`) and `timeout` (in
-    seconds). On the main thread, signal handlers run during a call, so Ctrl-C ends it.
+    the device's stream to queue the work on, without waiting for it), `profile` (a `Profile`), `timeout` (in
+    seconds) and `cancel` (a `CancelToken`).
+
+    On the main thread, signal handlers run during a call, so Ctrl-C ends it.
     """
 
     __slots__ = ("_recipe", "_variants")
@@ -160,7 +181,7 @@ def _restore_state(
 
 
 def compile(
-    graph: Graph,
+    graph: Graph | Source,
     *,
     device: str = "cpu",
     threads: int = 0,
@@ -177,6 +198,7 @@ def compile(
     """Optimises `graph` and makes it ready to run.
 
     Args:
+        graph: A graph, or a model's path or bytes, which are loaded into the default context.
         device: A name with an optional index, such as "cuda:1".
         threads: By default, the context's.
         passes: To run in order: each a name, or a pair of a name and options.
@@ -190,6 +212,7 @@ def compile(
         max_plans: How many input signatures keep their plans; by default 32.
         max_frames: How many arenas are kept for concurrent calls; by default 16.
     """
+    graph = graph if isinstance(graph, Graph) else load(graph)
     settings = _options.optimization(
         graph.context, passes, optimize, disabled_passes, outputs, parameters, fed_defaults
     )

@@ -2,48 +2,66 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
+import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 import ferrule
-from ferrule._apply import apply
+from ferrule import _recipes
 from ferrule._errors import UnsupportedError
+from ferrule._recipes import Recipe
 
-contexts: dict[str, ferrule.Context] = {}  # Of each registered op.
+# Tensors of these dtypes cross through NumPy, which takes a fraction of the time of DLPack.
+_NUMPY_DTYPES = {
+    torch.bool,
+    torch.uint8,
+    torch.int8,
+    torch.int16,
+    torch.int32,
+    torch.int64,
+    torch.half,
+    torch.float,
+    torch.double,
+}
 
 
-class Recipe(NamedTuple):
-    """A function of tensors: an op, differentiated any number of times. It enters PyTorch's graphs as text."""
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
-    op: str
-    present: list[bool]  # Which of the op's inputs are given.
-    attrs: dict[str, Any]
-    output_count: int
-    # For each differentiation: how many tensors the function took before it, and whose gradients it gives instead of
-    # its outputs. It then also takes the gradient of each floating-point output that it had.
-    levels: list[tuple[int, list[int]]]
 
-    def text(self) -> str:
-        return json.dumps(self)
+def to_ferrule(tensor: torch.Tensor) -> Any:
+    """Shares the memory of a tensor on the CPU."""
+    return tensor.numpy(force=True) if tensor.dtype in _NUMPY_DTYPES else tensor.detach()
+
+
+def to_torch(array: ferrule.Array) -> torch.Tensor:
+    try:
+        return torch.from_numpy(np.asarray(memoryview(array)))
+    except BufferError:  # It is on a device, or NumPy lacks its dtype.
+        return torch.from_dlpack(array)
+
+
+def refuse_forward_mode(op: str) -> None:
+    """PyTorch would take the op's derivative for zero. Under torch.func, a kernel cannot see which inputs have tangents."""
+    if forward_ad._current_level >= 0:
+        raise UnsupportedError(f"{op} has no rule for forward-mode autograd; use reverse mode")
+
+
+def types_of(tensors: Sequence[torch.Tensor]) -> _recipes.Types:
+    return [(dtype_name(tensor.dtype), tuple(tensor.shape)) for tensor in tensors]
 
 
 def run(recipe: str, tensors: Sequence[torch.Tensor], seed: torch.Tensor | None) -> list[torch.Tensor]:
-    # PyTorch would take the op's derivative for zero. Under torch.func, nothing here shows which inputs have tangents.
-    if torch.autograd.forward_ad._current_level >= 0:
-        raise UnsupportedError(f"{json.loads(recipe)[0]} has no rule for forward-mode autograd; use reverse mode")
+    refuse_forward_mode(Recipe.parse(recipe).op)
     device = tensors[0].device if tensors else torch.device("cpu")
-    place = (str(device), torch.get_num_threads())
-    op = _compiled(recipe, tuple((_dtype_name(tensor), (None,) * tensor.ndim) for tensor in tensors), *place)
-    op = op or _compiled(recipe, tuple((_dtype_name(tensor), tuple(tensor.shape)) for tensor in tensors), *place)
-    assert op is not None
+    op = _recipes.compile_for(recipe, types_of(tensors), str(device), torch.get_num_threads())
     stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
-    inputs = [tensor.detach() if stream is None else tensor.detach().contiguous() for tensor in tensors]
-    outputs = op.run(inputs, seed=None if seed is None else int(seed), stream=stream)
-    return [torch.from_dlpack(output) for output in outputs]
+    inputs = [to_ferrule(tensor) if stream is None else tensor.detach().contiguous() for tensor in tensors]
+    return [to_torch(output) for output in op.run(inputs, seed=None if seed is None else int(seed), stream=stream)]
 
 
 def infer(recipe: Recipe, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -59,7 +77,9 @@ def infer(recipe: Recipe, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]
         return name
 
     def outputs_for(convert: Any) -> tuple[ferrule.Value, ...]:
-        return _graph(recipe, [(_dtype_name(t), tuple(map(convert, t.shape))) for t in tensors]).outputs
+        return _recipes.build_graph(
+            recipe, [(dtype_name(t.dtype), tuple(map(convert, t.shape))) for t in tensors]
+        ).outputs
 
     outputs = outputs_for(label)
     if sizes and not _is_settled(outputs, sizes) and (hinted := _with_hints(outputs_for, sizes)):
@@ -83,13 +103,9 @@ def differentiate(
 ) -> list[torch.Tensor | None]:
     """The gradient of each of `tensors`, from those of the floating-point outputs."""
     wrt = [i for i, needed in enumerate(wanted) if needed]
-    derived = recipe._replace(levels=[*recipe.levels, (len(tensors), wrt)])
+    derived = recipe.gradient(len(tensors), wrt)
     results = dict(zip(wrt, torch.ops.ferrule.gradient(derived.text(), [*tensors, *grads], seed)))
     return [results.get(i) for i in range(len(tensors))]
-
-
-def forget_code() -> None:
-    _compiled.cache_clear()
 
 
 @cache
@@ -99,10 +115,10 @@ def define_gradient_op() -> Any:
     op = torch.library.custom_op("ferrule::gradient", run, mutates_args=(), schema=schema)
 
     def fake(recipe: str, tensors: Sequence[torch.Tensor], seed: Any) -> list[torch.Tensor]:
-        return [tensors[i].new_empty(tensors[i].shape) for i in Recipe(*json.loads(recipe)).levels[-1][1]]
+        return [tensors[i].new_empty(tensors[i].shape) for i in Recipe.parse(recipe).levels[-1][1]]
 
     def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.recipe = Recipe(*json.loads(inputs[0]))
+        ctx.recipe = Recipe.parse(inputs[0])
         ctx.save_for_backward(*inputs[1], inputs[2])
 
     def backward(ctx: Any, grads: list[torch.Tensor]) -> tuple[Any, ...]:
@@ -112,52 +128,6 @@ def define_gradient_op() -> Any:
     op.register_fake(fake)
     op.register_autograd(backward, setup_context=setup)
     return op
-
-
-Types = Sequence[tuple[str, tuple[Any, ...]]]
-
-
-def _dtype_name(tensor: torch.Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
-
-
-@lru_cache(maxsize=256)
-def _compiled(recipe: str, types: Types, device: str, threads: int) -> ferrule.CachedOp | None:
-    """None if the sizes are left open and the gradient needs them, as some decompositions do."""
-    try:
-        graph = _graph(Recipe(*json.loads(recipe)), types)
-    except UnsupportedError:
-        if any(None in shape for _, shape in types):
-            return None
-        raise
-    return ferrule.compile(graph, device=device, threads=threads)
-
-
-def _graph(recipe: Recipe, types: Types) -> ferrule.Graph:
-    def trace(function: Any) -> ferrule.Graph:
-        return ferrule.trace(function, *(ferrule.Type(*type) for type in types), context=contexts[recipe.op])
-
-    def node(*x: ferrule.Symbol) -> Any:
-        given = iter(x)
-        inputs = [next(given) if present else None for present in recipe.present]
-        return apply(recipe.op, inputs, recipe.attrs, recipe.output_count, record=True)
-
-    if not recipe.levels:
-        return trace(node)
-    count, wrt = recipe.levels[-1]
-    function = _graph(recipe._replace(levels=recipe.levels[:-1]), types[:count])
-
-    def weighted_sum(*x: ferrule.Symbol) -> Any:
-        outputs = function(*x[:count])
-        floats = [y for y in (outputs if isinstance(outputs, tuple) else [outputs]) if _may_be_float(y)]
-        return sum((y * grad).sum().astype("float32") for y, grad in zip(floats, x[count:], strict=True))
-
-    gradient = ferrule.grad(trace(weighted_sum), of="output", wrt=[f"x{i}" for i in wrt])
-    return gradient.optimize(outputs=gradient.output_names[1:])
-
-
-def _may_be_float(value: ferrule.Symbol) -> bool:
-    return value.dtype is None or "float" in value.dtype.name
 
 
 def _evaluate(dim: int | str, sizes: dict[str, Any]) -> Any:

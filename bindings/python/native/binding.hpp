@@ -175,6 +175,11 @@ Attrs to_attrs(const nb::dict& values);
 /// What `_options.optimization` returns.
 OptimizeOptions to_optimize_options(const nb::dict& settings);
 
+/// Makes XLA's calls whose attribute has the value `key` run `op`. If `is_seeded`, their last operand is the seed.
+void offer_to_xla(uint64_t key, const CachedOp& op, bool is_seeded);
+/// A capsule with the function that XLA calls.
+nb::object xla_handler();
+
 void bind_array(nb::module_& module);
 void bind_editor(nb::module_& module);
 void bind_graph(nb::module_& module);

@@ -151,6 +151,8 @@ void bind_graph(nb::module_& module) {
       .def("value", [](Self self, const std::string& name) { return describe(self.value(name)); })
       .def("_outputs", [](Self self) { return tuple_of(self.outputs(), describe); })
       .def_prop_ro("outputs", describe_signature_outputs)
+      .def("_check_kernels",
+           [](Self self) { place(self, {.optimize = {.default_passes = false}}, [](const frl_placement&) {}); })
       .def("_nodes", [](Self self) { return describe_nodes(self.nodes()); })
       .def("_find",
            [](Self self, const std::string& pattern) {

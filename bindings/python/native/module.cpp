@@ -148,6 +148,7 @@ void bind(nb::module_& module) {
   }
   module.attr("DTYPE_CODES") = dtype_codes;
   module.attr("VERSION") = api().version();
+  module.def("xla_handler", xla_handler);
   module.def("dtype_bits", api().dtype_bits);
 
   bind_context(module);

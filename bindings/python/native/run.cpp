@@ -1,4 +1,5 @@
 // Cached ops, state handles and single ops. A call with NumPy arrays or Arrays runs no Python code.
+#include <atomic>
 #include <cmath>
 
 #include "binding.hpp"
@@ -37,6 +38,11 @@ class ProfileObject {
   bool busy_ = false;
 };
 
+/// Set from any thread, to end the runs that have been given it.
+struct CancelToken {
+  alignas(std::atomic_ref<int32_t>::required_alignment) int32_t flag = 0;
+};
+
 /// The keywords of a call.
 struct RunKeywords {
   frl_run_options options() const {
@@ -44,6 +50,7 @@ struct RunKeywords {
             .stream = reinterpret_cast<void*>(stream.value_or(0)),  // NOLINT(performance-no-int-to-ptr)
             .seed = seed.value_or(0),
             .flags = (seed ? uint64_t{FRL_RUN_SEEDED} : 0) | (stream ? uint64_t{FRL_RUN_ON_STREAM} : 0),
+            .cancel = cancel != nullptr ? &cancel->flag : nullptr,
             .timeout_ns = timeout ? to_timeout(*timeout) : 0,
             .poll = handle_signals};
   }
@@ -54,6 +61,7 @@ struct RunKeywords {
   Stream stream;
   ProfileObject* profile = nullptr;
   Seconds timeout;
+  const CancelToken* cancel = nullptr;
 };
 
 /// The inputs or the outputs of a graph, for matching a caller's objects to them.
@@ -116,7 +124,8 @@ class CachedOpObject {
       : op_(std::move(op)),
         context_(op_.graph().context()),
         inputs_("input", op_.graph().input_names()),
-        outputs_("output", op_.graph().output_names()) {
+        outputs_("output", op_.graph().output_names()),
+        output_names_(tuple_of(op_.graph().output_names(), std::identity())) {
     for (const Value input : op_.graph().inputs()) input_types_.push_back(input.type());
     defaults_.resize(input_types_.size());
     const Strings names = op_.graph().input_names();
@@ -135,7 +144,18 @@ class CachedOpObject {
     return !nb::isinstance<nb::dict>(given) || !inputs_.has_every_name_in(given);
   }
 
-  nb::list run(nb::handle given, const RunKeywords& keywords) const {
+  /// An empty list in which outputs can also be looked up by name.
+  nb::list new_outputs() const {
+    static const nb::handle type = lookup("ferrule._run", "Outputs").release();
+    static const nb::handle names = nb::str("names").release();
+    const nb::list outputs = nb::steal<nb::list>(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
+    if (!outputs.is_valid()) throw nb::python_error();
+    nb::setattr(outputs, names, output_names_);
+    return outputs;
+  }
+
+  /// Appends the outputs to `results`.
+  nb::list run(nb::handle given, const RunKeywords& keywords, nb::list results) const {
     std::vector<Array> inputs(inputs_.size());
     std::vector<Array> outputs(outputs_.size());
     inputs_.match(given, [&](size_t i, nb::handle object) { inputs[i] = input(i, object, keywords); });
@@ -155,7 +175,6 @@ class CachedOpObject {
 
     for (const nb::object& object : own_outputs)
       nb::cast<ArrayObject&>(object).queue_on(keywords.stream.value_or(0), context_);
-    nb::list results;
     for (Array& array : outputs) {
       if (!array) {  // It went only to a cache.
         results.append(nb::none());
@@ -199,6 +218,7 @@ class CachedOpObject {
   Context context_;
   Ports inputs_;
   Ports outputs_;
+  nb::tuple output_names_;
   std::vector<Type> input_types_;
   std::vector<Array> defaults_;  // One for each input, and false for most.
   bool has_folded_defaults_ = false;
@@ -223,6 +243,13 @@ void bind_run(nb::module_& module) {
              return nb::make_tuple(self.get().planning().calls, self.get().planning().duration_ns);
            })
       .def("_save", [](const ProfileObject& self, const nb::bytes& path) { self.get().save_trace(path.c_str()); });
+
+  nb::class_<CancelToken>(module, "CancelToken",
+                          "Setting `cancelled`, from any thread, ends each run that has it as `cancel=`.")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "cancelled", [](CancelToken& self) { return std::atomic_ref(self.flag).load() != 0; },
+          [](CancelToken& self, bool value) { std::atomic_ref(self.flag).store(value); });
 
   nb::class_<State>(module, "State")
       .def(
@@ -268,27 +295,36 @@ void bind_run(nb::module_& module) {
       .def(
           "run",
           [](Self self, nb::handle inputs, nb::handle out, const State* state, Seed seed, Stream stream,
-             ProfileObject* profile, Seconds timeout) {
-            const RunKeywords keywords{out, state, seed, stream, profile, timeout};
-            if (!self.may_feed_a_default(inputs)) return self.run(inputs, keywords);
+             ProfileObject* profile, Seconds timeout, const CancelToken* cancel) {
+            const RunKeywords keywords{out, state, seed, stream, profile, timeout, cancel};
+            if (!self.may_feed_a_default(inputs)) return self.run(inputs, keywords, self.new_outputs());
             const nb::object variant = nb::find(self).attr("_variant_for")(inputs, state != nullptr);
-            return nb::cast<Self>(variant).run(inputs, keywords);
+            return nb::cast<Self>(variant).run(inputs, keywords, self.new_outputs());
           },
           "inputs"_a = nb::tuple(), nb::kw_only(), "out"_a = nb::none(), "state"_a = nb::none(), "seed"_a = nb::none(),
-          "stream"_a = nb::none(), "profile"_a = nb::none(), "timeout"_a = nb::none(),
+          "stream"_a = nb::none(), "profile"_a = nb::none(), "timeout"_a = nb::none(), "cancel"_a = nb::none(),
           "Runs on inputs by name or in order, and returns the list of outputs.")
+      .def(
+          "run",
+          [](Self, nb::handle, nb::handle, const nb::args&) {
+            fail(
+                "run() takes only the inputs, as in op.run({\"x\": x}). For ONNX Runtime's run(output_names, inputs), "
+                "use ferrule.ort.InferenceSession");
+          },
+          "output_names"_a.none(), "inputs"_a, "rest"_a, nb::sig("def run(self, output_names, inputs, /) -> NoReturn"))
       .def(
           "__call__",
           [](Self self, const nb::args& inputs, nb::handle out, const State* state, Seed seed, Stream stream,
-             ProfileObject* profile, Seconds timeout) -> nb::object {
-            const nb::list outputs = self.run(inputs, {out, state, seed, stream, profile, timeout});
+             ProfileObject* profile, Seconds timeout, const CancelToken* cancel) -> nb::object {
+            const nb::list outputs = self.run(inputs, {out, state, seed, stream, profile, timeout, cancel}, nb::list());
             if (outputs.size() == 1) return outputs[0];
             return nb::tuple(outputs);
           },
           "inputs"_a, "out"_a = nb::none(), "state"_a = nb::none(), "seed"_a = nb::none(), "stream"_a = nb::none(),
-          "profile"_a = nb::none(), "timeout"_a = nb::none(),
+          "profile"_a = nb::none(), "timeout"_a = nb::none(), "cancel"_a = nb::none(),
           "Runs on inputs in order, and returns the one output or a tuple of them.");
 
+  module.def("offer_to_xla", [](uint64_t key, Self op, bool is_seeded) { offer_to_xla(key, op.op(), is_seeded); });
   module.def("compile", [](const Graph& graph, const nb::dict& settings, const std::string& device, int64_t threads,
                            int64_t max_plans, int64_t max_frames, bool cpu_fallback) {
     const CompileOptions options{device, threads, to_optimize_options(settings), max_plans, max_frames, cpu_fallback};

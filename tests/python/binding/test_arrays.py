@@ -147,7 +147,7 @@ def test_only_pythons_numbers_take_the_dtype_asked_for():
         Array(np.ones(2), np.float32)
 
 
-@pytest.mark.parametrize("source", [np.ones(2, complex), object(), [[1], [1, 2]], {"a": 1}])
+@pytest.mark.parametrize("source", [np.ones(2, complex), object(), [[1], [1, 2]], {1.5: 1}])
 def test_what_is_no_array_is_refused(source):
     with pytest.raises(ferrule.Error):
         Array(source)

@@ -34,7 +34,7 @@ def test_nodes_and_values_are_described(model):
     assert (first.name, first.op, first.plugin) == ("project", "MatMul", "builtin")
     assert [value.name for value in first.inputs] == ["x", "w"]
     assert last.attrs == {"axis": 0}
-    assert list(graph.values) == ["x", "w", "h", "same", "y"]
+    assert [value.name for value in graph.values] == ["x", "w", "h", "same", "y"]
     assert (graph.value("h").dtype, graph.value("h").shape, graph.value("h").constant) == (
         np.float32,
         ("batch", 2),

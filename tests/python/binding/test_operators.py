@@ -111,9 +111,29 @@ def test_a_bad_index_is_an_index_error(key):
         Array(np.zeros((2, 3, 4)))[key]
 
 
-def test_dtypes_are_never_promoted():
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "pow", "matmul", "lt", "eq"])
+@pytest.mark.parametrize(
+    ("own", "other"), [("float32", "float64"), ("float32", "int64"), ("int8", "uint8"), ("int64", "float16")]
+)
+def test_arithmetic_with_another_dtype_gives_what_numpy_gives(name, own, other):
+    apply, a, b = getattr(operator, name), np.array([1, 2, 3], own), np.array([3, 2, 1], other)
+    for operand in (b, Array(b), *[b[0]] * (name != "matmul")):
+        np.testing.assert_array_equal(apply(Array(a), operand), apply(a, np.asarray(operand)), strict=True)
+        np.testing.assert_array_equal(apply(operand, Array(a)), apply(np.asarray(operand), a), strict=True)
+
+
+def test_an_array_has_numpys_everyday_methods():
+    x = np.float32([[[3, 1.5, 2]]])
+    for name in ("squeeze", "flatten", "ravel", "argmax", "argmin", "argsort", "round", "std", "cumsum", "any"):
+        np.testing.assert_array_equal(getattr(Array(x), name)(), getattr(x, name)(), strict=True)
+    assert (Array(x).nbytes, Array(x).tobytes(), Array(x).squeeze(0).shape) == (12, x.tobytes(), (1, 3))
+    with pytest.raises(AttributeError, match=r"'sort'; numpy\(\) gives"):
+        Array(x).sort()
+
+
+def test_a_graph_never_promotes_and_a_number_must_fit():
     with pytest.raises(ferrule.InvalidArgumentError, match="float32 and float64"):
-        Array([1], "float32") + np.ones(1)
+        ferrule.trace(lambda x: x + np.ones(1), np.ones(1, "float32"))
     with pytest.raises(ferrule.InvalidArgumentError, match="300"):
         Array([1], "uint8") + 300
     with pytest.raises(TypeError):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from support import BUILD, check_op, const, load, one_node, run_command, run_node
+from support import check_op, const, run_command, run_node
 
 MS = "com.microsoft::"
 TOLERANCES = {"float32": {}, "float16": {"rtol": 4e-3, "atol": 4e-3}}

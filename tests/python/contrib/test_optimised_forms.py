@@ -11,8 +11,16 @@ MS = "com.microsoft::"
 
 @pytest.mark.parametrize(
     ("activation", "parameters"),
-    [(None, None), ("Relu", None), ("Tanh", None), ("Sigmoid", None), ("LeakyRelu", [0.1]), ("Clip", [-1.0, 2.0]), ("HardSigmoid", [0.3, 0.4])],
-)  # fmt: skip
+    [
+        (None, None),
+        ("Relu", None),
+        ("Tanh", None),
+        ("Sigmoid", None),
+        ("LeakyRelu", [0.1]),
+        ("Clip", [-1.0, 2.0]),
+        ("HardSigmoid", [0.3, 0.4]),
+    ],
+)
 @pytest.mark.parametrize("with_sum", [False, True])
 def test_fused_conv(activation, parameters, with_sum, rng):
     inputs = [
@@ -41,8 +49,14 @@ def test_a_fused_conv_stays_one_kernel(rng):
 
 @pytest.mark.parametrize(
     ("activation", "parameters"),
-    [("Relu", {}), ("Softsign", {}), ("LeakyRelu", {"alpha": 0.2}), ("Selu", {"alpha": 1.5, "gamma": 0.7}), ("ScaledTanh", {"alpha": 2.0, "beta": 0.5})],
-)  # fmt: skip
+    [
+        ("Relu", {}),
+        ("Softsign", {}),
+        ("LeakyRelu", {"alpha": 0.2}),
+        ("Selu", {"alpha": 1.5, "gamma": 0.7}),
+        ("ScaledTanh", {"alpha": 2.0, "beta": 0.5}),
+    ],
+)
 def test_fused_gemm(activation, parameters, rng):
     attrs = {f"activation_{name}": value for name, value in parameters.items()}
     check_op(

@@ -212,7 +212,7 @@ def test_a_wrong_node_is_an_error_with_its_cause(op, inputs, attrs, message):
     [
         ({}, "ferrule.plugins"),
         ({"plugins": "cube:absent"}, "absent"),
-        ({"plugins": "cube", "threads": "many"}, "not an integer"),
+        ({"plugins": "cube", "threads": "many"}, "must be an integer"),
         ({"plugins": "cube", "threads": "-1"}, "threads"),
     ],
 )

@@ -18,15 +18,24 @@ HEADS = {"q_num_heads": 2, "kv_num_heads": 2, "update_rule": "linear"}
 
 # For each op with a later form: inputs and attributes that opset 27 can express, and some that it cannot.
 FORMS = {
-    "BitShift": [([np.uint8([200]), np.uint8([2])], {"direction": "RIGHT"}), ([np.int8([-99]), np.int8([2])], {"direction": "RIGHT"})],
+    "BitShift": [
+        ([np.uint8([200]), np.uint8([2])], {"direction": "RIGHT"}),
+        ([np.int8([-99]), np.int8([2])], {"direction": "RIGHT"}),
+    ],
     "SpaceToDepth": [([X], {"blocksize": 2, "mode": "DCR"}), ([X], {"blocksize": 2, "mode": "CRD"})],
     "Gemm": [([M, M], {}), ([X, M, M[0]], {"transA": 1})],
     "HammingWindow": [([const(np.int64(5))], {"alpha": 25 / 46, "beta": 21 / 46}), ([const(np.int64(5))], {})],
     "MeanVarianceNormalization": [([X], {}), ([X], {"epsilon": 0.5})],
     "ScatterElements": [(SCATTERED, {"reduction": "add"}), (SCATTERED, {"reduction": "mean"})],
-    "CausalConvWithState": [([X[0], X[0, 0, :, None, :2]], {"outputs": 2, "dilation": 1}), ([X[0], X[0, 0, :, None, :2]], {"outputs": 2, "dilation": 2})],
-    "LinearAttention": [(TOKENS, HEADS | {"outputs": 2, "v_num_heads": 0}), (TOKENS, HEADS | {"outputs": 3, "v_num_heads": 4})],
-}  # fmt: skip
+    "CausalConvWithState": [
+        ([X[0], X[0, 0, :, None, :2]], {"outputs": 2, "dilation": 1}),
+        ([X[0], X[0, 0, :, None, :2]], {"outputs": 2, "dilation": 2}),
+    ],
+    "LinearAttention": [
+        (TOKENS, HEADS | {"outputs": 2, "v_num_heads": 0}),
+        (TOKENS, HEADS | {"outputs": 3, "v_num_heads": 4}),
+    ],
+}
 
 
 @pytest.mark.parametrize("op", FORMS)

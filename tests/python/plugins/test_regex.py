@@ -13,8 +13,22 @@ TEXTS = np.array(
 
 @pytest.mark.parametrize(
     "pattern",
-    ["", "a|ab", "(ab)*", "a*?b?", "a$", "(?s)a.", ".*", r"\pL+", r"\w+", r"(?i)GRÖ.E", r"[^@]+@\w+\.(com|org)", r"(?P<n>\d)[[:punct:]]\d", r"\p{Han}{3}\s.+"],
-)  # fmt: skip
+    [
+        "",
+        "a|ab",
+        "(ab)*",
+        "a*?b?",
+        "a$",
+        "(?s)a.",
+        ".*",
+        r"\pL+",
+        r"\w+",
+        r"(?i)GRÖ.E",
+        r"[^@]+@\w+\.(com|org)",
+        r"(?P<n>\d)[[:punct:]]\d",
+        r"\p{Han}{3}\s.+",
+    ],
+)
 def test_full_match(pattern):
     check_op("RegexFullMatch", TEXTS.reshape(2, 5), pattern=pattern)
 
@@ -35,8 +49,14 @@ def test_a_wrong_pattern_is_an_error(pattern, message):
 
 @pytest.mark.parametrize(
     "rule",
-    [{"tokenexp": "[a-zA-Z0-9_]+"}, {"tokenexp": "a|ab|[^ ]"}, {"tokenexp": "."}, {"separators": [""]}, {"separators": [" ", "[,.]", "ö"]}],
-)  # fmt: skip
+    [
+        {"tokenexp": "[a-zA-Z0-9_]+"},
+        {"tokenexp": "a|ab|[^ ]"},
+        {"tokenexp": "."},
+        {"separators": [""]},
+        {"separators": [" ", "[,.]", "ö"]},
+    ],
+)
 @pytest.mark.parametrize(("mark", "least"), [(0, 1), (1, 1), (0, 2)])
 def test_tokenizer(rule, mark, least):
     if least > 1 and rule in ({"tokenexp": "."}, {"separators": [""]}):
