@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 from cases import Case, model_cases
 from decoding import decoder_cases, first_token_feeds
-from pairs import Result, row, show_time, take_turns
+from pairs import Result, row, take_turns
 from peers import Runner, check_outputs, describe_setting
 from translating import first_feeds, translator_cases
 
@@ -75,7 +75,7 @@ def measure_torch_call(_words: list[str], threads: int, rounds: int) -> Iterator
 
 
 def measure_torch_compile(words: list[str], threads: int, rounds: int) -> Iterator[Result]:
-    """Inductor freezes its weights too, which is its fastest. Its caches on disk are off, so each compiles from cold."""
+    """Inductor freezes its weights too, which is its fastest. Its caches are off, so both compile from cold."""
     import timm
     import torch
     import transformers
@@ -106,7 +106,7 @@ def measure_torch_compile(words: list[str], threads: int, rounds: int) -> Iterat
                 seconds[backend] = time.perf_counter() - began
             times = dict(zip(runners, take_turns(list(runners.values()), rounds)))
         yield Result(f"{name}: torch.compile, against eager", threads, times["ferrule"], times["eager"])
-        note = f"compiling took {show_time(seconds['ferrule'])} and {show_time(seconds['inductor'])}"
+        note = f"compiling took {seconds['ferrule']:.1f} s and {seconds['inductor']:.1f} s"
         yield Result(f"{name}: torch.compile, against Inductor", threads, times["ferrule"], times["inductor"], note)
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "op-table.md"
-OPTIONAL_PLUGINS = {"cuda", "mpi"}  # Built only where their libraries are found.
+WITHOUT_OPS = {"catcher", "ort_ops"}
+OPTIONAL_PLUGINS = {"cuda", "images", "mpi", "regex"}  # Built only where their libraries are found.
 PRIVATE_DOMAINS = {"ferrule.internal", "ferrule.cuda"}
 
 Record = dict[str, Any]  # As `ferrule inspect --json` prints it.
@@ -78,7 +79,7 @@ def section(plugin: str) -> str:
 
 
 def render() -> str:
-    plugins = sorted(path.parent.name for path in ROOT.glob("plugins/*/CMakeLists.txt"))
+    plugins = sorted({path.parent.name for path in ROOT.glob("plugins/*/CMakeLists.txt")} - WITHOUT_OPS)
     return INTRODUCTION + "".join(map(section, ["builtin", *plugins]))
 
 

@@ -54,9 +54,8 @@ def main() -> None:
         results = client.map(predict, batches)
         np.save(arguments.results, np.concatenate(client.gather(results)))
         workers = {address for addresses in client.who_has(results).values() for address in addresses}
-        print(
-            f"{len(batches)} batches ran on {len(workers)} workers, which compiled {len(client.get_events('compiled'))} times."
-        )
+        compiles = len(client.get_events("compiled"))
+        print(f"{len(batches)} batches ran on {len(workers)} workers, which compiled {compiles} times.")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,44 @@ TEST_F(CachedOps, AnInputThatDeterminesAShapeIsPartOfTheSignature) {
   }
 }
 
+TEST_F(CachedOps, ACallerCanProvideAnOutputOnceItsShapeIsKnown) {
+  const CachedOp op = compile(graph_of([](Value x) { return apply("Compress", {x, x > 0}) * 2; }));
+  const auto run_with = [&](Array& room) {
+    const auto provide = [](void* room, int64_t output, const frl_type* type, frl_array** out_array) {
+      return guard([&] {
+        require(output == 0 && type->rank == 1 && type->dims[0] == 2, "the request is wrong");
+        *out_array = Array(*static_cast<Array*>(room)).release();
+      });
+    };
+    return op.run({vector({1, -1, 3})}, {.provide_output = provide, .provide_data = &room})[0];
+  };
+  Array fitting = vector({0, 0}), too_long = vector({0, 0, 0}), none;
+  EXPECT_EQ(run_with(fitting).get(), fitting.get());
+  EXPECT_THAT(fitting.to_vector<float>(), ElementsAre(2, 6));
+  EXPECT_THAT(run_with(none).to_vector<float>(), ElementsAre(2, 6));
+  EXPECT_THAT(error_of([&] { run_with(too_long); }),
+              testing::HasSubstr("must be a contiguous and writable float32[2]"));
+}
+
+TEST_F(CachedOps, ADefaultIsAConstantUnlessItIsNamedWhenCompiling) {
+  const GraphBuilder builder(context);
+  const Value scale = builder.constant(vector({2}), "scale");
+  builder.declare_default(scale, scale.type());
+  builder.add_output(builder.add_input("x", {DType::float32, {1}}) * scale);
+  const Graph graph = builder.finish();
+  EXPECT_THAT(run(compile(graph), {3}), ElementsAre(6));
+  const CachedOp fed = compile(graph, {.optimize = {.fed_defaults = {"scale"}}});
+  EXPECT_THAT(fed.run({vector({3}), vector({5})})[0].to_vector<float>(), ElementsAre(15));
+}
+
+TEST_F(CachedOps, AMapIsMadeOfItsValuesAndItsKeys) {
+  const NodeDesc zip{"ai.onnx.ml::ZipMap", {{"classlabels_strings", Strings{"ash", "oak"}}}};
+  const Array maps = run_op(context, zip, {Array::from<float>(context, {2, 2}, {1, 2, 3, 4})})[0];
+  EXPECT_EQ(maps.raw().kind, FRL_KIND_STRING_MAP);
+  EXPECT_THAT(maps.part(0).to_vector<float>(), ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(maps.part(1).strings(), ElementsAre("ash", "oak"));
+}
+
 TEST_F(CachedOps, NodesAfterADataDependentShapeRun) {
   const CachedOp op = compile(graph_of([](Value x) { return apply("Compress", {x, x > 0}) * 2; }));
   EXPECT_THAT(run(op, {1, -1, 3}), ElementsAre(2, 6));

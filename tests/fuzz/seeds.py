@@ -206,9 +206,7 @@ def plugin_models(plugin: str, _: int) -> list[bytes]:
         ],
     }
     files = [
-        with_constants(case, lambda *_: case.kind == "node" and plugin == "regex")
-        for case in shipped_cases()
-        if plugin_of(case) == plugin
+        with_constants(case, lambda *_: plugin == "regex") for case in shipped_cases() if plugin_of(case) == plugin
     ]
     files += [model.SerializeToString() for model, _ in others.get(plugin, list)()]
     return [file for file in files if len(file) <= MAX_SIZE]

@@ -46,7 +46,7 @@ def to_torch(array: ferrule.Array) -> torch.Tensor:
 
 
 def refuse_forward_mode(op: str) -> None:
-    """PyTorch would take the op's derivative for zero. Under torch.func, a kernel cannot see which inputs have tangents."""
+    """PyTorch would take the op's derivative for zero. Under torch.func, no kernel sees the tangents."""
     if forward_ad._current_level >= 0:
         raise UnsupportedError(f"{op} has no rule for forward-mode autograd; use reverse mode")
 

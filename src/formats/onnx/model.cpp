@@ -17,7 +17,7 @@ FERRULE_PLUGIN_PART(plugin) {
   plugin.format("onnx")
       .doc("ONNX models.")
       .suffix(".onnx")
-      .option("opset", 0, "The opset to write, from 13 to 27. 0: the oldest from 21 to 26 that can express the graph.")
+      .option("opset", 0, "The opset to write, from 13 to 29. 0: the oldest from 21 on that can express the graph.")
       .option("external_data_threshold", int64_t{2'000'000'000},
               "When the weights are more bytes than this, they are written to a file beside the model.")
       .option("map_external_data", 0, "1 maps large external weights, so that only those in use take memory.")

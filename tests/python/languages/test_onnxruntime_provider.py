@@ -1,5 +1,6 @@
 """Ferrule as an execution provider of ONNX Runtime. tests/large runs this file on that project's release 1.24 too."""
 
+import gc
 import json
 import re
 import subprocess
@@ -40,6 +41,9 @@ pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="the build did not 
 @pytest.fixture(scope="module", autouse=True)
 def registered():
     onnxruntime.register_execution_provider_library(NAME, ferrule.onnxruntime_library())
+    yield
+    gc.collect()  # No session may outlive the library's registration.
+    onnxruntime.unregister_execution_provider_library(NAME)
 
 
 def session_of(model, options=None, **provider_options):

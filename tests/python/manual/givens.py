@@ -50,6 +50,19 @@ def language_models():
     return {"op": ferrule.compile(load(model)), "ids": [[4, 2]], "mask": [[1, 1]]}
 
 
+def from_onnxruntime():
+    if not (BUILD / "lib" / "libferrule_onnxruntime.so").exists():
+        pytest.skip("the build did not find ONNX Runtime's headers")
+
+
+def machine_learning():
+    weights = {"coefficients": floats(12).tolist(), "intercepts": [0.0] * 3, "post_transform": "SOFTMAX"}
+    classes = {"classlabels_strings": ["ash", "elm", "oak"]}
+    nodes = [node("ai.onnx.ml::LinearClassifier", "X", "output_label scores", **weights, **classes)]
+    nodes.append(node("ai.onnx.ml::ZipMap", "scores", "output_probability", **classes))
+    onnx.save(make_model(nodes, {"X": typed("float32", "n", 4)}, "output_label output_probability"), "classifier.onnx")
+
+
 def mxnet():
     dense = Files.symbol(("FullyConnected", "fc", "data fc_weight fc_bias", {"num_hidden": 3}))
     Files(Path(), None).write(dense, {"arg:fc_weight": floats(3, 4), "arg:fc_bias": floats(3)})
@@ -63,6 +76,11 @@ def mxnet():
 
 def onnxruntime():
     onnx.save(make_model([node("example::SoftShrink", "x", "y")], {"x": X}, "y"), "model.onnx")
+
+
+def files():
+    nodes, one = [node("Mul", "x scale", "y")], np.ones(1, np.float32)
+    onnx.save(make_model(nodes, {"x": X, "scale": one}, "y", {"scale": one}), "scaled.onnx")
 
 
 def optimisation():

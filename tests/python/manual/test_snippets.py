@@ -15,7 +15,7 @@ from support import ROOT
 QUOTABLE = re.compile(
     r"\.ci/run$|(include|src|plugins|bindings|examples/extensions)/|examples/clients/run_model|tests/(?!large/|mxnet/)"
 )
-NEEDS = {"gpu", "download", "pytorch", "mxnet", "minutes"}
+NEEDS = {"gpu", "download", "pytorch", "jax", "mxnet", "minutes"}
 
 # Two ranks on any one machine, as any user, through shared memory.
 MPI = {

@@ -25,7 +25,7 @@ DTYPE_ATTRS = {"to", "dtype", "output_dtype", "output_datatype", "output_type"}
 
 
 def allowed_dtypes(op, port):
-    """Without complex numbers and 6-bit floats, which Ferrule does not have, or the strings that Col2Im would have to add up."""
+    """Without complex numbers and 6-bit floats, which Ferrule lacks, or strings, which Col2Im would have to add."""
     names = {re.search(r"tensor\((\w+)\)", text)[1].upper() for text in port.types}
     names -= {"COMPLEX64", "COMPLEX128", "FLOAT6E2M3", "FLOAT6E3M2", *["STRING"] * (op == "Col2Im")}
     return [helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, name)) for name in sorted(names)]

@@ -92,7 +92,7 @@ class InferenceSession:
         for name in (provider if isinstance(provider, str) else provider[0] for provider in providers or ()):
             if name != PROVIDER:
                 warnings.warn(
-                    f"Specified provider '{name}' is not in available provider names. Available providers: '{PROVIDER}'",
+                    f"Specified provider '{name}' is not in available provider names: '{PROVIDER}'",
                     stacklevel=3,
                 )
 
