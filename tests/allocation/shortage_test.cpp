@@ -103,6 +103,7 @@ TEST_F(OutOfMemory, WhileLoadingAnMxnetSymbol) {
 }
 
 TEST_F(OutOfMemory, WhileLookingForThePluginOfAMissingOp) {
+  context = Context::create({.flags = FRL_CONTEXT_NO_AUTOLOAD});
   const Graph graph = graph_of([](Value x) { return apply("com.microsoft::FastGelu", {x}); });
   fail_each_allocation([&](Shortage& shortage) {
     shortage.attempt([&] {

@@ -72,8 +72,13 @@ TEST_F(CachedOps, ADefaultIsAConstantUnlessItIsNamedWhenCompiling) {
 }
 
 TEST_F(CachedOps, AMapIsMadeOfItsValuesAndItsKeys) {
-  const NodeDesc zip{"ai.onnx.ml::ZipMap", {{"classlabels_strings", Strings{"ash", "oak"}}}};
-  const Array maps = run_op(context, zip, {Array::from<float>(context, {2, 2}, {1, 2, 3, 4})})[0];
+  const Type type(DType::float32, {2, 2}, Kind::string_map);
+  const GraphBuilder builder(context);
+  builder.add_output(builder.add_input("maps", type), "same");
+  const Array given = Array::compose(
+      context, type,
+      {Array::from<float>(context, {2, 2}, {1, 2, 3, 4}), Array::from_strings(context, {2}, {"ash", "oak"})});
+  const Array maps = compile(builder.finish()).run({given})[0];
   EXPECT_EQ(maps.raw().kind, FRL_KIND_STRING_MAP);
   EXPECT_THAT(maps.part(0).to_vector<float>(), ElementsAre(1, 2, 3, 4));
   EXPECT_THAT(maps.part(1).strings(), ElementsAre("ash", "oak"));

@@ -13,6 +13,7 @@ from support import (
     assert_close,
     assert_matches,
     model_path,
+    one_node,
     onnxruntime_session,
     read_tensor,
     run,
@@ -87,18 +88,21 @@ def test_yunet_matches_at_any_size(client, shape, rng):
     assert_matches(client(model_path("yunet"), feeds), run_onnxruntime(model_path("yunet"), feeds))
 
 
-def test_shufflenet_names_the_op_that_it_lacks(client):
-    with pytest.raises(Failure, match=r"com\.microsoft::QLinearAdd"):
-        client(model_path("shufflenet_int8"), {"input": published("shufflenet_int8")[0]})
+def test_a_missing_op_is_named(client, tmp_path):
+    model, feeds = one_node("example::Cube", np.ones(2, np.float32))
+    (tmp_path / "cube.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(Failure, match="example::Cube"):
+        client(tmp_path / "cube.onnx", feeds)
 
 
-def test_shufflenet_with_the_plugin_is_within_three_quantisation_steps(client):
+@pytest.mark.parametrize("plugins", [[], ["qlinear_add"]])
+def test_shufflenet_is_within_three_quantisation_steps(plugins, client):
     x, y = published("shufflenet_int8")
     graph = ferrule.load(model_path("shufflenet_int8"))
     last = graph.nodes[-1]
     assert last.op == "DequantizeLinear"
     step = last.inputs[1].constant.numpy().item()
-    (output,) = client(model_path("shufflenet_int8"), {"input": x}, ["qlinear_add"])
+    (output,) = client(model_path("shufflenet_int8"), {"input": x}, plugins)
     assert_close(np.rint(output / step), np.rint(y / step), rtol=0, atol=3)
 
 

@@ -61,7 +61,7 @@ def test_inputs_come_by_name_or_in_order(op):
     by_name = {"b é": X, "a": 3 * X}
     for inputs in (by_name, MappingProxyType(by_name), [3 * X, X], (3 * X, X)):
         outputs = op.run(inputs)
-        assert type(outputs) is list
+        assert isinstance(outputs, list)
         assert_close(outputs, [4 * X, 2 * X])
 
 

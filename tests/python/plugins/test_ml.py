@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import onnx
 import pytest
+from scipy import special
 
 import ferrule
 from ml_cases import MODES, features, ml_node, random_ensemble, random_forest, small_cases
@@ -82,13 +83,21 @@ def test_trees_on_integers(rng):
 def test_tree_ensemble_with_sets(dtype, rng):
     # ONNX Runtime truncates a feature to an integer before it looks in a set, so it finds 0.25 among {0, 1}.
     attrs = random_ensemble(rng, 20, 5, 3, dtype)
+    attrs["membership_values"][attrs["membership_values"] == 0] = 0.25  # ONNX's reference takes 0 for a set's end.
     check(*ml_node("TreeEnsemble", features(rng, 70, dtype=dtype), version=5, **attrs), reference="onnx")
 
 
-@pytest.mark.parametrize(("aggregate", "transform"), [(0, 0), (1, 1), (2, 2), (3, 0)])
-def test_tree_ensemble_with_each_aggregate_on_whole_numbers(aggregate, transform, rng):
-    attrs = random_ensemble(rng, 20, 5, 3) | {"aggregate_function": aggregate, "post_transform": transform}
-    check(*ml_node("TreeEnsemble", rng.choice([0, 1, 2, 3, 7], (70, 4)).astype("float32"), version=5, **attrs))
+@pytest.mark.parametrize("aggregate", range(4))
+def test_tree_ensemble_with_each_aggregate_and_transform(aggregate, rng):
+    attrs = random_ensemble(rng, 20, 5, 3) | {"aggregate_function": aggregate}
+    x = rng.choice([0, 1, 2, 3, 7], (70, 4)).astype("float32")
+    (scores,) = check(*ml_node("TreeEnsemble", x, version=5, **attrs))
+    # The specification has 1 for softmax and 2 for the logistic function. ONNX Runtime has them the other way round.
+    for transform, swapped, expected in [(1, 2, special.softmax(scores, 1)), (2, 1, special.expit(scores))]:
+        check(*ml_node("TreeEnsemble", x, version=5, post_transform=transform, **attrs), reference=[expected])
+        assert_close(
+            run_onnxruntime(*ml_node("TreeEnsemble", x, version=5, post_transform=swapped, **attrs)), [expected]
+        )
 
 
 @pytest.mark.parametrize(
