@@ -36,7 +36,10 @@ def main() -> None:
                 ours, theirs = (partial(run, {"X": table[:rows]}) for run in runners)
                 check_outputs(ours(), theirs(), 1e-4)
                 times = take_turns([ours, theirs], arguments.rounds)
-                print(Result(f"{name}, {rows:,} rows".replace(" 1 rows", " 1 row"), threads, *times), flush=True)
+                print(
+                    Result(f"{name}, {rows:,} rows".replace(" 1 rows", " 1 row"), threads, times[0], times[1]),
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

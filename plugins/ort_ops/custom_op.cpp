@@ -157,8 +157,8 @@ void declare_ports(const std::vector<Overload>& overloads, std::vector<Overload:
 
 void register_op(frl_registrar* registrar, const std::string& domain, std::vector<Overload> overloads) {
   auto builder = std::make_unique<OpBuilder>(domain, overloads[0].name);
-  declare_ports(overloads, &Overload::inputs, "input", [&](auto... port) { builder->input(port...); });
-  declare_ports(overloads, &Overload::outputs, "output", [&](auto... port) { builder->output(port...); });
+  declare_ports(overloads, &Overload::inputs, "input", [&](const auto&... port) { builder->input(port...); });
+  declare_ports(overloads, &Overload::outputs, "output", [&](const auto&... port) { builder->output(port...); });
   // A library does not say what attributes an op has, or whether it is pure.
   const auto op = std::make_shared<CustomOp>(std::move(overloads));
   builder->doc("A custom op that was written for ONNX Runtime.")

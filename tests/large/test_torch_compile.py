@@ -241,6 +241,19 @@ def test_each_rule(name, dynamic, left):
     assert dynamic or set(left) <= {"remainder"}
 
 
+def test_a_number_beyond_float16_can_scale_a_tensor_of_it():
+    check(lambda x: (x * 1e-9, x / 1e5, x * 1e-7 * 1e5), (X * 1e4).half())
+
+
+def test_an_empty_vector_joins_any_rank_as_in_a_new_cache(left):
+    check(
+        lambda empty, x: torch.cat([empty, x], 2).index_select(1, x.long()[0, 0, 0].abs().clamp(max=3)),
+        torch.empty(0),
+        X,
+    )
+    assert left == []
+
+
 def test_a_negative_index_is_an_error_as_in_pytorch():
     with pytest.raises(ferrule.InvalidArgumentError, match="range"):
         torch.compile(F.embedding, backend="ferrule")(torch.tensor([-1]), torch.ones(3, 2))

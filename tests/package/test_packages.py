@@ -101,24 +101,29 @@ def test_a_program_links_against_the_wheel(installed):
 def test_a_new_project_makes_a_wheel_that_is_found_by_name(installed, language, isolated):
     name = f"in_{language}"
     installed.run("ferrule", "new", name, "--lang", language)
-    cmake_dir = installed.run("python", "-m", "ferrule", "--cmake-dir")
     if not isolated:
         installed.install("scikit-build-core")
-    way = f"-Ccmake.define.Ferrule_DIR={cmake_dir}" if isolated else "--no-build-isolation"
-    installed.pip("wheel", f"./{name}", "--wheel-dir", f"{name}/dist", way)
+    installed.pip(
+        "wheel", f"./{name}", "--no-deps", "--wheel-dir", f"{name}/dist", *["--no-build-isolation"] * (not isolated)
+    )
     (wheel,) = (installed.folder / name / "dist").iterdir()
     assert "-py3-none-" in wheel.name
     installed.install(wheel)
     code = f'ferrule.load_plugin("{name}"); print(ferrule.ops.{name}.ScaledSquare([3.0], scale=2).tolist())'
     assert installed.python(code) == "[18.0]"
-    assert "ScaledSquare" in installed.run("ferrule", "inspect", name)
+    assert "Requires: ferrule" in installed.pip("show", f"ferrule_{name}")
+    # The native command knows nothing of Python, and neither does the library for ONNX Runtime.
+    native = installed.folder / installed.python("print(ferrule.__path__[0])") / "bin" / "ferrule"
+    assert "ScaledSquare" in installed.run(native, "inspect", name)
 
 
 def test_a_new_project_finds_the_installed_wheel_by_itself(installed):
     installed.run("ferrule", "new", "my_pass", "--kind", "pass")
     installed.run("cmake", "-S", "my_pass", "-B", "my_pass/build")
     installed.run("cmake", "--build", "my_pass/build")
-    assert " 0 failed" in installed.run("ferrule", "check", "my_pass/build/my_pass.so")
+    report = installed.run("ferrule", "check", "my_pass/build/my_pass.so")
+    assert " 0 failed" in report
+    assert "libstdc++" not in report
 
 
 def test_a_rust_project_makes_a_wheel_too(installed, monkeypatch):

@@ -37,7 +37,7 @@ class Bare(System):
         self.run("python3", "-m", "venv", "--without-pip", "venv")
 
     def pip(self, *arguments):
-        self.run(sys.executable, "-m", "pip", "--python", self.folder / "venv/bin/python", "--quiet", *arguments)
+        return self.run(sys.executable, "-m", "pip", "--python", self.folder / "venv/bin/python", *arguments)
 
     def install(self, *requirements):
         self.pip("install", "--no-compile", *requirements)

@@ -116,9 +116,8 @@ std::vector<Nodes> claim_nodes(const Context& context, Ort::ConstGraph graph) {
       by_turn[turns.at(node.GetId())].push_back(node);
     }
     if (refused.size() > refused_before) continue;
-    std::vector<Nodes> groups;
-    for (auto& [turn, group] : by_turn) groups.push_back(std::move(group));
-    return groups;
+    const auto groups = std::views::values(by_turn);
+    return {groups.begin(), groups.end()};
   }
 }
 

@@ -22,7 +22,9 @@ class Factory : public OrtEpFactory {
     CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, size_t,
                   const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** provider) noexcept {
       return status_of([&] {
-        *provider = new Provider(static_cast<Factory*>(self)->name_, Ort::ConstSessionOptions(options), logger);
+        *provider =
+            std::make_unique<Provider>(static_cast<Factory*>(self)->name_, Ort::ConstSessionOptions(options), logger)
+                .release();
       });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };

@@ -127,7 +127,7 @@ class _Build(NamedTuple):
     fed: list[int]  # The positions of the others.
 
 
-class _Part(torch.nn.Module):
+class _Part(torch.nn.Module):  # type: ignore[misc]
     """Some nodes as one cached op, which is compiled with the weights of its first call, and again when they change."""
 
     def __init__(

@@ -112,22 +112,29 @@ for _name, _op in {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Grea
 
 for _op, _targets in {
     "Mul": [aten.mul.Tensor, aten.mul.Scalar],
-    "Div": [aten.div.Tensor, aten.div.Scalar],
+    "Div": [aten.div.Tensor, aten.div.Scalar, aten.true_divide.Tensor],
     "Pow": [aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar],
     "Max": [aten.maximum.default],
     "Min": [aten.minimum.default],
     "And": [aten.logical_and.default, aten.bitwise_and.Tensor],
     "Or": [aten.logical_or.default, aten.bitwise_or.Tensor],
 }.items():
-    _rule(*_targets)(lambda y, a, b, op=_op: getattr(ops, op)(_as(y.dtype, a), _as(y.dtype, b)))
+    _rule(*_targets)(lambda y, a, b, op=_op: _combine(y, getattr(ops, op), a, b))
+
+
+def _combine(y: Result, function: Rule, a: Any, b: Any) -> Any:
+    """PyTorch does not round a number to 16 bits before it computes with it, and neither may this."""
+    is_mixed = any(getattr(x, "dtype", None) is None or x.dtype != y.dtype for x in (a, b))
+    dtype = np.dtype(np.float32) if is_mixed and y.dtype.name in ("float16", "bfloat16") else y.dtype
+    return _as(y.dtype, function(_as(dtype, a), _as(dtype, b)))
 
 
 def _scaled(x: Any, factor: Any) -> Any:
     return x if not is_traced(factor) and factor == 1 else x * _as(x.dtype, factor)
 
 
-_rule(aten.add.Tensor, aten.add.Scalar)(lambda y, a, b, alpha=1: _as(y.dtype, a) + _scaled(_as(y.dtype, b), alpha))
-_rule(aten.sub.Tensor, aten.sub.Scalar)(lambda y, a, b, alpha=1: _as(y.dtype, a) - _scaled(_as(y.dtype, b), alpha))
+_rule(aten.add.Tensor, aten.add.Scalar)(lambda y, a, b, alpha=1: _combine(y, lambda a, b: a + _scaled(b, alpha), a, b))
+_rule(aten.sub.Tensor, aten.sub.Scalar)(lambda y, a, b, alpha=1: _combine(y, lambda a, b: a - _scaled(b, alpha), a, b))
 _rule(aten.ne.Tensor, aten.ne.Scalar)(lambda y, a, b: _as(y.operand_dtype, a) != _as(y.operand_dtype, b))
 _rule(aten.logical_not.default, aten.bitwise_not.default)(lambda y, x: ~_as(y.dtype, x))
 _rule(aten.where.self)(lambda y, condition, a, b: ops.Where(condition, _as(y.dtype, a), _as(y.dtype, b)))
@@ -155,11 +162,18 @@ _rule(aten.full.default, aten.full_like.default)(
 )
 _rule(aten.expand.default)(lambda y, x, *_, **__: x if _has_shape(x, y.shape) else ops.Expand(x, _shape(y.shape)))
 _rule(aten.permute.default)(lambda y, x, order: x.transpose(order))
-_rule(aten.cat.default)(lambda y, parts, dim=0: ops.Concat(*(_as(y.dtype, x) for x in parts), axis=dim))
+_rule(aten.index_select.default)(lambda y, x, dim, indices: ops.Gather(x, _not_from_the_end(indices), axis=dim))
 _rule(aten.select.int)(lambda y, x, dim, index: ops.Gather(x, _as(np.dtype(np.int64), index), axis=dim))
 _rule(aten.embedding.default)(lambda y, table, indices, *_, **__: ops.Gather(table, _not_from_the_end(indices)))
 _rule(aten.gather.default)(lambda y, x, dim, indices, **_: ops.GatherElements(x, _not_from_the_end(indices), axis=dim))
 _rule(aten.repeat.default)(lambda y, x, counts: ops.Tile(x, _shape(counts)))
+
+
+@_rule(aten.cat.default)
+def _concatenate(y: Result, parts: Any, dim: int = 0) -> Any:
+    """An empty vector may stand among parts of any rank."""
+    rank = max(x.ndim for x in parts)
+    return ops.Concat(*(_as(y.dtype, x) for x in parts if x.ndim == rank), axis=dim)
 
 
 def _not_from_the_end(indices: Any) -> Any:

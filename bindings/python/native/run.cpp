@@ -148,7 +148,7 @@ class CachedOpObject {
   nb::list new_outputs() const {
     static const nb::handle type = lookup("ferrule._run", "Outputs").release();
     static const nb::handle names = nb::str("names").release();
-    const nb::list outputs = nb::steal<nb::list>(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
+    auto outputs = nb::steal<nb::list>(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
     if (!outputs.is_valid()) throw nb::python_error();
     nb::setattr(outputs, names, output_names_);
     return outputs;

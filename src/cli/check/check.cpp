@@ -1,4 +1,6 @@
 /// `ferrule check`: choosing what to check, and the report. This process never loads the plugin; its children do.
+#include <cstring>
+
 #include "check/sandbox.hpp"
 #include "check/subjects.hpp"
 #include "plugin_record.hpp"
@@ -94,6 +96,18 @@ void survey(const CheckArgs& args, Journal& journal) {
   context.release();
 }
 
+/// Those of a library's symbol versions that are newer than what Ferrule's wheel and SDK ask of a system.
+Strings newer_than_our_packages(Strings versions) {
+  constexpr std::string_view kOurs[] = {"GLIBC_2.34", "GLIBCXX_3.4.30", "CXXABI_1.3.13"};
+  std::erase_if(versions, [&](const std::string& version) {
+    return std::ranges::none_of(kOurs, [&](std::string_view ours) {
+      const std::string_view family = ours.substr(0, ours.find('_') + 1);
+      return version.starts_with(family) && strverscmp(version.c_str(), std::string(ours).c_str()) > 0;
+    });
+  });
+  return versions;
+}
+
 /// Adds what the library needs to `notes`, and what is wrong with it to `entries`.
 void examine_binary(const std::string& path, Entries& entries, Strings& notes) {
   try {
@@ -101,6 +115,11 @@ void examine_binary(const std::string& path, Entries& entries, Strings& notes) {
     notes.push_back("file: " + path);
     notes.push_back("needs libraries: " + (binary.libraries.empty() ? "none" : join(binary.libraries)));
     notes.push_back("needs versions: " + (binary.versions.empty() ? "none" : join(binary.versions)));
+    if (const Strings newer = newer_than_our_packages(binary.versions); !newer.empty()) {
+      notes.push_back("warning: it needs " + join(newer) +
+                      ", so it will not load on some systems that Ferrule runs on; link with -static-libstdc++, and "
+                      "build on a system with an older glibc");
+    }
     if (!binary.unique_symbols.empty()) {
       notes.push_back(
           "warning: these GNU unique symbols outlive a reload; link with Ferrule::plugin, or compile with "

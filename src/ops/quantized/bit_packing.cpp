@@ -106,7 +106,7 @@ auto prepare_pack(Prepare& prepare) {
           words = along(prepare.output_dims(), prepare.attr<int64_t>("axis")),
           run = prepare.output_dtype() == DType::uint8 ? pack<uint8_t> : pack<uint32_t>](Call& call) {
     const auto largest = std::ranges::max(call.in<uint8_t>());
-    require(largest < encoding.radix, "the code ", +largest, " is not below ", encoding.radix);
+    require(std::cmp_less(largest, encoding.radix), "the code ", +largest, " is not below ", encoding.radix);
     run(call, encoding, codes, words);
   };
 }

@@ -120,7 +120,13 @@ std::vector<fs::path> search_folders() {
   for (const auto folder : std::views::split(variable, ':')) {
     if (!folder.empty()) folders.emplace_back(folder.begin(), folder.end());
   }
-  if (const fs::path own = first_party_folder(); !own.empty()) folders.push_back(own);
+  const fs::path own = first_party_folder();
+  if (own.empty()) return folders;
+  folders.push_back(own);
+  // In a wheel, the library is in the folder lib of the Python package, and other wheels put their plugins beside that.
+  const fs::path package = own / ".." / "..";
+  if (std::error_code error; fs::exists(package / "__init__.py", error))
+    folders.push_back(fs::weakly_canonical(package / ".." / "ferrule_plugins", error));
   return folders;
 }
 

@@ -33,7 +33,7 @@ Ref<Array> ask_caller_for(const frl_run_options& options, size_t output, const V
   Type::of(like).write(&type);
   frl_array* handle = nullptr;
   check(options.provide_output(options.provide_data, static_cast<int64_t>(output), &type, &handle));
-  const Ref<Array> array = optional_object<Array>(handle, "the provided array");
+  Ref<Array> array = optional_object<Array>(handle, "the provided array");
   if (!array) return nullptr;
   array->release();  // The reference that the caller made.
   if (!same_type(array->view(), like) || !array->ready() || array->read_only() || !on_host(array->view()))

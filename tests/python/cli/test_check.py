@@ -1,13 +1,14 @@
 """The report and the options of `ferrule check`. What it catches is pinned in tests/faulty_plugins."""
 
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support import SANITIZED, run_command
+from support import ROOT, SANITIZED, run_command
 
 # For each check, the ops and passes of mistakes.cpp that it must fail.
 MISTAKES = {
@@ -76,6 +77,29 @@ def test_what_the_binary_needs_agrees_with_readelf(faulty):
     newest = max(re.findall(r"GLIBC_([\d.]+)", elf), key=lambda version: [*map(int, version.split("."))])
     assert f"needs libraries: {libraries}\n" in report
     assert f"needs versions: GLIBC_{newest}\n" in report
+
+
+@pytest.mark.parametrize(
+    ("version", "warns"), [("GLIBCXX_3.4.9", False), ("GLIBCXX_3.4.31", True), ("CXXABI_1.3.15", True)]
+)
+def test_a_library_that_needs_a_newer_system_than_ferrule_gets_a_warning(version, warns, tmp_path):
+    (tmp_path / "new.c").write_text("int is_new;")
+    (tmp_path / "new.map").write_text(f"{version} {{ is_new; }};")
+    (tmp_path / "use.c").write_text("extern int is_new; int use(void) { return is_new; }")
+    flags = subprocess.check_output(["pkg-config", "--cflags", "ferrule"], text=True)
+    for arguments in (
+        ["new.c", "-Wl,--version-script=new.map", "-o", "libnew.so"],
+        [
+            *shlex.split(flags),
+            ROOT / "examples/extensions/cube/cube.c",
+            "use.c",
+            tmp_path / "libnew.so",
+            "-o",
+            "cube.so",
+        ],
+    ):
+        subprocess.run(["gcc", "-shared", "-fPIC", *arguments], cwd=tmp_path, check=True)
+    assert (f"warning: it needs {version}, so" in run_command("check", tmp_path / "cube.so").stdout) == warns
 
 
 @pytest.mark.parametrize("kept", [0, 20, 3000])

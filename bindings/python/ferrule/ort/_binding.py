@@ -15,7 +15,7 @@ from ferrule.ort._values import OrtValue, dtype_of, require_cpu
 def _at_address(address: int, element_type: Any, shape: Sequence[int]) -> Any:
     dtype = dtype_of(element_type)
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 class IOBinding:
