@@ -1,5 +1,7 @@
 #include "partition.hpp"
 
+#include <malloc.h>
+
 #include "import.hpp"
 #include "session_probes.hpp"
 
@@ -51,7 +53,8 @@ void Partition::Variant::run(Ort::KernelContext call) {
       graph_.context().log(FRL_LOG_INFO,
                            concat("compiling ", graph_.nodes().size(), " nodes for ", threads, " threads"));
       kernel_ = std::make_unique<Kernel>(graph_, slots_, CompileOptions{.threads = threads});
-      graph_ = {};  // So that weights can be freed once they are packed.
+      graph_ = {};     // So that weights can be freed once they are packed.
+      malloc_trim(0);  // Otherwise the process would keep the memory of the weights that ONNX Runtime has freed.
       is_compiled_.store(true, std::memory_order_release);
     }
   }

@@ -47,11 +47,18 @@ void split_words(const Tensor<std::string>& texts, Tensor<std::string>& words, T
 std::atomic<int64_t> kernels_made{0};
 
 /// The older, longer form: lists and a tensor as attributes, any number of inputs, threads, scratch memory and logging.
+float only_element(const Ort::Value& tensor) {
+  const Ort::TensorTypeAndShapeInfo type = tensor.GetTensorTypeAndShapeInfo();
+  if (type.GetElementCount() != 1 || type.GetElementType() != ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT)
+    throw std::runtime_error("expected one float");
+  return *tensor.GetTensorData<float>();
+}
+
 struct WeightedSumKernel {
   explicit WeightedSumKernel(Ort::ConstKernelInfo info)
       : weights(info.GetAttributes<float>("weights")), number(++kernels_made) {
     const Ort::AllocatorWithDefaultOptions allocator;
-    offset = *info.GetTensorAttribute("offset", allocator).GetTensorData<float>();
+    offset = only_element(info.GetTensorAttribute("offset", allocator));
     ORT_CXX_LOGF(info.GetLogger(), ORT_LOGGING_LEVEL_WARNING, "made %s", info.GetNodeName().c_str());
   }
 
@@ -59,6 +66,10 @@ struct WeightedSumKernel {
     const Ort::KernelContext context(raw);
     if (context.GetInputCount() != weights.size()) throw std::runtime_error("there must be a weight for each input");
     const Ort::TensorTypeAndShapeInfo type = context.GetInput(0).GetTensorTypeAndShapeInfo();
+    for (size_t input = 1; input < weights.size(); ++input) {
+      if (context.GetInput(input).GetTensorTypeAndShapeInfo().GetShape() != type.GetShape())
+        throw std::runtime_error("the inputs differ in shape");
+    }
     OrtAllocator* allocator = nullptr;
     Ort::ThrowOnError(
         Ort::GetApi().KernelContext_GetAllocator(raw, context.GetInput(0).GetTensorMemoryInfo(), &allocator));
