@@ -82,7 +82,7 @@ endfunction()
 # Gives a target its own libstdc++, so that it loads on a system, or into a program, that has an older one.
 function(ferrule_link_own_runtime target)
   if(NOT FERRULE_SANITIZE)
-    target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--exclude-libs,libstdc++.a)
+    target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--exclude-libs,libstdc++.a LINKER:--gc-sections)
   endif()
 endfunction()
 

@@ -53,6 +53,12 @@ def test_the_wheel_runs_a_model_with_a_plugin_that_is_built_against_it(installed
     assert "example::Cube: ok" in installed.run("ferrule", "check", "./cube.so")
 
 
+def test_the_wheel_stands_in_for_onnx_runtime_and_loads_its_own_plugins(installed):
+    save_model(installed.folder, "ai.onnx.ml::Binarizer")
+    code = 'import ferrule.ort; print(ferrule.ort.InferenceSession("model.onnx").run(None, {"x": [2, -3]})[0].tolist())'
+    assert installed.python(code) == "[1.0, 0.0]"
+
+
 def test_the_wheel_needs_only_the_systems_libraries(installed):
     package = installed.folder / installed.python("print(ferrule.__path__[0])")
     binaries = [path for path in package.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")]
