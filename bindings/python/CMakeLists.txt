@@ -1,4 +1,4 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module GLOBAL)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule GLOBAL)
 find_package(nanobind CONFIG REQUIRED HINTS ${Python_SITELIB}/nanobind/cmake)
 
 # Debian's pyconfig.h includes one from the system's folder for the architecture, which conda's compiler does not search.
@@ -10,7 +10,8 @@ endif()
 set(package ${PROJECT_BINARY_DIR}/python/ferrule)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(ferrule_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN ferrule ${sources})
+# From Python 3.12 on, the module uses the stable ABI. In a free-threaded Python, which has none, it leaves the GIL off.
+nanobind_add_module(ferrule_python STABLE_ABI FREE_THREADED NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN ferrule ${sources})
 target_link_libraries(ferrule_python PRIVATE Ferrule::ferrule)
 target_compile_definitions(ferrule_python PRIVATE FRL_TARGET_ABI=FRL_ABI_VERSION)
 set_target_properties(ferrule_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})

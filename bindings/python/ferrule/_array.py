@@ -220,7 +220,7 @@ class Array(_Base):
             raise InvalidArgumentError("NumPy shares only dense arrays in host memory; call numpy() to convert others")
         bits = _native.dtype_bits(self._dtype)
         if self.dtype.isbuiltin == 1 and self._dtype != STRING:
-            return np.asarray(memoryview(self), dtype, copy=copy)
+            return _converted(np.asarray(memoryview(self)), dtype, copy)
         if copy is False and (bits < 8 or not self.contiguous):
             raise InvalidArgumentError(f"this array of {DTYPE_NAMES[self._dtype]} reaches NumPy only as a copy")
         if self._dtype == STRING:
@@ -230,7 +230,7 @@ class Array(_Base):
             storage: Any = self if self.contiguous else self.copy()
             packed = np.frombuffer(storage, np.uint8)
             elements = (_convert.unpack(packed, bits, self.size) if bits < 8 else packed).view(self.dtype)
-        return np.asarray(elements.reshape(self.shape), dtype, copy=copy)
+        return _converted(elements.reshape(self.shape), dtype, copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """NumPy's functions see a NumPy array, and not the methods here that have their names."""
@@ -267,6 +267,11 @@ class Array(_Base):
 def from_dlpack(source: Any, *, stream: int | None = None, context: Context | None = None) -> Array:
     """Shares the memory of any object that has `__dlpack__`. `stream` is the one that a device's array is for."""
     return _convert.from_dlpack(or_default(context), source, stream)
+
+
+def _converted(values: NDArray, dtype: Any, copy: bool | None) -> NDArray:
+    """NumPy 1 never passes `copy`, and its `asarray` does not take it."""
+    return np.asarray(values, dtype) if copy is None else np.array(values, dtype, copy=copy)
 
 
 def _restore_parts(dtype: int, kind: str, shape: Sequence[int], parts: Sequence[Array]) -> Array:

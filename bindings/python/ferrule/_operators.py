@@ -22,7 +22,7 @@ def _op(op: str, **attrs: Any) -> Callable[..., Any]:
 
 def _is_whole(x: Any) -> bool:
     """Whether it is known to hold integers or bools."""
-    return x.dtype is not None and ("int" in x.dtype.name or x.dtype == np.bool)
+    return x.dtype is not None and ("int" in x.dtype.name or x.dtype == np.bool_)
 
 
 def _is_float(x: Any) -> bool:
@@ -32,7 +32,7 @@ def _is_float(x: Any) -> bool:
 
 
 def _logical(for_bools: str, for_integers: str) -> Callable[..., Any]:
-    return lambda x, *rest: apply(for_bools if x.dtype in (None, np.bool) else for_integers, [x, *rest])[0]
+    return lambda x, *rest: apply(for_bools if x.dtype in (None, np.bool_) else for_integers, [x, *rest])[0]
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -63,7 +63,7 @@ def _binary(rule: Rule, *, reflected: bool = False) -> Rule:
             other = as_value(other, "the operand") if is_traced(other) else other
             if _is_whole(self):
                 kind = (other if is_traced(other) else np.asarray(other)).dtype.kind
-                if kind == "f" or (kind == "i" and self.dtype == np.bool):
+                if kind == "f" or (kind == "i" and self.dtype == np.bool_):
                     self = self.astype(np.float64 if kind == "f" else np.int64)
             other = like(other, self)
         elif isinstance(other, str | list | tuple | np.generic) or hasattr(other, "__dlpack__"):

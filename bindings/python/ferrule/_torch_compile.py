@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import warnings
-import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import fx
+from torch.utils.weak import WeakIdKeyDictionary
 
 import ferrule
 from ferrule._torch_calls import to_ferrule, to_torch
@@ -136,19 +136,17 @@ class _Part(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.nodes, self.inputs, self.outputs, self.passes = nodes, inputs, outputs, passes
         self.weights = [i for i, flag in enumerate(is_weight) if flag and isinstance(example(inputs[i]), torch.Tensor)]
-        # PyTorch uses one graph for all modules of the same form. These are by the identity of a module's first weight.
-        self.builds: dict[int, _Build] = {}
+        # PyTorch uses one graph for all modules of the same form, so each module's first weight has its own build.
+        self.builds = WeakIdKeyDictionary()
         self.changes = Counter[int]()
         # Later nodes may rely on the order in memory that PyTorch has inferred.
         self.orders = [None if example(y).is_contiguous() else example(y).dim_order() for y in outputs]
 
     def forward(self, *arguments: Any) -> list[torch.Tensor]:
-        key = id(arguments[self.weights[0]]) if self.weights else 0
+        key = arguments[self.weights[0]] if self.weights else self
         build = self.builds.get(key)
         changed = [i for i, watch in build.watches.items() if watch.has_changed(arguments[i])] if build else []
         if build is None or changed or build.threads != torch.get_num_threads():
-            if build is None and self.weights:
-                weakref.finalize(arguments[self.weights[0]], self.builds.pop, key, None)
             self.changes.update(changed)
             build = self.builds[key] = self.build(arguments)
         inputs = [np.empty((x, 0), bool) if isinstance(x := arguments[i], int) else to_ferrule(x) for i in build.fed]

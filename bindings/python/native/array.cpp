@@ -51,6 +51,28 @@ Array wrap(const Context& context, const Buffer& buffer, DType dtype, const Ints
       detail::get<frl_array*>(api().array_wrap, context.get(), &view, Py_NewRef(buffer.obj), drop_reference));
 }
 
+/// Without a GIL, this guards the few fields of an ArrayObject that change after it is made. With one, it does nothing.
+nb::ft_mutex array_fields_mutex;
+
+/// Returns the old owner, so that it is released outside the lock.
+Context exchange_owner(Context& field, Context owner) {
+  const nb::ft_lock_guard lock(array_fields_mutex);
+  return std::exchange(field, std::move(owner));
+}
+
+/// They are worked out on first use, and then last as long as the array.
+int64_t* byte_strides_of(ArrayObject& object, const frl_view& view) {
+  const nb::ft_lock_guard lock(array_fields_mutex);
+  Ints& strides = object.byte_strides;
+  if (strides.empty()) {
+    strides.resize(view.rank);
+    const int64_t item_size = bytes_of(DType{view.dtype});
+    for (int64_t axis = view.rank - 1, dense = 1; axis >= 0; dense *= view.dims[axis--])
+      strides[axis] = item_size * (view.strides != nullptr ? view.strides[axis] : dense);
+  }
+  return strides.data();
+}
+
 int refuse_buffer(Py_buffer* buffer, const char* reason) {
   buffer->obj = nullptr;
   PyErr_SetString(PyExc_BufferError, reason);
@@ -60,7 +82,6 @@ int refuse_buffer(Py_buffer* buffer, const char* reason) {
 /// A consumer that asks for no format gets plain bytes, and so reaches the dtypes that have no format code.
 int get_buffer(PyObject* self, Py_buffer* buffer, int flags) {
   if (!nb::inst_ready(self)) return refuse_buffer(buffer, "the array is not initialised");
-  Ints& byte_strides = nb::inst_ptr<ArrayObject>(self)->byte_strides;
   const frl_view view = nb::inst_ptr<ArrayObject>(self)->array.raw();
   const DType dtype{view.dtype};
   if (view.kind != FRL_KIND_DENSE || dtype == DType::string || view.device_type != kDLCPU) {
@@ -81,12 +102,7 @@ int get_buffer(PyObject* self, Py_buffer* buffer, int flags) {
   buffer->format = wants(PyBUF_FORMAT) ? const_cast<char*>(format->code) : nullptr;
   buffer->ndim = static_cast<int>(view.rank);
   buffer->shape = const_cast<int64_t*>(view.dims);
-  byte_strides.resize(view.rank);
-  PyBuffer_FillContiguousStrides(buffer->ndim, buffer->shape, byte_strides.data(), buffer->itemsize, 'C');
-  for (int64_t axis = 0; view.strides != nullptr && axis < view.rank; ++axis) {
-    byte_strides[axis] = view.strides[axis] * buffer->itemsize;
-  }
-  buffer->strides = wants(PyBUF_STRIDES) ? byte_strides.data() : nullptr;
+  buffer->strides = wants(PyBUF_STRIDES) ? byte_strides_of(*nb::inst_ptr<ArrayObject>(self), view) : nullptr;
 
   const char order = wants(PyBUF_C_CONTIGUOUS) ? 'C' : wants(PyBUF_F_CONTIGUOUS) ? 'F' : 'A';
   if ((order != 'A' || wants(PyBUF_ANY_CONTIGUOUS)) && !PyBuffer_IsContiguous(buffer, order)) {
@@ -133,20 +149,24 @@ Array from_capsule(const Context& context, nb::handle capsule) {
 
 void ArrayObject::queue_on(uintptr_t handle, const Context& owner) {
   if (array.raw().device_type == kDLCPU || array.size() == 0) return;
-  context = owner;
+  exchange_owner(context, owner);
   stream = handle;
 }
 
 void ArrayObject::wait() const {
-  const Context owner = context;
+  const Context owner = [&] {
+    const nb::ft_lock_guard lock(array_fields_mutex);
+    return context;
+  }();
+  if (!owner) return;
   void* const handle = reinterpret_cast<void*>(stream.value_or(0));  // NOLINT(*-int-to-ptr)
   check(without_gil([&] { return api().array_synchronize(owner.get(), array.get(), handle); }));
-  context = {};
+  exchange_owner(context, {});
 }
 
 Array share(const Context& context, nb::handle object, Stream stream) {
-  static const nb::handle ndarray = lookup("numpy", "ndarray").release();
-  if (!PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(ndarray.ptr()))) {
+  static constinit CachedName ndarray;
+  if (!PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(ndarray.get("numpy", "ndarray").ptr()))) {
     return nb::isinstance<ArrayObject>(object) ? nb::cast<const ArrayObject&>(object).ready(stream) : Array();
   }
   if (const Buffer buffer{object, PyBUF_RECORDS_RO}) {

@@ -11,6 +11,7 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <ferrule/ferrule.hpp>
 
 namespace ferrule::python {
@@ -52,6 +53,22 @@ inline void drop_reference(void* object) {
 
 /// A name from the Python side of the package.
 inline nb::object lookup(const char* module, const char* name) { return nb::module_::import_(module).attr(name); }
+
+/// The same, for a hot path. A static with a dynamic initialiser would not do: a thread that waits for another to
+/// initialise it keeps the GIL, or holds up the garbage collector, which the other may need.
+class CachedName {
+ public:
+  constexpr CachedName() = default;
+
+  nb::handle get(const char* module, const char* name) {
+    PyObject* found = found_.load(std::memory_order_acquire);
+    if (found == nullptr) found_.store(found = lookup(module, name).release().ptr(), std::memory_order_release);
+    return found;
+  }
+
+ private:
+  std::atomic<PyObject*> found_ = nullptr;
+};
 
 /// The exception object, with its traceback. Before Python 3.12, an error that C code has set holds only its arguments.
 inline nb::object exception_of(nb::python_error& error) {
@@ -107,8 +124,8 @@ inline frl_error* handle_signals(void* /*poll_data*/) {
 /// Moves `value` into a new instance of the package's subclass `name`.
 template <class T>
 nb::object instantiate(const char* name, T value) {
-  static const nb::handle type = lookup("ferrule", name).release();
-  nb::object instance = nb::inst_alloc(type);
+  static constinit CachedName type;
+  nb::object instance = nb::inst_alloc(type.get("ferrule", name));
   new (nb::inst_ptr<T>(instance)) T(std::move(value));
   nb::inst_mark_ready(instance);
   return instance;
@@ -120,7 +137,7 @@ using Stream = std::optional<uintptr_t>;
 struct ArrayObject {
   /// The array, once it can be used in the order of `user`, or with none, anywhere.
   const Array& ready(Stream user = {}) const {
-    if (context && user != stream) [[unlikely]]
+    if (stream && user != stream) [[unlikely]]
       wait();
     return array;
   }

@@ -20,23 +20,25 @@ int64_t to_timeout(double seconds) {
 /// A profile belongs to one thread at a time, and a run gives up the GIL.
 class ProfileObject {
  public:
-  const Profile& get() const {
-    require(!busy_, "the profile is in use by another run");
-    return profile_;
-  }
-
-  template <class Run>
-  void record(const frl_run_options& options, Run run) {
-    const frl_run_options attached = get().attach(options);
-    const auto clear = [](bool* flag) { *flag = false; };
-    const std::unique_ptr<bool, decltype(clear)> claim(&(busy_ = true));
-    run(attached);
+  template <class Body>
+  auto use(Body body) {
+    require(!busy_.exchange(true), "the profile is in use by another run");
+    const auto clear = [](std::atomic<bool>* flag) { *flag = false; };
+    const std::unique_ptr<std::atomic<bool>, decltype(clear)> claim(&busy_);
+    return body(profile_);
   }
 
  private:
   Profile profile_;
-  bool busy_ = false;
+  std::atomic<bool> busy_ = false;
 };
+
+nb::tuple describe_rows(const Profile& profile) {
+  return tuple_of(profile.rows(), [](const frl_profile_row* row) {
+    return nb::make_tuple(row->node_name, row->domain, row->op_name, row->plugin, row->device, row->calls,
+                          row->duration_ns, row->operations, row->remark);
+  });
+}
 
 /// Set from any thread, to end the runs that have been given it.
 struct CancelToken {
@@ -74,7 +76,7 @@ class Ports {
   size_t size() const { return names_.size(); }
 
   bool has_every_name_in(nb::handle dict) const {
-    const auto is_given = [&](nb::handle key) { return PyDict_GetItem(dict.ptr(), key.ptr()) != nullptr; };
+    const auto is_given = [&](nb::handle key) { return PyDict_Contains(dict.ptr(), key.ptr()) == 1; };
     return std::ranges::count_if(keys_, is_given) == nb::len(dict);
   }
 
@@ -87,7 +89,7 @@ class Ports {
       for (size_t i = 0; i < size(); ++i) visit(i, i < items.size() ? nb::object(items[i]) : nb::object());
     } else if (nb::isinstance<nb::dict>(given)) {
       if (!has_every_name_in(given)) reject_unknown_name(given);
-      for (size_t i = 0; i < size(); ++i) visit(i, nb::borrow(PyDict_GetItem(given.ptr(), keys_[i].ptr())));
+      for (size_t i = 0; i < size(); ++i) visit(i, nb::borrow<nb::dict>(given).get(keys_[i], nb::handle()));
     } else if (nb::isinstance(given, lookup("collections.abc", "Mapping"))) {
       match(nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(given), visit);
     } else {
@@ -146,11 +148,11 @@ class CachedOpObject {
 
   /// An empty list in which outputs can also be looked up by name.
   nb::list new_outputs() const {
-    static const nb::handle type = lookup("ferrule._run", "Outputs").release();
-    static const nb::handle names = nb::str("names").release();
-    auto outputs = nb::steal<nb::list>(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
+    static constinit CachedName cached_type;
+    auto* type = reinterpret_cast<PyTypeObject*>(cached_type.get("ferrule._run", "Outputs").ptr());
+    auto outputs = nb::steal<nb::list>(PyType_GenericAlloc(type, 0));
     if (!outputs.is_valid()) throw nb::python_error();
-    nb::setattr(outputs, names, output_names_);
+    nb::setattr(outputs, names_attribute_, output_names_);
     return outputs;
   }
 
@@ -171,7 +173,11 @@ class CachedOpObject {
     const auto run = [&](const frl_run_options& options) {
       without_gil([&] { op_.run_into(inputs, outputs, options); });
     };
-    keywords.profile != nullptr ? keywords.profile->record(keywords.options(), run) : run(keywords.options());
+    if (keywords.profile != nullptr) {
+      keywords.profile->use([&](const Profile& profile) { run(profile.attach(keywords.options())); });
+    } else {
+      run(keywords.options());
+    }
 
     for (const nb::object& object : own_outputs)
       nb::cast<ArrayObject&>(object).queue_on(keywords.stream.value_or(0), context_);
@@ -219,6 +225,7 @@ class CachedOpObject {
   Ports inputs_;
   Ports outputs_;
   nb::tuple output_names_;
+  nb::str names_attribute_ = nb::steal<nb::str>(PyUnicode_InternFromString("names"));
   std::vector<Type> input_types_;
   std::vector<Array> defaults_;  // One for each input, and false for most.
   bool has_folded_defaults_ = false;
@@ -231,18 +238,15 @@ void bind_run(nb::module_& module) {
 
   nb::class_<ProfileObject>(module, "Profile")
       .def(nb::init<>())
-      .def("_rows",
-           [](const ProfileObject& self) {
-             return tuple_of(self.get().rows(), [](const frl_profile_row* row) {
-               return nb::make_tuple(row->node_name, row->domain, row->op_name, row->plugin, row->device, row->calls,
-                                     row->duration_ns, row->operations, row->remark);
-             });
-           })
+      .def("_rows", [](ProfileObject& self) { return self.use(describe_rows); })
       .def("_planning",
-           [](const ProfileObject& self) {
-             return nb::make_tuple(self.get().planning().calls, self.get().planning().duration_ns);
+           [](ProfileObject& self) {
+             const auto planning = self.use([](const Profile& profile) { return profile.planning(); });
+             return nb::make_tuple(planning.calls, planning.duration_ns);
            })
-      .def("_save", [](const ProfileObject& self, const nb::bytes& path) { self.get().save_trace(path.c_str()); });
+      .def("_save", [](ProfileObject& self, const nb::bytes& path) {
+        self.use([&](const Profile& profile) { profile.save_trace(path.c_str()); });
+      });
 
   nb::class_<CancelToken>(module, "CancelToken",
                           "Setting `cancelled`, from any thread, ends each run that has it as `cancel=`.")

@@ -73,7 +73,9 @@ struct WeightedSumKernel {
     OrtAllocator* allocator = nullptr;
     Ort::ThrowOnError(
         Ort::GetApi().KernelContext_GetAllocator(raw, context.GetInput(0).GetTensorMemoryInfo(), &allocator));
-    auto* sums = static_cast<float*>(allocator->Alloc(allocator, type.GetElementCount() * sizeof(float) + 1));
+    Ort::MemoryAllocation memory =
+        Ort::UnownedAllocator(allocator).GetAllocation(type.GetElementCount() * sizeof(float) + 1);
+    auto* sums = static_cast<float*>(memory.get());
     auto sum = [&](size_t i) {
       sums[i] = offset;
       for (size_t input = 0; input < weights.size(); ++input)
@@ -82,7 +84,6 @@ struct WeightedSumKernel {
     context.ParallelFor([](void* task, size_t i) { (*static_cast<decltype(sum)*>(task))(i); }, type.GetElementCount(),
                         0, &sum);
     std::copy_n(sums, type.GetElementCount(), context.GetOutput(0, type.GetShape()).GetTensorMutableData<float>());
-    allocator->Free(allocator, sums);
     if (auto out = context.GetOutput(1, Shape())) *out.GetTensorMutableData<int64_t>() = number;
   }
 

@@ -86,7 +86,7 @@ class OrtValue:
         np.copyto(self._value, np.asarray(data).reshape(self._value.shape), casting="no")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self._value.__array__(dtype, copy=copy)
+        return np.asarray(self._value, dtype) if copy is None else np.array(self._value, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._value.__dlpack__(**options)
