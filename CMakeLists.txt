@@ -10,6 +10,7 @@ option(FERRULE_FUZZ "Build the fuzzer, which needs Clang and AddressSanitizer" O
 set(FERRULE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
 include(cmake/Headers.cmake)
 include(cmake/Cuda.cmake)
 
@@ -36,7 +37,7 @@ add_subdirectory(cmake/bundle)
 if(FERRULE_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  if(NOT FERRULE_SANITIZE)
+  if(NOT FERRULE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
     add_subdirectory(bench)
   endif()
 endif()

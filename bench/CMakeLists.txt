@@ -1,5 +1,4 @@
 find_package(benchmark CONFIG REQUIRED)
-find_package(hwy CONFIG REQUIRED)
 find_path(ONNXRUNTIME_HEADERS onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
@@ -9,12 +8,12 @@ target_link_libraries(kernel_bench PRIVATE ferrule_kernels benchmark::benchmark_
 add_executable(fma_peak fma_peak.cpp)
 target_include_directories(fma_peak PRIVATE .)
 target_compile_definitions(fma_peak PRIVATE $<TARGET_PROPERTY:ferrule_kernels,COMPILE_DEFINITIONS>)
-target_link_libraries(fma_peak PRIVATE hwy::hwy)
+target_link_libraries(fma_peak PRIVATE ferrule_kernels)
 
 add_library(activations MODULE activations.cpp)
 target_include_directories(activations PRIVATE .)
 target_compile_definitions(activations PRIVATE $<TARGET_PROPERTY:ferrule_kernels,COMPILE_DEFINITIONS>)
-target_link_libraries(activations PRIVATE Ferrule::plugin hwy::hwy)
+target_link_libraries(activations PRIVATE Ferrule::plugin ferrule_kernels)
 set_target_properties(activations PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
 add_executable(one_node one_node.cpp)

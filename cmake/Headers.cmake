@@ -1,6 +1,5 @@
 # The public headers, and what a plugin needs to build against them.
 include(GNUInstallDirs)
-find_package(dlpack CONFIG REQUIRED)
 
 add_library(ferrule_headers INTERFACE)
 target_include_directories(ferrule_headers INTERFACE

@@ -36,3 +36,5 @@ ferrule_write_pkg_config(lib/pkgconfig/ferrule.pc "\${pcfiledir}/.."
 file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 ferrule_write_pkg_config(to_install/ferrule.pc "\${pcfiledir}/.." "\${pcfiledir}/${to_headers}")
 install(FILES ${PROJECT_BINARY_DIR}/to_install/ferrule.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+set(FERRULE_MACHINE ${CMAKE_SYSTEM_PROCESSOR} CACHE INTERNAL "For the names of the packages")

@@ -9,7 +9,6 @@ dependencies:
   - cxx-compiler
   - cmake>=3.28
   - ninja
-  - ccache
   - pkg-config
   - patchelf
   # Libraries
@@ -17,14 +16,17 @@ dependencies:
   - nlohmann_json
   - libhwy
   - libprotobuf
-  - miniz
+  - zlib
   - cli11
+  - onnxruntime-cpp=1.24.2=*cpu*  # Only for its C headers.
   - pcre2  # For the plugin regex.
   - libjpeg-turbo  # This and the next four are for the plugin images.
   - libpng
   - libtiff
   - libwebp-base
   - openjpeg
+  # --- pip's build installs only what is above this line ---
+  - ccache
   - libutf8proc  # For the tokenizer example.
   # Python
   - python=3.11
@@ -37,15 +39,19 @@ dependencies:
   - benchmark
   - pytest
   - scipy
-  - onnxruntime-cpp=1.24.2=*cpu*  # Only for its C headers.
   # Lint
   - clang-tools=22
   - clangxx=22  # Also gives clang-tidy its built-in headers, so the versions must agree.
   - compiler-rt=22
   - ruff
   - mypy
-  # The references. conda-forge's are older.
   - pip:
+      # References. conda-forge's are older.
       - onnx==1.24.*
       - onnxruntime==1.32.*
       - pillow
+      # Packaging
+      - auditwheel
+      - build
+      - py-rattler>=0.20,<1
+      - pyyaml

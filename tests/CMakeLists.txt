@@ -1,4 +1,17 @@
-find_package(GTest CONFIG REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  set(FERRULE_GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source, as Debian's package googletest has it")
+  if(NOT EXISTS ${FERRULE_GTEST_SOURCE})
+    message(STATUS "There is no ${FERRULE_GTEST_SOURCE}, so the tests are not built")
+    return()
+  endif()
+  set(INSTALL_GTEST OFF)
+  add_subdirectory(${FERRULE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+  foreach(target gtest gtest_main gmock)
+    target_compile_options(${target} PRIVATE -O0 -w)
+  endforeach()
+else()
+  find_package(GTest CONFIG REQUIRED)
+endif()
 
 # Builds every C++ file of the current folder into one GoogleTest program, linked with the given libraries.
 function(ferrule_add_gtest name)
@@ -20,6 +33,9 @@ if(FERRULE_CUDA_FOUND)
 endif()
 if(NOT FERRULE_SANITIZE)  # It replaces malloc, as the sanitizers do.
   add_subdirectory(allocation)
+endif()
+if(CMAKE_CROSSCOMPILING)  # tests/aarch64 runs the programs above under emulation, and has the other tests for that.
+  return()
 endif()
 add_subdirectory(faulty_plugins)
 add_subdirectory(fuzz)

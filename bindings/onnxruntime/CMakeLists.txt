@@ -11,7 +11,7 @@ add_library(ferrule_onnxruntime MODULE ${sources})
 target_include_directories(ferrule_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_compile_definitions(ferrule_onnxruntime PRIVATE ORT_API_MANUAL_INIT FRL_TARGET_ABI=FRL_ABI_VERSION)
 target_include_directories(ferrule_onnxruntime PRIVATE .)
-target_link_libraries(ferrule_onnxruntime PRIVATE Ferrule::ferrule ferrule_onnx_proto)
+target_link_libraries(ferrule_onnxruntime PRIVATE Ferrule::ferrule ferrule_onnx_proto ferrule_platform)
 # It stays loaded, because ONNX Runtime never says when it has finished with an op's descriptor.
 target_link_options(ferrule_onnxruntime PRIVATE
   LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

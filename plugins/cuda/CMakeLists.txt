@@ -20,6 +20,6 @@ ferrule_add_plugin(cuda ${sources})
 ferrule_unite_folders(cuda_plugin)
 target_include_directories(cuda_plugin PRIVATE . ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(cuda_plugin SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
-target_link_libraries(cuda_plugin PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(cuda_plugin PRIVATE ferrule_platform ${CMAKE_DL_LIBS})
 target_compile_options(cuda_plugin PRIVATE -O1)  # Nearly all of it runs once for each plan.
 target_compile_definitions(cuda_plugin PRIVATE FRL_TARGET_ABI=2)

@@ -1,5 +1,3 @@
-find_package(nlohmann_json CONFIG REQUIRED)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 ferrule_add_plugin(mxnet ${sources})
 ferrule_unite_folders(mxnet_plugin)

@@ -2,11 +2,11 @@
 // unpacked here, a part at a time. The host still decodes each part, from a header with the part's shape.
 #include "stacked_arrays.hpp"
 
-#define MINIZ_NO_ZLIB_COMPATIBLE_NAMES
-#include <miniz.h>
-
+#include <fstream>
 #include <regex>
 #include <sstream>
+
+#include "zip/zip.hpp"
 
 namespace ferrule::quantize {
 namespace {
@@ -34,57 +34,20 @@ class ArrayInMemory final : public StackedArray {
   Array array_;
 };
 
-struct ZipFile : mz_zip_archive {
-  ZipFile() : mz_zip_archive() {}
-  ZipFile(const ZipFile&) = delete;
-  ~ZipFile() { mz_zip_end(this); }
-};
-
-/// Reads one entry from its start.
-class EntryReader {
- public:
-  EntryReader(std::shared_ptr<ZipFile> zip, mz_uint index) : zip_(std::move(zip)), index_(index) { rewind(); }
-
-  void rewind() { state_.reset(mz_zip_reader_extract_iter_new(zip_.get(), index_, 0)); }
-
-  std::string read(size_t size) {
-    std::string bytes(size, '\0');
-    check_zip(state_ && mz_zip_reader_extract_iter_read(state_.get(), bytes.data(), size) == size);
-    return bytes;
-  }
-
-  /// After the last byte, this verifies the checksum.
-  void finish() {
-    char beyond = 0;
-    check_zip(mz_zip_reader_extract_iter_read(state_.get(), &beyond, 1) == 0 &&
-              mz_zip_reader_extract_iter_free(state_.release()));
-  }
-
-  int64_t size() const {
-    mz_zip_archive_file_stat entry;
-    check_zip(mz_zip_reader_file_stat(zip_.get(), index_, &entry));
-    return static_cast<int64_t>(entry.m_uncomp_size);
-  }
-
- private:
-  static void check_zip(bool succeeded) {
-    if (!succeeded) throw Error(FRL_ERROR_CORRUPT, "the zip archive is truncated or damaged");
-  }
-
-  std::shared_ptr<ZipFile> zip_;
-  mz_uint index_;
-  std::unique_ptr<mz_zip_reader_extract_iter_state, mz_bool (*)(mz_zip_reader_extract_iter_state*)> state_{
-      nullptr, mz_zip_reader_extract_iter_free};
-};
+std::string read_bytes(zip::EntryReader& reader, size_t size) {
+  std::string bytes(size, '\0');
+  reader.read(bytes);
+  return bytes;
+}
 
 /// The header of an .npy file in version 1 of the format and in row-major order, as NumPy writes it.
 struct NpyHeader {
   static constexpr std::string_view kMagic{"\x93NUMPY\x01\x00", 8};
 
-  static std::optional<NpyHeader> read(EntryReader& entry) {
-    const std::string start = entry.read(kMagic.size() + 2);
+  static std::optional<NpyHeader> read(zip::EntryReader& entry) {
+    const std::string start = read_bytes(entry, kMagic.size() + 2);
     if (!start.starts_with(kMagic)) return std::nullopt;
-    const std::string text = entry.read(static_cast<uint8_t>(start[8]) + 256 * static_cast<uint8_t>(start[9]));
+    const std::string text = read_bytes(entry, static_cast<uint8_t>(start[8]) + 256 * static_cast<uint8_t>(start[9]));
     std::smatch parts;
     const std::regex form(R"((\{'descr': '[^']{1,9}', 'fortran_order': False, 'shape': \()([0-9, ]{0,200})\))");
     if (!std::regex_search(text, parts, form, std::regex_constants::match_continuous)) return std::nullopt;
@@ -108,45 +71,51 @@ struct NpyHeader {
 
 class ArrayOnDisk final : public StackedArray {
  public:
-  ArrayOnDisk(Context context, std::string name, NpyHeader header, EntryReader entry)
+  ArrayOnDisk(Context context, std::string name, NpyHeader header, zip::Archive archive, zip::Entry entry)
       : StackedArray(std::move(name), header.dims),
         context_(std::move(context)),
         header_(std::move(header)),
+        archive_(std::move(archive)),
         entry_(std::move(entry)) {}
 
   Array part(int64_t index, int64_t count, const Ints& part_dims) override {
-    if (index < next_) {
-      entry_.rewind();
-      entry_.read(header_.size);
+    if (!reader_ || index < next_) {
+      read_bytes(reader_.emplace(archive_, entry_), header_.size);
       next_ = 0;
     }
     std::string elements;
-    for (; next_ <= index; ++next_) elements = entry_.read((entry_.size() - header_.size) / count);
-    if (next_ == count) entry_.finish();
+    for (; next_ <= index; ++next_) elements = read_bytes(*reader_, (entry_.size - header_.size) / count);
+    if (next_ == count) read_bytes(*reader_, (entry_.size - header_.size) % count);  // The checksum is at the end.
     return Graph::load_bytes(context_, header_.with_dims(part_dims) + elements, {"npy"}).outputs().at(0).constant();
   }
 
  private:
   Context context_;
   NpyHeader header_;
-  EntryReader entry_;
-  int64_t next_ = 0;
+  zip::Archive archive_;
+  zip::Entry entry_;
+  std::optional<zip::EntryReader> reader_;
+  int64_t next_ = 0;  // The part that the reader comes to next.
 };
 
 /// None if it is not an archive of row-major arrays.
 std::vector<std::unique_ptr<StackedArray>> open_on_disk(const Context& context, const std::string& path) {
-  const auto zip = std::make_shared<ZipFile>();
-  if (!mz_zip_reader_init_file(zip.get(), path.c_str(), 0)) return {};
+  const auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
+  std::string magic(2, '\0');
+  if (!file->read(magic.data(), std::ssize(magic)) || magic != "PK") return {};
+  const zip::Archive archive{static_cast<uint64_t>(file->seekg(0, std::ios::end).tellg()),
+                             [file](uint64_t offset, std::span<char> bytes) {
+                               file->seekg(static_cast<std::streamoff>(offset)).read(bytes.data(), std::ssize(bytes));
+                               if (!*file) throw Error(FRL_ERROR_IO, "cannot read the archive");
+                             }};
   std::vector<std::unique_ptr<StackedArray>> arrays;
-  for (mz_uint index = 0; index < mz_zip_reader_get_num_files(zip.get()); ++index) {
-    mz_zip_archive_file_stat stat;
-    const std::string file = mz_zip_reader_file_stat(zip.get(), index, &stat) ? stat.m_filename : "";
-    if (!file.ends_with(".npy")) return {};
-    EntryReader entry(zip, index);
-    std::optional<NpyHeader> header = NpyHeader::read(entry);
+  for (const zip::Entry& entry : zip::list_entries(archive)) {
+    if (!entry.name.ends_with(".npy")) return {};
+    zip::EntryReader reader(archive, entry);
+    std::optional<NpyHeader> header = NpyHeader::read(reader);
     if (!header) return {};
-    const std::string name = file.substr(0, file.rfind('.'));
-    arrays.push_back(std::make_unique<ArrayOnDisk>(context, name, *std::move(header), std::move(entry)));
+    const std::string name = entry.name.substr(0, entry.name.rfind('.'));
+    arrays.push_back(std::make_unique<ArrayOnDisk>(context, name, *std::move(header), archive, entry));
   }
   return arrays;
 }

@@ -1,13 +1,10 @@
 # The `ferrule` command. It is a client of the public headers like any other.
-find_package(CLI11 CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
-find_package(Threads REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp check/*.cpp)
 add_executable(ferrule_cli ${sources})
 set_target_properties(ferrule_cli PROPERTIES OUTPUT_NAME ferrule INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 target_include_directories(ferrule_cli PRIVATE .)
-target_link_libraries(ferrule_cli PRIVATE Ferrule::ferrule CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+target_link_libraries(ferrule_cli PRIVATE
+  Ferrule::ferrule ferrule_platform CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(ferrule_cli PRIVATE FRL_TARGET_ABI=FRL_ABI_VERSION)
 # Nothing here is hot, and optimising it would double its build time.
 target_compile_options(ferrule_cli PRIVATE -O0)

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "core/stopper.hpp"
+#include "platform/system.hpp"
 
 namespace frl {
 namespace {
@@ -42,7 +43,7 @@ void Mutex::unlock() {
 
 Turns::Turn::Turn(Turns& turns) {
   const uint64_t process = getpid();
-  const uint64_t self = process << 32 | static_cast<uint64_t>(gettid());
+  const uint64_t self = process << 32 | ferrule::platform::thread_id();
   for (uint64_t holder = turns.holder_.load(); holder != self; holder = turns.holder_.load()) {
     const bool is_free = holder >> 32 != process;
     if (is_free && turns.holder_.compare_exchange_strong(holder, self)) {

@@ -1,22 +1,10 @@
 #include "core/memory.hpp"
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 
+#include "platform/system.hpp"
+
 namespace frl {
-namespace {
-
-/// Large blocks ask for huge pages, which take fewer faults to fill and fewer TLB entries to read.
-void* allocate_from_system(void* /*user_data*/, int64_t size, int64_t alignment) {
-  constexpr int64_t kHugePage = 2 << 20;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, size >= kHugePage ? kHugePage : alignment, size) != 0) return nullptr;
-  if (size >= kHugePage) madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return memory;
-}
-
-}  // namespace
 
 HostMemory::HostMemory(const frl_allocator& allocator, UserData user_data, int64_t limit)
     : allocator_(allocator), user_data_(std::move(user_data)), limit_(limit) {
@@ -25,7 +13,9 @@ HostMemory::HostMemory(const frl_allocator& allocator, UserData user_data, int64
   }
   if (limit < 0) invalid("the memory limit is negative");
   if (allocator.allocate != nullptr) return;
-  allocator_.allocate = allocate_from_system;
+  allocator_.allocate = [](void*, int64_t size, int64_t alignment) {
+    return ferrule::platform::allocate_aligned(size, alignment);
+  };
   allocator_.deallocate = [](void*, void* memory, int64_t) { std::free(memory); };
 }
 

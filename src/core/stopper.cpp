@@ -1,8 +1,7 @@
 #include "core/stopper.hpp"
 
-#include <ctime>
-
 #include "core/error.hpp"
+#include "platform/system.hpp"
 
 namespace frl {
 namespace {
@@ -11,18 +10,12 @@ constexpr int64_t kPollInterval = 50'000'000;
 
 thread_local Stopper* current_stopper = nullptr;
 
-int64_t read_clock(clockid_t clock) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-}
-
 }  // namespace
 
 Stopper::Stopper(const frl_run_options& options)
     : options_(options), exact_(options.cancel != nullptr || options.timeout_ns != 0), polls_(options.poll != nullptr) {
   if (options.timeout_ns < 0) invalid("the timeout is negative");
-  if (options.timeout_ns != 0) start_ = read_clock(CLOCK_MONOTONIC);
+  if (options.timeout_ns != 0) start_ = ferrule::platform::precise_time();
   if (polls_) owner_ = std::this_thread::get_id();
 }
 
@@ -55,7 +48,7 @@ void Stopper::look_for_reason() {
   }
   if (options_.timeout_ns == 0 && !polls_) return;
   // This clock is the cheapest. It lags by a few milliseconds, so a timeout is never early.
-  const int64_t now = read_clock(CLOCK_MONOTONIC_COARSE);
+  const int64_t now = ferrule::platform::coarse_time();
   if (options_.timeout_ns != 0 && now - start_ >= options_.timeout_ns) {
     fail(FRL_ERROR_TIMED_OUT, "the run took longer than its timeout of ", (options_.timeout_ns - 1) / 1'000'000 + 1,
          " ms");

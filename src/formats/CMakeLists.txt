@@ -1,8 +1,3 @@
-set(CMAKE_DISABLE_FIND_PACKAGE_ZLIB ON)  # Only the C++ protobuf library needs it, and that is not used.
-find_package(protobuf CONFIG REQUIRED)
-find_package(miniz CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
-
 # ONNX's wire format, generated for upb from the schema that the onnx Python package ships.
 if(NOT FERRULE_ONNX_PROTO)
   find_package(Python COMPONENTS Interpreter REQUIRED)
@@ -13,14 +8,15 @@ if(NOT FERRULE_ONNX_PROTO)
 endif()
 cmake_path(GET FERRULE_ONNX_PROTO PARENT_PATH proto_folder)
 
+set(FERRULE_PROTOC_FOLDER $<TARGET_FILE_DIR:protobuf::protoc> CACHE STRING "Where protoc and its plugins for upb are")
 set(upb_folder ${CMAKE_CURRENT_BINARY_DIR}/upb)
 set(upb_files ${upb_folder}/onnx-ml.upb.h ${upb_folder}/onnx-ml.upb_minitable.h ${upb_folder}/onnx-ml.upb_minitable.c)
 file(MAKE_DIRECTORY ${upb_folder})
 add_custom_command(
   OUTPUT ${upb_files}
-  COMMAND protobuf::protoc --proto_path=${proto_folder} ${FERRULE_ONNX_PROTO}
-          --plugin=protoc-gen-upb=$<TARGET_FILE:protobuf::protoc-gen-upb> --upb_out=${upb_folder}
-          --plugin=protoc-gen-upb_minitable=$<TARGET_FILE:protobuf::protoc-gen-upb_minitable>
+  COMMAND ${FERRULE_PROTOC_FOLDER}/protoc --proto_path=${proto_folder} ${FERRULE_ONNX_PROTO}
+          --plugin=protoc-gen-upb=${FERRULE_PROTOC_FOLDER}/protoc-gen-upb --upb_out=${upb_folder}
+          --plugin=protoc-gen-upb_minitable=${FERRULE_PROTOC_FOLDER}/protoc-gen-upb_minitable
           --upb_minitable_out=${upb_folder}
   DEPENDS ${FERRULE_ONNX_PROTO})
 add_custom_target(ferrule_onnx_generated DEPENDS ${upb_files})
@@ -33,4 +29,4 @@ target_include_directories(ferrule_onnx_proto SYSTEM PUBLIC ${upb_folder})
 target_link_libraries(ferrule_onnx_proto PUBLIC protobuf::libupb)
 
 ferrule_add_builtin(ferrule_formats
-  ferrule_kernels ferrule_onnx_proto utf8_range::utf8_range miniz::miniz nlohmann_json::nlohmann_json)
+  ferrule_kernels ferrule_onnx_proto utf8_range::utf8_range ferrule_zip nlohmann_json::nlohmann_json)

@@ -1,6 +1,5 @@
-#include <malloc.h>
-
 #include "fixture.hpp"
+#include "heap_in_use.hpp"
 
 namespace ferrule::test {
 namespace {
@@ -55,9 +54,9 @@ TEST_F(Ops, FailingInferenceLeaksNothing) {
   const Array x = vector({1});
   const auto refuse = [&](int times) {
     for (int i = 0; i < times; ++i) error_of([&] { run_op(context, {"test::Refuse"}, {x}); });
-    return mallinfo2().uordblks;
+    return heap_in_use();
   };
-  const size_t before = refuse(100);
+  const int64_t before = refuse(100);
   EXPECT_LE(refuse(5000), before + 4096);  // A leak would take 32 bytes a time or more.
 }
 

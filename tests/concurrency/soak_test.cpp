@@ -1,6 +1,5 @@
 /// Eight threads share cached ops while plugins come and go and parameters are replaced. FERRULE_SOAK_SECONDS says for
 /// how long.
-#include <malloc.h>
 
 #include <chrono>
 #include <fstream>
@@ -31,7 +30,7 @@ struct Footprint {
 #ifdef SANITIZED_HEAP
     const auto heap = static_cast<int64_t>(__sanitizer_get_current_allocated_bytes());
 #else
-    const auto heap = static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd);
+    const auto heap = heap_in_use();
 #endif
     return {context.info().memory_in_use, heap, pages * getpagesize(), libraries};
   }

@@ -1,16 +1,24 @@
 """What `./dev package` wrote to dist/, used with nothing but the system's Python, compiler and CMake."""
 
 import json
+import platform
+import re
 import shlex
+import subprocess
 import sys
 import tarfile
+import tempfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import ferrule
 from bare import SYSTEM, Bare
+from installed import packaged, run_model_and_plugin
+from package import python_of
 from support import ROOT, make_model, node
 
 X = np.float32([2, -3])
@@ -28,14 +36,26 @@ except ferrule.TimedOutError:
 """
 
 
-def newest(pattern):
-    return max((ROOT / "dist").glob(pattern), key=lambda path: path.stat().st_mtime)
+PLATFORM = f"manylinux_2_28_{platform.machine()}"
+WHEEL, STABLE_WHEEL = f"-cp311-cp311-{PLATFORM}.whl", f"-cp312-abi3-{PLATFORM}.whl"
+SDK = f"-linux-{platform.machine()}.tar.gz"
+
+
+def audited_glibc(wheel):
+    """The minor version of the oldest glibc on which auditwheel says that the wheel works. MPI is the user's own."""
+    with tempfile.TemporaryDirectory() as folder:
+        SYSTEM.run(sys.executable, "-m", "wheel", "unpack", wheel, "--dest", folder)
+        (unpacked,) = Path(folder).iterdir()
+        (unpacked / "ferrule/lib/ferrule/mpi.so").unlink(missing_ok=True)
+        SYSTEM.run(sys.executable, "-m", "wheel", "pack", unpacked, "--dest-dir", folder)
+        report = SYSTEM.run(sys.executable, "-m", "auditwheel", "show", *Path(folder).glob("*.whl"))
+    return int(re.search(r'platform tag: "manylinux_2_(\d+)_', " ".join(report.split()))[1])
 
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     bare = Bare(tmp_path_factory.mktemp("wheel") / "some where")
-    bare.install(newest("ferrule-*.whl"))
+    bare.install(packaged(WHEEL))
     return bare
 
 
@@ -51,6 +71,32 @@ def test_the_wheel_runs_a_model_with_a_plugin_that_is_built_against_it(installed
     code = 'ferrule.load_plugin("./cube.so"); print(ferrule.compile(ferrule.load("model.onnx"))([2, -3]).tolist())'
     assert installed.python(code) == "[8.0, -27.0]"
     assert "example::Cube: ok" in installed.run("ferrule", "check", "./cube.so")
+
+
+@pytest.mark.parametrize("wheel", [WHEEL, STABLE_WHEEL])
+def test_auditwheel_accepts_the_wheels_tag(wheel):
+    assert audited_glibc(packaged(wheel)) <= 28
+
+
+def test_the_wheel_for_the_stable_abi_works_with_numpy_1(tmp_path, rng):
+    bare = Bare(tmp_path / "bare", python_of("python=3.12"))
+    bare.install(packaged(STABLE_WHEEL), "numpy==1.26.*")
+    assert run_model_and_plugin(bare, rng) == "Python 3.12, NumPy 1, GIL on"
+
+
+def test_the_wheel_decodes_an_image_with_its_own_codecs(installed):
+    pixels = np.arange(60, dtype=np.uint8).reshape(4, 5, 3)
+    Image.fromarray(pixels).save(installed.folder / "image.tiff", compression="tiff_lzw")
+    code = """import numpy; ferrule.load_plugin("images")
+print(ferrule.ops.ImageDecoder(numpy.fromfile("image.tiff", "u1")).tolist())"""
+    assert installed.python(code) == str(pixels.tolist())
+
+
+def test_pip_downloads_a_toolchain_only_where_the_libraries_are_missing():
+    code = "import ferrule_backend; print(ferrule_backend.get_requires_for_build_wheel())"
+    backend = ROOT / "tools" / "build_backend"
+    assert "rattler" in SYSTEM.run(sys.executable, "-c", code, cwd=backend)
+    assert "rattler" not in subprocess.check_output([sys.executable, "-c", code], cwd=backend, text=True)
 
 
 def test_the_wheel_stands_in_for_onnx_runtime_and_loads_its_own_plugins(installed):
@@ -71,7 +117,7 @@ def test_the_wheel_needs_only_the_systems_libraries(installed):
 def test_both_packages_have_each_first_party_plugin_that_was_built(installed):
     built = {path.name for path in (ferrule.cmake_dir().parents[1] / "ferrule").iterdir()}
     assert {"contrib.so", "contrib.ops", "mxnet.so"} <= built
-    with zipfile.ZipFile(newest("ferrule-*.whl")) as wheel, tarfile.open(newest("ferrule-*.tar.gz")) as sdk:
+    with zipfile.ZipFile(packaged(WHEEL)) as wheel, tarfile.open(packaged(SDK)) as sdk:
         for names in (wheel.namelist(), sdk.getnames()):
             assert {name.rpartition("/")[2] for name in names if "/lib/ferrule/" in name} == built
     for name in (name.removesuffix(".so") for name in built if name.endswith(".so")):
@@ -114,6 +160,7 @@ def test_a_new_project_makes_a_wheel_that_is_found_by_name(installed, language, 
     )
     (wheel,) = (installed.folder / name / "dist").iterdir()
     assert "-py3-none-" in wheel.name
+    assert audited_glibc(wheel) <= int(platform.libc_ver()[1].split(".")[1])
     installed.install(wheel)
     code = f'ferrule.load_plugin("{name}"); print(ferrule.ops.{name}.ScaledSquare([3.0], scale=2).tolist())'
     assert installed.python(code) == "[18.0]"
@@ -144,7 +191,7 @@ def test_a_rust_project_makes_a_wheel_too(installed, monkeypatch):
 
 
 def test_a_cmake_project_builds_against_the_sdk(tmp_path):
-    with tarfile.open(newest("ferrule-*.tar.gz")) as archive:
+    with tarfile.open(packaged(SDK)) as archive:
         archive.extractall(tmp_path, filter="data")
     (sdk,) = tmp_path.iterdir()
     (tmp_path / "CMakeLists.txt").write_text(f"""

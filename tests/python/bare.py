@@ -29,12 +29,12 @@ class System:
 
 
 class Bare(System):
-    """A new virtual environment of the system's Python. Commands run in `folder`."""
+    """A new virtual environment, by default of the system's Python. Commands run in `folder`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, python="python3"):
         self.folder, self.path = folder, f"{folder}/venv/bin:{System.path}"
         folder.mkdir()
-        self.run("python3", "-m", "venv", "--without-pip", "venv")
+        self.run(python, "-m", "venv", "--without-pip", "venv")
 
     def pip(self, *arguments):
         return self.run(sys.executable, "-m", "pip", "--python", self.folder / "venv/bin/python", *arguments)

@@ -1,5 +1,5 @@
 /// Each test lays out /proc and /sys in a folder, as Linux does on some kind of machine.
-#include "runtime/context/cpu_quota.hpp"
+#include "platform/cpu_quota.hpp"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
-namespace frl {
+namespace ferrule::platform {
 namespace {
 
 constexpr const char* kV2Mount = "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n";
@@ -77,4 +77,4 @@ TEST_F(CpuQuota, AV1ContainerHasOnlyItsOwnGroupMounted) {
 }
 
 }  // namespace
-}  // namespace frl
+}  // namespace ferrule::platform

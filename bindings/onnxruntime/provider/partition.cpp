@@ -1,8 +1,7 @@
 #include "partition.hpp"
 
-#include <malloc.h>
-
 #include "import.hpp"
+#include "platform/system.hpp"
 #include "session_probes.hpp"
 
 namespace ferrule::ort {
@@ -53,8 +52,9 @@ void Partition::Variant::run(Ort::KernelContext call) {
       graph_.context().log(FRL_LOG_INFO,
                            concat("compiling ", graph_.nodes().size(), " nodes for ", threads, " threads"));
       kernel_ = std::make_unique<Kernel>(graph_, slots_, CompileOptions{.threads = threads});
-      graph_ = {};     // So that weights can be freed once they are packed.
-      malloc_trim(0);  // Otherwise the process would keep the memory of the weights that ONNX Runtime has freed.
+      graph_ = {};  // So that weights can be freed once they are packed.
+      // Otherwise the process would keep the memory of the weights that ONNX Runtime has freed.
+      platform::release_free_memory();
       is_compiled_.store(true, std::memory_order_release);
     }
   }

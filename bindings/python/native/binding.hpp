@@ -9,10 +9,11 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <ferrule/ferrule.hpp>
+
+#include "platform/system.hpp"
 
 namespace ferrule::python {
 
@@ -115,7 +116,7 @@ frl_error* call_python(Body body) noexcept {
 
 /// A `poll` callback that runs Python's signal handlers, so that Ctrl-C ends long work. Only the main thread has any.
 inline frl_error* handle_signals(void* /*poll_data*/) {
-  if (gettid() != getpid()) return nullptr;
+  if (!platform::is_main_thread()) return nullptr;
   return call_python([] {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });

@@ -1,7 +1,5 @@
 #include "runtime/compiler.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -9,6 +7,8 @@
 #include <sstream>
 
 #include "runtime/libraries.hpp"
+
+#include "platform/system.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -37,7 +37,7 @@ class CacheFile {
     if (folder_.empty()) return;
     std::error_code ignored;
     fs::create_directories(folder_, ignored);
-    const std::string temporary = concat(path_.native(), ".", gettid());
+    const std::string temporary = concat(path_.native(), ".", platform::thread_id());
     std::ofstream(temporary, std::ios::binary) << key_ << image << '\n' << digest(image);
     fs::rename(temporary, path_, ignored);
   }

@@ -1,8 +1,10 @@
 /// `ferrule check`: choosing what to check, and the report. This process never loads the plugin; its children do.
-#include <cstring>
+#include <fstream>
+#include <sstream>
 
 #include "check/sandbox.hpp"
 #include "check/subjects.hpp"
+#include "platform/library_file.hpp"
 #include "plugin_record.hpp"
 
 namespace ferrule::cli {
@@ -98,27 +100,38 @@ void survey(const CheckArgs& args, Journal& journal) {
 
 /// Those of a library's symbol versions that are newer than what Ferrule's wheel and SDK ask of a system.
 Strings newer_than_our_packages(Strings versions) {
-  constexpr std::string_view kOurs[] = {"GLIBC_2.34", "GLIBCXX_3.4.30", "CXXABI_1.3.13"};
+  constexpr const char* kManylinux228[] = {"GLIBC_2.28", "GLIBCXX_3.4.24", "CXXABI_1.3.11", "GCC_7.0.0"};
   std::erase_if(versions, [&](const std::string& version) {
-    return std::ranges::none_of(kOurs, [&](std::string_view ours) {
-      const std::string_view family = ours.substr(0, ours.find('_') + 1);
-      return version.starts_with(family) && strverscmp(version.c_str(), std::string(ours).c_str()) > 0;
-    });
+    return std::ranges::none_of(kManylinux228,
+                                [&](const char* ours) { return platform::is_newer_version(version, ours); });
   });
   return versions;
+}
+
+platform::Linkage linkage_of(const std::string& path) {
+  const std::string bytes = (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
+  if (!platform::is_library(bytes)) throw NotChecked("it is not a shared library");
+  try {
+    if (std::optional<platform::Linkage> linkage = platform::read_linkage(bytes)) return *std::move(linkage);
+  } catch (const platform::TruncatedLibrary& error) {
+    throw Finding(error.what());
+  }
+  throw NotChecked("it has no section headers, or is not for a 64-bit machine");
 }
 
 /// Adds what the library needs to `notes`, and what is wrong with it to `entries`.
 void examine_binary(const std::string& path, Entries& entries, Strings& notes) {
   try {
-    const Binary binary = read_binary(path);
+    platform::Linkage binary = linkage_of(path);
     notes.push_back("file: " + path);
     notes.push_back("needs libraries: " + (binary.libraries.empty() ? "none" : join(binary.libraries)));
     notes.push_back("needs versions: " + (binary.versions.empty() ? "none" : join(binary.versions)));
-    if (const Strings newer = newer_than_our_packages(binary.versions); !newer.empty()) {
-      notes.push_back("warning: it needs " + join(newer) +
-                      ", so it will not load on some systems that Ferrule runs on; link with -static-libstdc++, and "
-                      "build on a system with an older glibc");
+    for (const std::string& version : newer_than_our_packages(binary.versions)) {
+      const char* remedy = version.find("CXX") != std::string::npos
+                               ? "link with -static-libstdc++"
+                               : "to share it, build it on an older system, such as a manylinux_2_28 image";
+      notes.push_back(concat("warning: it needs ", version,
+                             ", so it will not load on some systems that Ferrule runs on; ", remedy));
     }
     if (!binary.unique_symbols.empty()) {
       notes.push_back(
@@ -126,9 +139,10 @@ void examine_binary(const std::string& path, Entries& entries, Strings& notes) {
           "-fno-gnu-unique: " +
           join(binary.unique_symbols));
     }
-    if (!binary.host_symbols.empty()) {
-      throw Finding(
-          concat("it imports ", join(binary.host_symbols), "; a plugin must call the host through its table"));
+    Strings& imported = binary.imported_symbols;
+    std::erase_if(imported, [](const std::string& symbol) { return !symbol.starts_with("frl_"); });
+    if (!imported.empty()) {
+      throw Finding(concat("it imports ", join(imported), "; a plugin must call the host through its table"));
     }
     entries.push_back({Verdict::passed, "binary"});
   } catch (const NotChecked& reason) {

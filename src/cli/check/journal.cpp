@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,6 +13,8 @@
 #include <optional>
 
 #include "text.hpp"
+
+#include "platform/system.hpp"
 
 namespace ferrule::cli {
 namespace {
@@ -32,7 +33,7 @@ void send(int pipe, char kind, const std::string& check = {}, const std::string&
 }
 
 [[noreturn]] void be_child(int pipe, const Journal::Deaths& deaths, const std::function<void(Journal&)>& job) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  platform::end_with_parent();
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   Journal journal(pipe, deaths);

@@ -9,16 +9,6 @@
 
 namespace ferrule::cli {
 
-/// What the dynamic section of a shared library says.
-struct Binary {
-  std::vector<std::string> libraries;
-  std::vector<std::string> versions;  ///< The newest of each family that it needs, such as "GLIBC_2.34".
-  std::vector<std::string> unique_symbols;
-  std::vector<std::string> host_symbols;  ///< Functions of Ferrule's that it imports.
-};
-
-Binary read_binary(const std::filesystem::path& path);
-
 /// The inputs that the command line gives for a graph, and random ones for the rest.
 Arrays inputs_for(const CheckArgs& args, const Graph& graph);
 

@@ -1,8 +1,7 @@
 #include "kernels/gemm.hpp"
 
-#include <unistd.h>
-
 #include "gemm/panel.hpp"
+#include "platform/system.hpp"
 
 namespace ferrule::kernels {
 namespace {
@@ -110,7 +109,7 @@ void multiply_packed_halves(const Gemm& g, const T* packed, Span rows, Span colu
 int64_t slab_size() {
   // A quarter of the second-level cache, but no less than suits one of 512 KiB.
   static const int64_t floats =
-      std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 4 / int64_t{sizeof(float)}, 56 * 1024);
+      std::max<int64_t>(platform::second_level_cache_size() / 4 / int64_t{sizeof(float)}, 56 * 1024);
   return floats;
 }
 

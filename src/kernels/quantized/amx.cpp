@@ -2,10 +2,9 @@
 // and 7 the weights.
 #include "quantized/amx.hpp"
 
-#if defined(__x86_64__)
-#include <sys/syscall.h>
-#include <unistd.h>
+#include "platform/system.hpp"
 
+#if defined(__x86_64__)
 namespace ferrule::kernels {
 namespace {
 
@@ -75,9 +74,7 @@ void multiply_rows(const IntegerBlock& block) {
 }  // namespace
 
 bool may_use_amx() {
-  constexpr int kRequestPermission = 0x1023, kTileData = 18;  // ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA.
-  static const bool granted =
-      __builtin_cpu_supports("amx-int8") != 0 && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  static const bool granted = __builtin_cpu_supports("amx-int8") != 0 && platform::request_amx();
   return granted;
 }
 

@@ -70,7 +70,9 @@ void unpack(const BlockMatrix& b, const Segments& s, Span segments, Span columns
 }
 
 struct QuadSums {
-  static HWY_INLINE Ints add(Ints sums, Ints codes, Ints bytes) { return Quads::add_products(sums, codes, bytes); }
+  static HWY_INLINE Ints add(Ints sums, Ints codes, Ints bytes) {
+    return Quads::add_small_products(sums, codes, bytes);
+  }
   static HWY_INLINE Ints total(Ints sums) { return sums; }
 };
 

@@ -9,6 +9,8 @@
 #include <array>
 
 #include "gemm/vector-inl.hpp"
+#include "platform/system.hpp"
+#include "quantized/integer_results.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {
@@ -31,19 +33,33 @@ struct Pairs {
   static HWY_INLINE Ints add_products(Ints sums, Ints inputs, Ints weights) {
     return hn::Add(sums, hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, inputs), hn::BitCast(kShorts, weights)));
   }
+  static HWY_INLINE Ints add_small_products(Ints sums, Ints inputs, Ints weights) {
+    return add_products(sums, inputs, weights);
+  }
 };
 
 /// Words of four bytes: unsigned inputs and signed weights.
 struct Quads {
   static constexpr int kDepth = 4;
 
+  /// Each input counts as `kQuadInputOffset` less than it is.
   static HWY_INLINE Ints add_products(Ints sums, Ints inputs, Ints weights) {
-    // Highway has VNNI only in a target that needs much else, which Cascade Lake and desktop CPUs lack.
+    const Ints offsets = hn::BitCast(kInts, hn::Set(kBytes, kQuadInputOffset));
+    return add_small_products(sums, hn::Xor(inputs, offsets), weights);
+  }
+
+  /// For inputs below 128, which count as they are on every CPU.
+  static HWY_INLINE Ints add_small_products(Ints sums, Ints inputs, Ints weights) {
+    // Highway has these instructions only in targets that need much else, which Cascade Lake, desktop CPUs and
+    // Neoverse N1 lack.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(inputs.raw), "v"(weights.raw));
     return sums;
 #elif HWY_TARGET == HWY_AVX2
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(inputs.raw), "x"(weights.raw));
+    return sums;
+#elif HWY_ARCH_ARM_A64
+    asm(".arch_extension dotprod; sdot %0.4s, %1.16b, %2.16b" : "+w"(sums.raw) : "w"(inputs.raw), "w"(weights.raw));
     return sums;
 #else
     return hn::SumOfMulQuadAccumulate(kInts, hn::BitCast(kBytes, inputs), hn::BitCast(kSignedBytes, weights), sums);
@@ -51,14 +67,14 @@ struct Quads {
   }
 };
 
-/// Whether `Quads::add_products` is one instruction of this CPU. On AVX2 and AVX-512, it must not be called otherwise.
+/// Whether the products of `Quads` are one instruction of this CPU. Otherwise, only x86's baseline may use them.
 HWY_INLINE bool has_quads() {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   return __builtin_cpu_supports("avx512vnni") != 0;
 #elif HWY_TARGET == HWY_AVX2
   return __builtin_cpu_supports("avxvnni") != 0;
 #else
-  return HWY_TARGET == HWY_NEON_BF16;
+  return platform::has_arm_dot_product();
 #endif
 }
 

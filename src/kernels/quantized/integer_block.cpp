@@ -99,7 +99,7 @@ std::vector<IntegerUnit> integer_units() {
   if (has_quads() && may_use_amx()) return {kTiles, kQuads, kPairs};
 #endif
   if (has_quads()) return {kQuads, kPairs};
-  if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) return {kPairs};
+  if (HWY_TARGET != HWY_SSE2) return {kPairs};
   return {kPairs, kQuads};  // Highway spells out the dot product.
 }
 

@@ -187,7 +187,7 @@ class IntegerDepthwise final : public IntegerConv {
 
   void run(const IntegerArrays& arrays, void* scratch, const Parallel& parallel) const override {
     const DepthwisePlan& p = plan_;
-    const ResultWriter writer(arrays, p.channels, scratch);
+    const ResultWriter writer(arrays, p.channels, p.depth == 2 ? IntegerUnit::kPairs : IntegerUnit::kQuads, scratch);
     auto* const workers =
         reinterpret_cast<int32_t*>(static_cast<char*>(scratch) + ResultWriter::scratch_size(p.channels));
     const int64_t pieces = ceil_div(p.x.output, p.piece);

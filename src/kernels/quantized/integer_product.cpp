@@ -76,7 +76,7 @@ class IntegerProduct final : public IntegerConv {
   }
 
   void run(const IntegerArrays& arrays, void* scratch, const Parallel& parallel) const override {
-    const ResultWriter writer(arrays, shape_.output_channels, scratch);
+    const ResultWriter writer(arrays, shape_.output_channels, layout_.unit, scratch);
     uint8_t* const workers = static_cast<uint8_t*>(scratch) + ResultWriter::scratch_size(shape_.output_channels);
     const int64_t images = shape_.batch * slices_, row_work = x_.output * layout_.ones_offset() * 4;
     const double shares = static_cast<double>(images * y_.output) * static_cast<double>(row_work) / kIntegerTaskWork;

@@ -117,14 +117,14 @@ void write_block(const ResultWriter& writer, const int32_t* sums, Span pixels, S
 
 }  // namespace
 
-void prepare_writer(ResultWriter& writer) {
+void prepare_writer(ResultWriter& writer, int32_t input_offset) {
   const IntegerArrays& a = writer.arrays;
   writer.loop = a.result == IntegerResult::kSums     ? write_block<WriteSums>
                 : a.result == IntegerResult::kFloats ? write_block<WriteFloats>
                 : a.residual == nullptr              ? write_block<WriteBytes>
                                                      : write_block<WriteTotals>;
   const int32_t* weight_sums = FilterTotals(static_cast<const int32_t*>(a.weights), writer.filters).sums;
-  const Ints zero_point = hn::Set(kInts, a.input_quantization.zero_point);
+  const Ints zero_point = hn::Set(kInts, a.input_quantization.zero_point - input_offset);
   const Floats input_scale = splat(a.input_quantization.scale), output_scale = splat(a.output_quantization.scale);
   const auto in_output_units = [&](Floats real) FERRULE_INLINE_LAMBDA {
     return a.result == IntegerResult::kBytes ? hn::Div(real, output_scale) : real;
@@ -160,7 +160,7 @@ FilterTotals<int32_t> start_packing(const IntegerWeights& weights, int64_t filte
   return totals;
 }
 
-ResultWriter::ResultWriter(const IntegerArrays& arrays, int64_t filters, void* scratch)
+ResultWriter::ResultWriter(const IntegerArrays& arrays, int64_t filters, IntegerUnit unit, void* scratch)
     : arrays(arrays),
       filters(filters),
       initial(static_cast<int32_t*>(scratch)),
@@ -170,7 +170,7 @@ ResultWriter::ResultWriter(const IntegerArrays& arrays, int64_t filters, void* s
       residual_factor(arrays.residual_quantization.scale / arrays.total_quantization.scale),
       lowest(static_cast<int32_t>(std::clamp(arrays.clamp.min, 0.0f, 255.0f))),
       highest(static_cast<int32_t>(std::clamp(arrays.clamp.max, 0.0f, 255.0f))) {
-  HWY_DYNAMIC_DISPATCH(prepare_writer)(*this);
+  HWY_DYNAMIC_DISPATCH(prepare_writer)(*this, unit == IntegerUnit::kPairs ? 0 : kQuadInputOffset);
 }
 
 std::unique_ptr<IntegerConv> plan_integer_conv(const ConvShape& shape, const IntegerConvOptions& options) {

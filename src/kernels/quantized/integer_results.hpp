@@ -9,6 +9,14 @@ namespace ferrule::kernels {
 /// A block of sums has rows of this many vectors, which narrow to one vector of bytes.
 inline constexpr int64_t kBlockVectors = 4;
 
+/// The dot product of four bytes takes each input as this much less than it is. Arm's multiplies signed bytes only, so
+/// there the inputs are shifted into their range, and the input's zero point is shifted to match.
+#ifdef __aarch64__
+inline constexpr int32_t kQuadInputOffset = 128;
+#else
+inline constexpr int32_t kQuadInputOffset = 0;
+#endif
+
 /// The length of an array with a number for each filter. Whole blocks can be read from it at any filter.
 constexpr int64_t padded_filters(int64_t filters) { return round_up(filters, kMaxLanes) + kBlockVectors * kMaxLanes; }
 
@@ -37,8 +45,8 @@ FilterTotals<int32_t> start_packing(const IntegerWeights& weights, int64_t filte
 struct ResultWriter {
   static size_t scratch_size(int64_t filters) { return 3 * padded_filters(filters) * sizeof(float); }
 
-  /// Works out each filter's terms, in `scratch`.
-  ResultWriter(const IntegerArrays& arrays, int64_t filters, void* scratch);
+  /// Works out each filter's terms, in `scratch`, for the sums that `unit` makes.
+  ResultWriter(const IntegerArrays& arrays, int64_t filters, IntegerUnit unit, void* scratch);
 
   /// Writes the results of some neighbouring pixels, for up to a block's worth of filters.
   void write(const int32_t* sums, Span pixels, Span block) const {

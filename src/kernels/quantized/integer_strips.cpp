@@ -49,7 +49,7 @@ void pack_matrix_as(const StripLayout& layout, const IntegerWeights& weights, in
       load_words<Unit>(weights, weights.data + row * weights.channel_stride + filter, depth - word * Unit::kDepth,
                        layout.filters - filter, totals.zero_points + filter, words);
       FERRULE_UNROLL for (int j = 0; j < 4; ++j) {
-        sums[j] = Unit::add_products(sums[j], ones, words[j]);
+        sums[j] = Unit::add_small_products(sums[j], ones, words[j]);
         if (j < strips) hn::Store(words[j], kInts, to + j * strip_size);
       }
     }

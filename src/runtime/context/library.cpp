@@ -1,13 +1,11 @@
 #include "runtime/context/library.hpp"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <cstring>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,12 +14,14 @@
 
 #include "core/error.hpp"
 #include "core/locks.hpp"
+#include "platform/library_file.hpp"
 #include "runtime/io/wrong_file.hpp"
 
 namespace frl {
 namespace {
 
 namespace fs = std::filesystem;
+namespace platform = ferrule::platform;
 
 constexpr const char* kEntryPoint = "frl_plugin_init";
 
@@ -34,34 +34,22 @@ std::atomic<int64_t> loader_calls{0};
        ". A library for another framework needs that framework's plugin to be loaded first");
 }
 
-template <class Header>
-Header read_header(std::string_view bytes, uint64_t offset) {
-  if (offset > bytes.size() || bytes.size() - offset < sizeof(Header))
-    fail(FRL_ERROR_CORRUPT, "the library is truncated");
-  Header header;
-  std::memcpy(&header, bytes.data() + offset, sizeof header);
-  return header;
-}
-
 /// Returns how much address space the library takes. It also refuses what the loader would not survive, a truncated
 /// file, and a library whose initialisers there is no reason to run.
 uintptr_t examine(std::string_view bytes, const std::vector<const char*>& foreign_symbols) {
-  if (!bytes.starts_with(ELFMAG)) {
+  if (!platform::is_library(bytes)) {
     const std::string kind = describe_wrong_file(bytes);
     fail(FRL_ERROR_PLUGIN, "it is not a shared library", kind.empty() ? "" : ": ", kind);
   }
-  const auto header = read_header<ElfW(Ehdr)>(bytes, 0);
-  if (header.e_phentsize != sizeof(ElfW(Phdr))) fail(FRL_ERROR_PLUGIN, "it is not a shared library for this machine");
-  uintptr_t extent = 0;
-  for (uint64_t i = 0; i < header.e_phnum; ++i) {
-    const auto segment = read_header<ElfW(Phdr)>(bytes, header.e_phoff + i * header.e_phentsize);
-    if (segment.p_type != PT_LOAD) continue;
-    if (segment.p_filesz > 0) read_header<char>(bytes, segment.p_offset + segment.p_filesz - 1);
-    extent = std::max<uintptr_t>(extent, segment.p_vaddr + segment.p_memsz);
+  try {
+    if (!platform::is_for_this_machine(bytes)) fail(FRL_ERROR_PLUGIN, "it was built for another kind of CPU");
+    const uintptr_t size = platform::loaded_size(bytes);
+    const auto mentions = [&](const char* symbol) { return bytes.find(symbol) != std::string_view::npos; };
+    if (!mentions(kEntryPoint) && std::ranges::none_of(foreign_symbols, mentions)) fail_as_no_plugin();
+    return size;
+  } catch (const platform::TruncatedLibrary& error) {
+    fail(FRL_ERROR_CORRUPT, error.what());
   }
-  const auto mentions = [&](const char* symbol) { return bytes.find(symbol) != std::string_view::npos; };
-  if (!mentions(kEntryPoint) && std::ranges::none_of(foreign_symbols, mentions)) fail_as_no_plugin();
-  return extent;
 }
 
 struct Build {
@@ -181,7 +169,7 @@ Library::Library(const fs::path& path, InputFile& file, const std::vector<const 
   // Beside the original, so that dependencies are still found through $ORIGIN.
   std::optional<TemporaryFile> copy;
   if (access(path.parent_path().c_str(), W_OK) == 0) {
-    const FileAccess own{geteuid(), getegid(), S_IRUSR};
+    const platform::FileAccess own{geteuid(), getegid(), S_IRUSR};
     copy.emplace(Destination{path, own}).write(bytes);
     copy->flush(false);
   }

@@ -1,7 +1,6 @@
 #include "runtime/context/thread_pool.hpp"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <chrono>
@@ -9,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/context/cpu_quota.hpp"
+#include "platform/system.hpp"
 
 namespace frl {
 namespace {
@@ -28,7 +27,7 @@ void pause_briefly() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
-  asm volatile("yield");
+  asm volatile("isb");  // YIELD does nothing on most cores, whereas this waits about as long as x86's PAUSE.
 #endif
 }
 
@@ -47,12 +46,7 @@ bool spin_until(Done done) {
 
 }  // namespace
 
-int64_t available_threads() {
-  cpu_set_t allowed;
-  const int64_t count =
-      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : std::thread::hardware_concurrency();
-  return std::clamp<int64_t>(std::min(count, cpu_quota().value_or(count)), 1, kMaxThreads);
-}
+int64_t available_threads() { return std::clamp<int64_t>(ferrule::platform::usable_cpus(), 1, kMaxThreads); }
 
 class ThreadPool::Crew {
  public:

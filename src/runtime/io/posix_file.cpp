@@ -108,7 +108,7 @@ Destination Destination::at(const std::filesystem::path& path) {
   require_regular(status, "write", path);
   // Renaming would ask only the folder.
   if (faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) fail_with_errno("write", path);
-  destination.access = FileAccess::of(path, status);
+  destination.access = ferrule::platform::FileAccess::of(path, status);
   return destination;
 }
 

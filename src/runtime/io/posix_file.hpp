@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/io/file_access.hpp"
+#include "platform/file_access.hpp"
 
 namespace frl {
 
@@ -48,7 +48,7 @@ struct Destination {
   static Destination at(const std::filesystem::path& path);
 
   std::filesystem::path path;
-  std::optional<FileAccess> access;  // With none, the umask decides.
+  std::optional<ferrule::platform::FileAccess> access;  // With none, the umask decides.
 };
 
 /// A hidden file beside its destination, under a name that is never used again. It is removed unless it is committed.

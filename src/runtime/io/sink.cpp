@@ -9,6 +9,7 @@
 // The weights are written twice. A hard link would spare that, but the onnx package refuses data that has one.
 #include "runtime/io/sink.hpp"
 
+#include <algorithm>
 #include <random>
 #include <ranges>
 

@@ -31,7 +31,6 @@ file(CONFIGURE OUTPUT slots.inc CONTENT "${slots}FRL_SLOT(appended)\n")
 add_library(present_builtins SHARED)
 target_link_libraries(present_builtins PRIVATE Ferrule::plugin ferrule_ops ferrule_passes ferrule_formats)
 
-find_package(nlohmann_json CONFIG REQUIRED)
 get_target_property(sources ferrule SOURCES)
 add_library(next_host SHARED ${sources})
 ferrule_unite_folders(next_host)
@@ -40,6 +39,7 @@ target_compile_options(next_host PRIVATE -O0)
 target_compile_definitions(next_host PRIVATE $<TARGET_PROPERTY:ferrule,COMPILE_DEFINITIONS>)
 target_include_directories(next_host PRIVATE
   ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(next_host PRIVATE present_builtins dlpack::dlpack nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(next_host PRIVATE
+  present_builtins ferrule_platform Threads::Threads dlpack::dlpack nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_link_options(next_host PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/c_api/exports.map)
 set_target_properties(next_host PROPERTIES OUTPUT_NAME ferrule SOVERSION 1)

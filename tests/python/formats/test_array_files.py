@@ -150,6 +150,29 @@ def test_numpy_reads_the_npz_that_is_written(tmp_path, arrays, compress):
             assert_same(loaded[name], array)
 
 
+def test_an_npz_that_is_written_is_a_sound_zip_archive(tmp_path, rng):
+    arrays = {"é": rng.random(300_000), "empty": np.zeros(0)}  # The first is several chunks of the compressor's.
+    for compress in (False, True):
+        ferrule.save_arrays(tmp_path / "a.npz", arrays, compress=compress)
+        with zipfile.ZipFile(tmp_path / "a.npz") as archive:
+            assert (archive.namelist(), archive.testzip()) == (["é.npy", "empty.npy"], None)
+        for name, array in ferrule.load_arrays(tmp_path / "a.npz").items():
+            assert_same(array, arrays[name])
+
+
+def test_an_npz_may_have_folders_and_a_comment_but_no_other_compression():
+    def archive_of(method):
+        with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+            archive.mkdir("folder")
+            archive.writestr("folder/a.npy", npy(np.arange(3)))
+            archive.comment = b"made elsewhere"
+        return file.getvalue()
+
+    assert list(ferrule.load_arrays(archive_of(zipfile.ZIP_DEFLATED))) == ["folder/a"]
+    with pytest.raises(ferrule.UnsupportedError, match=r'"folder/a".*method 12'):
+        ferrule.load_arrays(archive_of(zipfile.ZIP_BZIP2))
+
+
 def test_an_npz_entry_is_checked():
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:

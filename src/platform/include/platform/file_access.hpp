@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <string>
 
-namespace frl {
+namespace ferrule::platform {
 
 struct FileAccess {
   /// That of the file at `path`, whose status is given.
@@ -24,4 +24,4 @@ struct FileAccess {
   std::string acl;  // The access control list, as the kernel encodes it. Empty if there is none.
 };
 
-}  // namespace frl
+}  // namespace ferrule::platform

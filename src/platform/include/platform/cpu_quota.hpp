@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-namespace frl {
+namespace ferrule::platform {
 
 /// The tightest CPU quota of the process's cgroups and of those above them, under cgroup v1 or v2, rounded up to whole
 /// CPUs. `root` is put in front of each path, such as /proc/self/cgroup.
 std::optional<int64_t> cpu_quota(const std::string& root = "");
 
-}  // namespace frl
+}  // namespace ferrule::platform

@@ -1,11 +1,11 @@
-#include "runtime/io/file_access.hpp"
+#include "platform/file_access.hpp"
 
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-namespace frl {
+namespace ferrule::platform {
 namespace {
 
 constexpr const char* kAclAttribute = "system.posix_acl_access";
@@ -45,4 +45,4 @@ void FileAccess::apply_to(int descriptor) const {
   }
 }
 
-}  // namespace frl
+}  // namespace ferrule::platform

@@ -1,4 +1,4 @@
-#include "runtime/context/cpu_quota.hpp"
+#include "platform/cpu_quota.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -6,7 +6,7 @@
 #include <ranges>
 #include <vector>
 
-namespace frl {
+namespace ferrule::platform {
 namespace {
 
 std::vector<std::string> split_at(const std::string& text, char separator) {
@@ -89,4 +89,4 @@ std::optional<int64_t> cpu_quota(const std::string& root) {
   return tightest;
 }
 
-}  // namespace frl
+}  // namespace ferrule::platform
