@@ -3,7 +3,7 @@
 use crate::error::invalid;
 use crate::ffi::{Arena, list, text};
 use crate::sys::*;
-use crate::{Array, Graph, Result};
+use crate::{Array, Graph, Node, Result};
 
 /// The value of an attribute or an option. Make one with `into`, as in `("axis", 1.into())`.
 #[derive(Debug)]
@@ -124,6 +124,20 @@ impl Attr {
                 _ => return None,
             }
         })
+    }
+}
+
+impl Node<'_> {
+    /// An attribute, or its default.
+    pub fn attr<T: FromAttr>(self, name: &str) -> Result<T> {
+        self.optional_attr(name)?.ok_or_else(|| invalid(format!("the attribute {name} is not set")))
+    }
+
+    /// An attribute that has no default and may be left out.
+    pub fn optional_attr<T: FromAttr>(self, name: &str) -> Result<Option<T>> {
+        let info = self.info();
+        // SAFETY: the list is fresh.
+        unsafe { find_attr(list(info.attrs, info.attr_count), name) }
     }
 }
 

@@ -6,7 +6,6 @@ use std::ptr::null;
 
 use crate::Result;
 use crate::ffi::{Arena, open_library, text};
-use crate::plugin::{Descriptor, Register};
 use crate::sys::*;
 
 /// The owner of the registry, the thread pool and the limits. A clone is the same context.
@@ -56,13 +55,6 @@ impl Context {
         let name = get!(context_load_plugin(self.raw, arena.text(library)?, null()))?;
         // SAFETY: it lives as long as the context.
         Ok(unsafe { text(name) })
-    }
-
-    /// Adds a plugin that is part of the program.
-    pub fn add_plugin(&self, name: &str, register: Register) -> Result<()> {
-        let mut arena = Arena::default();
-        let descriptor = Descriptor::from_pointers(arena.text(name)?, null(), register);
-        call!(context_add_plugin(self.raw, &descriptor.0, null()))
     }
 
     /// Removes a plugin's names. Graphs and cached ops that use it keep working.

@@ -1,10 +1,8 @@
-//! Errors, and the boundary that they and panics cross as C errors.
+//! Errors, and the conversion of a panic into one.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::null_mut;
 
-use crate::ffi::{api, text};
 use crate::sys::*;
 
 /// The result of anything that can fail.
@@ -40,7 +38,7 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    fn from_code(code: i32) -> Self {
+    pub(crate) fn from_code(code: i32) -> Self {
         use ErrorKind::*;
         [InvalidArgument, NotFound, AlreadyExists, Unsupported, OutOfMemory, Io, Corrupt, Cancelled, Plugin, TimedOut]
             .into_iter()
@@ -97,19 +95,6 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 
-/// Takes the result of a C call.
-pub(crate) unsafe fn check(error: *mut frl_error) -> Result<()> {
-    if error.is_null() {
-        return Ok(());
-    }
-    // SAFETY: the caller hands over the error.
-    unsafe {
-        let taken = Error::new(ErrorKind::from_code((api().error_code)(error)), text((api().error_message)(error)));
-        (api().error_release)(error);
-        Err(taken)
-    }
-}
-
 /// Runs `body`, and turns a panic into an error with its message.
 pub(crate) fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
@@ -119,12 +104,4 @@ pub(crate) fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
         catch_unwind(AssertUnwindSafe(|| drop(payload))).unwrap_or_else(std::mem::forget);
         Err(error)
     })
-}
-
-/// Runs the body of a C callback, and gives the callback's result.
-pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> *mut frl_error {
-    let Err(error) = catch(body) else { return null_mut() };
-    let message = error.message.replace('\0', "\\0") + "\0";
-    // SAFETY: the message ends with a NUL, and is copied.
-    unsafe { (api().error_create)(error.kind as i32, message.as_ptr().cast(), null_mut()) }
 }

@@ -1,8 +1,9 @@
-//! The function table, and arguments and results in their C form.
+//! The function table, and arguments, results and errors in their C form.
 
 use std::any::Any;
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use crate::error::catch;
@@ -14,7 +15,7 @@ use crate::{Error, ErrorKind, Result, ensure};
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {{
         // SAFETY: as above.
-        unsafe { $crate::error::check(($crate::ffi::api().$function)($($argument),*)) }
+        unsafe { $crate::ffi::check(($crate::ffi::api().$function)($($argument),*)) }
     }};
 }
 
@@ -94,6 +95,27 @@ pub(crate) static API: OnceLock<&'static frl_api> = OnceLock::new();
 
 pub(crate) fn api() -> &'static frl_api {
     API.get().expect("a context has been made, or a host has loaded this plugin")
+}
+
+/// Takes the result of a C call.
+pub(crate) unsafe fn check(error: *mut frl_error) -> Result<()> {
+    if error.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the caller hands over the error.
+    unsafe {
+        let taken = Error::new(ErrorKind::from_code((api().error_code)(error)), text((api().error_message)(error)));
+        (api().error_release)(error);
+        Err(taken)
+    }
+}
+
+/// Runs the body of a C callback, and gives the callback's result.
+pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> *mut frl_error {
+    let Err(error) = catch(body) else { return null_mut() };
+    let message = error.to_string().replace('\0', "\\0") + "\0";
+    // SAFETY: the message ends with a NUL, and is copied.
+    unsafe { (api().error_create)(error.kind() as i32, message.as_ptr().cast(), null_mut()) }
 }
 
 unsafe extern "C" {

@@ -6,11 +6,10 @@ use std::mem::ManuallyDrop;
 use std::path::Path;
 use std::ptr::{null, null_mut};
 
-use crate::attr::find_attr;
 use crate::error::invalid;
 use crate::ffi::{Arena, list, text};
 use crate::sys::*;
-use crate::{Array, Context, DType, Dim, FromAttr, Result, Type};
+use crate::{Array, Context, DType, Dim, Result, Type};
 
 /// An immutable graph. A clone is the same graph.
 #[derive(Debug)]
@@ -177,19 +176,7 @@ impl<'g> Node<'g> {
         self.outputs().get(index).copied().flatten().ok_or_else(|| invalid(format!("output {index} is left out")))
     }
 
-    /// An attribute, or its default.
-    pub fn attr<T: FromAttr>(self, name: &str) -> Result<T> {
-        self.optional_attr(name)?.ok_or_else(|| invalid(format!("the attribute {name} is not set")))
-    }
-
-    /// An attribute that has no default and may be left out.
-    pub fn optional_attr<T: FromAttr>(self, name: &str) -> Result<Option<T>> {
-        let info = self.info();
-        // SAFETY: the list is fresh.
-        unsafe { find_attr(list(info.attrs, info.attr_count), name) }
-    }
-
-    fn info(self) -> frl_node_info {
+    pub(crate) fn info(self) -> frl_node_info {
         info!(node_get_info(self.raw))
     }
 

@@ -5,8 +5,7 @@ use std::ffi::c_void;
 use std::ptr::null;
 
 use crate::attr::attrs_to_c;
-use crate::error::guard;
-use crate::ffi::{Arena, list, text};
+use crate::ffi::{Arena, guard, list, text};
 use crate::graph::Scope;
 use crate::sys::*;
 use crate::{Attrs, Editor, Graph, Node, Result, Type, Value};

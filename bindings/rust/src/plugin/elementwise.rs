@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use super::kernel::{Run, Shared};
 use super::{Infer, Prepare};
-use crate::error::guard;
-use crate::ffi::{hand_over, list};
+use crate::ffi::{guard, hand_over, list};
 use crate::graph::Scope;
 use crate::sys::*;
 use crate::{DType, Element, Node, Result, broadcast};

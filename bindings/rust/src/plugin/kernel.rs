@@ -7,8 +7,8 @@ use std::ffi::c_void;
 use std::ops::{Deref, Range};
 use std::sync::{Mutex, OnceLock};
 
-use crate::error::{catch, guard, invalid};
-use crate::ffi::{hand_over, list, list_mut};
+use crate::error::{catch, invalid};
+use crate::ffi::{guard, hand_over, list, list_mut};
 use crate::graph::Scope;
 use crate::sys::*;
 use crate::{Array, Context, Element, Error, Node, Result, View, ensure};
