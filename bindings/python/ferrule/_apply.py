@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,10 +14,23 @@ from ferrule._context import Context, default_context
 from ferrule._errors import InvalidArgumentError
 from ferrule._types import dtype_code
 
-if TYPE_CHECKING:
-    from ferrule._editor import Editor
 
-active_editor: ContextVar[Editor | None] = ContextVar("editor", default=None)
+class GraphBuilder(Protocol):
+    """What is needed to add nodes to the graph that is being built. `Editor` implements it, and returns symbols."""
+
+    context: Context
+    _is_pass: bool
+
+    def _add_node(
+        self, op: str, inputs: list[Any], attrs: Mapping[str, Any], output_count: int | None
+    ) -> list[Any]: ...
+
+    def _add_graph(self, graph: _native.Graph, inputs: list[Any]) -> list[Any]: ...
+
+    def _add_constant(self, source: Any, name: str) -> Any: ...
+
+
+active_editor: ContextVar[GraphBuilder | None] = ContextVar("editor", default=None)
 
 _ANY_PORT = PortInfo("", "", (), (), False, False)
 
@@ -32,7 +45,7 @@ def is_traced(value: Any) -> bool:
     return any(map(is_traced, value)) if isinstance(value, list | tuple) else isinstance(value, Traced)
 
 
-def current_editor() -> Editor:
+def current_editor() -> GraphBuilder:
     if (editor := active_editor.get()) is None:
         raise InvalidArgumentError("no graph is being built: this works only inside a trace, a pass or a rule")
     return editor

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -99,6 +99,11 @@ class Array(_Base):
 
     __slots__ = ()
 
+    if TYPE_CHECKING:  # The native base class implements this.
+
+        @property
+        def parts(self) -> tuple[Array, ...]: ...
+
     def __init__(self, source: Any, dtype: Any = None, *, kind: str = "dense", context: Context | None = None) -> None:
         """Shares the memory of `source` where it can. Only Python's own numbers are converted to `dtype`."""
         code = UNKNOWN if dtype is None else dtype_code(dtype)
@@ -112,12 +117,12 @@ class Array(_Base):
         values: Any, row_offsets: Any, column_ids: Any, shape: Sequence[int], *, context: Context | None = None
     ) -> Array:
         """A sparse matrix from a copy of its parts. Column ids increase within each row."""
-        return _convert.sparse(or_default(context), "csr", shape, values, row_offsets, column_ids)
+        return cast("Array", _convert.sparse(or_default(context), "csr", shape, values, row_offsets, column_ids))
 
     @staticmethod
     def row_sparse(values: Any, row_ids: Any, shape: Sequence[int], *, context: Context | None = None) -> Array:
         """An array that is zero but for the given rows, from a copy of its parts. Row ids increase."""
-        return _convert.sparse(or_default(context), "row_sparse", shape, values, row_ids)
+        return cast("Array", _convert.sparse(or_default(context), "row_sparse", shape, values, row_ids))
 
     @property
     def dtype(self) -> DType:
@@ -266,7 +271,7 @@ class Array(_Base):
 
 def from_dlpack(source: Any, *, stream: int | None = None, context: Context | None = None) -> Array:
     """Shares the memory of any object that has `__dlpack__`. `stream` is the one that a device's array is for."""
-    return _convert.from_dlpack(or_default(context), source, stream)
+    return cast("Array", _convert.from_dlpack(or_default(context), source, stream))
 
 
 def _converted(values: NDArray, dtype: Any, copy: bool | None) -> NDArray:
@@ -275,4 +280,4 @@ def _converted(values: NDArray, dtype: Any, copy: bool | None) -> NDArray:
 
 
 def _restore_parts(dtype: int, kind: str, shape: Sequence[int], parts: Sequence[Array]) -> Array:
-    return _convert.compose(or_default(None), dtype, kind, shape, list(parts))
+    return cast("Array", _convert.compose(or_default(None), dtype, kind, shape, list(parts)))

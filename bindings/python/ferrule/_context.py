@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 from weakref import WeakValueDictionary
 
 from ferrule import _native
-from ferrule._catalog import OpInfo
+from ferrule._catalog import FormatInfo, OpInfo, PassInfo, PluginInfo
 from ferrule._errors import NotFoundError
 
-if TYPE_CHECKING:
-    from ferrule._plugin import Plugin
-
 Path = str | os.PathLike[str]
+
+
+class PythonPlugin(Protocol):
+    """What a context needs from a `ferrule.Plugin`. The native module reads the definitions of its ops and passes."""
+
+    name: str
+
+    @property
+    def _ops(self) -> Mapping[str, object]: ...
+
+    @property
+    def _passes(self) -> Mapping[str, object]: ...
 
 
 class _Record:
@@ -25,7 +34,8 @@ class _Record:
 
     def __init__(self, threads: int, memory_limit: int, autoload: bool) -> None:
         self.options: dict[str, Any] = {"threads": threads, "memory_limit": memory_limit, "autoload": autoload}
-        self.plugins: dict[str, tuple[str | Plugin, bool]] = {}  # By name: what was loaded, and whether it overrides.
+        # Maps each plugin's name to its path or object, and to the `override` argument that it was loaded with.
+        self.plugins: dict[str, tuple[str | PythonPlugin, bool]] = {}
         self.schemas: dict[str, OpInfo] = {}
         self.functions: dict[str, Any] = {}
 
@@ -43,6 +53,13 @@ class Context(_native.Context):
 
     __slots__ = ()
 
+    if TYPE_CHECKING:  # The native base class implements these.
+
+        def ops(self) -> tuple[OpInfo, ...]: ...
+        def passes(self) -> tuple[PassInfo, ...]: ...
+        def formats(self) -> tuple[FormatInfo, ...]: ...
+        def plugins(self) -> tuple[PluginInfo, ...]: ...
+
     def __init__(self, *, threads: int = 0, memory_limit: int = 0, autoload: bool = True) -> None:
         """By default there is a thread for each CPU that the process may use, and no limit on bytes of memory.
 
@@ -56,19 +73,19 @@ class Context(_native.Context):
     def _record(self) -> _Record:
         return _records[self._address]
 
-    def load_plugin(self, library: Path | Plugin, *, override: bool = False) -> str:
+    def load_plugin(self, library: Path | PythonPlugin, *, override: bool = False) -> str:
         """Loads a plugin, and returns the name that it gives itself.
 
         It is a path, a `Plugin`, or a name: of a library on FERRULE_PLUGIN_PATH, a first-party plugin, or one that a
         wheel has installed. With `override` it may replace ops, passes, formats and devices that have an owner.
         """
         record = self._record
-        source: str | Plugin
+        source: str | PythonPlugin
         if not hasattr(library, "_ops"):
             name = self._load_library(library, override)
             source = next(plugin.path for plugin in self.plugins() if plugin.name == name)
         else:
-            source = cast("Plugin", library)
+            source = cast("PythonPlugin", library)
             name = source.name
             if name in record.plugins and not isinstance(record.plugins[name][0], str):
                 self.unload_plugin(name)
@@ -122,7 +139,7 @@ class Context(_native.Context):
         return hash(self._address)
 
 
-def _restore(options: dict[str, Any] | None, plugins: dict[str, tuple[str | Plugin, bool]]) -> Context:
+def _restore(options: dict[str, Any] | None, plugins: dict[str, tuple[str | PythonPlugin, bool]]) -> Context:
     context = _process_default() if options is None else Context(**options)
     for name, (source, override) in plugins.items():
         if name not in context._record.plugins:
@@ -149,7 +166,7 @@ def or_default(context: Context | None) -> Context:
     return context or default_context()
 
 
-def load_plugin(library: Path | Plugin, *, override: bool = False) -> str:
+def load_plugin(library: Path | PythonPlugin, *, override: bool = False) -> str:
     """`Context.load_plugin` on the default context."""
     return default_context().load_plugin(library, override=override)
 

@@ -6,17 +6,15 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ferrule import _native
+from ferrule._context import Context
 from ferrule._errors import Error, InvalidArgumentError
+from ferrule._native import Array
 from ferrule._types import DTYPE_NAMES, KINDS, MAPS, STRING, UNKNOWN, NDArray, dtype_code, numpy_dtype
-
-if TYPE_CHECKING:
-    from ferrule import Array, Context
-
 
 _CPU_TYPES = (1, 3, 11)  # DLPack's numbers for host memory, plain and pinned.
 GPU_TYPES = (2, 10)  # CUDA and ROCm, whose default stream has the handle 0.
@@ -26,13 +24,13 @@ def as_array(
     context: Context, source: Any, dtype: int = UNKNOWN, kind: str = "dense", stream: int | None = None
 ) -> Array:
     """`dtype` and `kind` are what is wanted. They only settle what `source` leaves open, as a list of numbers does."""
-    if kind.startswith("optional") and not (isinstance(source, _native.Array) and source.kind.startswith("optional")):
+    if kind.startswith("optional") and not (isinstance(source, Array) and source.kind.startswith("optional")):
         inner = "sequence" if kind == "optional_sequence" else "dense"
         return _container(context, kind, [] if source is None else [as_array(context, source, dtype, inner)], dtype)
     if isinstance(source, list | tuple) and kind == "sequence":
         return _container(context, kind, [as_array(context, item, dtype) for item in source], dtype)
-    if isinstance(source, _native.Array):
-        return source  # type: ignore[return-value]
+    if isinstance(source, Array):
+        return source
     if isinstance(source, Mapping) or (kind in MAPS and isinstance(source, list | tuple)):
         return _from_maps(context, source, dtype, kind)
     if not isinstance(source, np.ndarray) and hasattr(source, "__dlpack__"):
@@ -96,7 +94,7 @@ def sparse(context: Context, kind: str, shape: Sequence[int], values: Any, *indi
     if any(index.size and index.dtype.kind not in "iu" for index in index_arrays):
         raise InvalidArgumentError(f"the indices of a {kind} array must be integers")
     # The host checks the parts once, so nobody may keep a way to change them.
-    parts = [as_array(context, values).copy(context=context)]
+    parts = [as_array(context, values)._copy(context, "cpu")]
     parts += [as_array(context, index.astype(np.int64)) for index in index_arrays]
     return compose(context, parts[0]._dtype, kind, shape, parts)
 

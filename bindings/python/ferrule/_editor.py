@@ -6,19 +6,18 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from ferrule import _convert, _native, _options
 from ferrule._apply import active_editor, current_editor, has_no_dtype, like, with_dtypes
+from ferrule._array import Array
 from ferrule._context import Context, or_default
 from ferrule._dims import Dim, Number, RawType, Type, raw_type
 from ferrule._errors import InvalidArgumentError, PluginError
+from ferrule._graph import Graph
 from ferrule._matches import Decline, Match
 from ferrule._symbols import LiveNode, Symbol
 from ferrule._types import CONTAINERS
-
-if TYPE_CHECKING:
-    from ferrule import Graph
 
 
 class Editor:
@@ -29,7 +28,7 @@ class Editor:
 
     def __init__(self, loan: _native.Loan, outer: Editor | None = None, *, is_pass: bool = False) -> None:
         self._loan, self._is_pass = loan, is_pass
-        self.context: Context = loan.context()
+        self.context = cast("Context", loan.context())
         self.depth = 0  # How many subgraphs deep this graph is.
         self.device: str | None = None  # What is being compiled for; None if the graph is only being optimised.
         self._match_count = 0
@@ -171,7 +170,7 @@ class Editor:
 
     def add_parameter(self, name: str, array: Any) -> Symbol:
         """Appends an input with a first value, which a cached op holds and callers do not pass."""
-        return self._symbol_at(self._loan.add_parameter(name, _convert.as_input(self.context, array, name).copy()))
+        return self._symbol_at(self._loan.add_parameter(name, _as_array(self.context, array, name).copy()))
 
     def update_parameter(self, parameter: Symbol, value: Any) -> None:
         """Makes `value` the parameter's value in the next call."""
@@ -218,6 +217,9 @@ class Editor:
                 yield self
         finally:
             self._loan.end()
+
+    def _finish(self) -> Graph:
+        return cast("Graph", self._loan.finish())
 
     def _symbols_at(self, addresses: Sequence[int]) -> list[Any]:
         return [self._symbol_at(at) if at else None for at in addresses]
@@ -272,9 +274,13 @@ class Editor:
         return self._labels[key]
 
     def _add_constant(self, source: Any, name: str = "") -> Symbol:
-        array = _convert.as_input(self.context, source, "a constant")
+        array = _as_array(self.context, source, "a constant")
         # A graph shares its constants, and the caller may go on to change its array.
         return self._symbol_at(self._loan.add_constant(name, array.copy()))
+
+    def _add_graph(self, graph: _native.Graph, inputs: list[Any]) -> list[Any]:
+        """Inlines `graph`, and returns the symbols of its outputs."""
+        return self._symbols_at(self._loan.add_graph(graph, [self._address_of(value) for value in inputs]))
 
     def _add_node(
         self, op: str, inputs: list[Any], attrs: Mapping[str, Any], output_count: int | None, node_name: str = ""
@@ -309,7 +315,7 @@ class Editor:
             with editor._session():
                 for value in captures:
                     editor._capture(value)
-                graphs[name] = editor._loan.finish()
+                graphs[name] = editor._finish()
         return graphs, captures
 
     def _add_outputs(self, result: Any) -> None:
@@ -319,6 +325,10 @@ class Editor:
             if value is None:
                 raise InvalidArgumentError(f'the function returned None for "{name}"')
             self._loan.add_output(name, self._address_of(value))
+
+
+def _as_array(context: Context, source: Any, label: str) -> Array:
+    return cast("Array", _convert.as_input(context, source, label))
 
 
 def _is_function(value: Any) -> bool:
@@ -338,16 +348,17 @@ def trace(function: Callable[..., Any], *inputs: Any, context: Context | None = 
     with Editor(_native.Loan(or_default(context)))._session() as editor:
         symbols = [editor.add_input(name, _type_of(given, name)) for name, given in zip(names, inputs)]
         editor._add_outputs(function(*symbols))
-        return editor._loan.finish()
+        return editor._finish()
 
 
 def constant(array: Any, name: str = "") -> Symbol:
     """A copy of `array` in the graph that is being built. By its name it can be differentiated, trained or replaced."""
-    return current_editor()._add_constant(array, name)
+    symbol: Symbol = current_editor()._add_constant(array, name)
+    return symbol
 
 
 def _type_of(example: Any, name: str) -> Type:
     if isinstance(example, Type):
         return example
-    array = _convert.as_input(or_default(None), example, f'input "{name}"')
+    array = _as_array(or_default(None), example, f'input "{name}"')
     return Type(array.dtype, None if array.kind in CONTAINERS else array.shape, array.kind)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from ferrule import _convert, _native, _options
 from ferrule._array import Array
@@ -21,8 +21,8 @@ def load(source: Source, *, format: str = "", context: Context | None = None, **
     context = or_default(context)
     attrs = _options.attributes(context, options)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _native.load(context, bytes(source), False, format, attrs)
-    return _native.load(context, os.fsencode(source), True, format, attrs)
+        return cast("Graph", _native.load(context, bytes(source), False, format, attrs))
+    return cast("Graph", _native.load(context, os.fsencode(source), True, format, attrs))
 
 
 def load_arrays(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 from ferrule import _convert, _native, _options
 from ferrule._apply import as_value, current_editor, has_no_dtype, is_traced
@@ -83,6 +83,22 @@ class Graph(_native.Graph):
 
     __slots__ = ()
 
+    if TYPE_CHECKING:  # The native base class implements these.
+
+        @property
+        def context(self) -> Context: ...
+        @property
+        def inputs(self) -> tuple[Value, ...]: ...
+        @property
+        def outputs(self) -> tuple[Value, ...]: ...
+        @property
+        def constants(self) -> tuple[Value, ...]: ...
+        @property
+        def defaults(self) -> tuple[Value, ...]: ...
+        def value(self, name: str, /) -> Value: ...
+        def _outputs(self) -> tuple[Value, ...]: ...
+        def _nodes(self) -> tuple[Node, ...]: ...
+
     @property
     def nodes(self) -> tuple[Node, ...]:
         """In running order. Each use of the property describes them anew."""
@@ -150,7 +166,7 @@ class Graph(_native.Graph):
         """The part that computes the values named `outputs` from those named `inputs`."""
         loan = _native.Loan(self)
         loan.cut(*([loan.value(name) for name in _options.names(names)] for names in (inputs, outputs)))
-        return loan.finish()
+        return cast("Graph", loan.finish())
 
     def save(self, path: Path, *, format: str = "", **options: Any) -> None:
         """Writes the format that is named, or else the one that the suffix stands for, with that format's options."""
@@ -167,7 +183,7 @@ class Graph(_native.Graph):
             else as_value(x, f'input "{port.name}"')
             for port, x in zip(self.inputs, inputs)
         ]
-        outputs = editor._symbols_at(editor._loan.add_graph(self, [editor._address_of(value) for value in values]))
+        outputs = editor._add_graph(self, values)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -205,7 +221,7 @@ def grad(graph: Graph, *, of: str, wrt: Iterable[str], seed: str = "") -> Graph:
 
 
 def _restore(context: Context, data: bytes, parameters: tuple[str, ...]) -> Graph:
-    graph = _native.load(context, data, False, "ferrule", {})
+    graph = cast("Graph", _native.load(context, data, False, "ferrule", {}))
     return graph.optimize(parameters=parameters, default_passes=False) if parameters else graph
 
 

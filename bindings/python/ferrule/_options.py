@@ -94,5 +94,5 @@ def _attribute(context: Context, value: Any) -> Any:
         mixed = {type(item) for item in items} == {int, float}
         return [float(item) for item in items] if mixed else items
     if hasattr(value, "__dlpack__") and not isinstance(value, _native.Array):
-        return _convert.as_array(context, value).copy(context=context)
+        return _convert.as_array(context, value)._copy(context, "cpu")
     return value

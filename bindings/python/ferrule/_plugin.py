@@ -21,7 +21,7 @@ from ferrule._editor import Editor
 from ferrule._errors import InvalidArgumentError, PluginError
 from ferrule._graph import Graph
 from ferrule._symbols import LiveNode
-from ferrule._types import DTYPE_NAMES, KINDS, UNKNOWN, dtype_code
+from ferrule._types import DTYPE_NAMES, KINDS, dtype_code
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -224,13 +224,13 @@ class _Op(_Definition):
             raise PluginError(f"infer must return a ferrule.Type for each output, not {results}")
         return [raw_type(loan, result) for result in results]
 
-    def run(self, context: Context, inputs: Sequence[Array | None], attrs: dict[str, Any]) -> list[Array]:
+    def run(self, context: Context, inputs: Sequence[Array | None], attrs: dict[str, Any]) -> list[_native.Array]:
         assert self.kernel is not None
         with _outside_graphs(), context.as_default():
             arrays = [x if x is None else x.scipy() if x.kind == "csr" else x.numpy() for x in inputs]
             returned = self.kernel(*self._padded(arrays), **self.arguments(attrs))
             results = enumerate(_listed(returned, len(self.outputs), "the kernel"))
-            return [_convert.as_input(context, result, f"output {i}", UNKNOWN).copy() for i, result in results]
+            return [_convert.as_input(context, result, f"output {i}")._copy(context, "cpu") for i, result in results]
 
     def differentiate(self, loan: _native.Loan, node_address: int, output_grads: Sequence[int]) -> list[int]:
         assert self.gradient is not None

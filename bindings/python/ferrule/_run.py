@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ferrule import _convert, _native, _options
 from ferrule._array import Array
@@ -51,6 +51,25 @@ class CachedOp(_native.CachedOp):
     _recipe: tuple[Any, ...]  # The arguments of `_compile`.
     _variants: dict[tuple[str, ...], CachedOp]  # By the defaults that they take as inputs, the oldest first.
 
+    if TYPE_CHECKING:  # The native base class implements these.
+
+        @property
+        def graph(self) -> Graph: ...
+        def parameter(self, name: str, /) -> Array: ...
+        def _export(self, model: Graph, state: _native.State | None) -> Graph: ...
+        def run(
+            self,
+            inputs: Mapping[str, Any] | Sequence[Any] = (),
+            *,
+            out: Any = None,
+            state: _native.State | None = None,
+            seed: int | None = None,
+            stream: int | None = None,
+            profile: _native.Profile | None = None,
+            timeout: float | None = None,
+            cancel: _native.CancelToken | None = None,
+        ) -> Outputs: ...
+
     def create_state(self) -> State:
         return State(self)
 
@@ -81,7 +100,7 @@ class CachedOp(_native.CachedOp):
             self._variants = dict([*self._variants.items(), (fed, variant)][-_MAX_VARIANTS:])
         return variant
 
-    def _array_for(self, name: str, value: Any) -> Array:
+    def _array_for(self, name: str, value: Any) -> _native.Array:
         """`value` for the parameter or input `name`."""
         graph = self.graph
         if name in self.parameter_names:
@@ -103,6 +122,10 @@ class State(_native.State):
     """What lasts between calls of one cached op. It serves one call at a time."""
 
     __slots__ = ("_caches", "_ties", "op")
+
+    if TYPE_CHECKING:  # The native base class implements this.
+
+        def _get(self, name: str, /) -> Array: ...
 
     def __init__(self, op: CachedOp, source: State | None = None) -> None:
         super().__init__(op, source)
@@ -220,7 +243,7 @@ def compile(
 
 
 def _compile(*recipe: Any) -> CachedOp:
-    op = _native.compile(*recipe)
+    op = cast("CachedOp", _native.compile(*recipe))
     op._recipe, op._variants = recipe, {}
     return op
 

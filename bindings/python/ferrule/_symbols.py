@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Protocol, cast
 
 import numpy as np
 
-from ferrule import _options
+from ferrule import _native, _options
 from ferrule._apply import Traced, apply
+from ferrule._array import Array
+from ferrule._context import Context
 from ferrule._dims import Type, wrap_type
 from ferrule._errors import InvalidArgumentError
 from ferrule._operators import Operators
 from ferrule._types import DTYPE_NAMES, dtype_code
-
-if TYPE_CHECKING:
-    from ferrule import Array, Editor
 
 # NumPy's functions that a symbol answers: by an operator and its reflection, or by an op.
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv"}
@@ -44,6 +43,15 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
     return raised if high is None else apply("Min", [raised, high])[0]
 
 
+class SymbolOwner(Protocol):
+    """What symbols and nodes need from the `Editor` that they belong to."""
+
+    context: Context
+    _loan: _native.Loan
+
+    def _symbols_at(self, addresses: Sequence[int]) -> list[Any]: ...
+
+
 class Symbol(Operators, Traced):
     """A value of a graph that is being built. Its operators, and `ferrule.ops`, add nodes.
 
@@ -53,7 +61,7 @@ class Symbol(Operators, Traced):
     __slots__ = ("_address", "_editor")
     __hash__ = object.__hash__
 
-    def __init__(self, editor: Editor, address: int) -> None:
+    def __init__(self, editor: SymbolOwner, address: int) -> None:
         self._editor, self._address = editor, address
 
     @property
@@ -84,7 +92,7 @@ class Symbol(Operators, Traced):
     @property
     def constant(self) -> Array | None:
         """The contents, if they are the same on every call."""
-        return self._editor._loan.value_info(self._address)[1]
+        return cast("Array | None", self._editor._loan.value_info(self._address)[1])
 
     @property
     def producer(self) -> LiveNode | None:
@@ -172,7 +180,7 @@ class LiveNode:
 
     __slots__ = ("_address", "_editor", "_name", "_op")
 
-    def __init__(self, editor: Editor, address: int) -> None:
+    def __init__(self, editor: SymbolOwner, address: int) -> None:
         self._editor, self._address = editor, address
         self._name, self._op, *_ = self._info()
 
