@@ -36,7 +36,7 @@ _ANY_PORT = PortInfo("", "", (), (), False, False)
 
 
 class Traced:
-    """A symbol or a dim: what stands for a value that exists only when a graph runs."""
+    """The base class of symbols and dims, which stand for values that exist only when a graph runs."""
 
     __slots__ = ()
 
@@ -71,8 +71,8 @@ def apply(
     return _native.run_op(context, op, values, _options.attributes(context, attrs or {}), output_count, seed)
 
 
-def like(number: Any, model: Any) -> Any:
-    """A number, a dim or a list of them, as an array or a symbol with the dtype of `model`."""
+def with_dtype_of(number: Any, model: Any) -> Any:
+    """Converts a number, a dim or a list of them to an array or a symbol that has the dtype of `model`."""
     if not is_traced(number) and model.dtype is not None:
         return _convert.as_array(default_context(), number, dtype_code(model.dtype))
     value = as_value(number, "the operand")
@@ -82,14 +82,18 @@ def like(number: Any, model: Any) -> Any:
 
 
 def has_no_dtype(value: Any) -> bool:
-    """Python's numbers and dims take the dtype that is wanted."""
+    """Whether `value` is a Python number, a dim or a list of them. These take their dtype from where they are used."""
     if isinstance(value, list | tuple):
         return all(map(has_no_dtype, value))
     return type(value) in (bool, int, float) or (isinstance(value, Traced) and not hasattr(value, "dtype"))
 
 
 def with_dtypes(context: Context, op: str, inputs: Sequence[Any]) -> list[Any]:
-    """A number takes the dtype of an input that the schema ties it to, or else one that its port allows."""
+    """Converts the inputs of `op` to arrays or symbols.
+
+    A Python number takes the dtype of another input if the op's schema requires the two to have the same dtype.
+    Otherwise it takes one of the dtypes that the schema allows for it.
+    """
     values = [x if x is None or has_no_dtype(x) else as_value(x, f"input {i}") for i, x in enumerate(inputs)]
     numbers = [i for i, value in enumerate(values) if has_no_dtype(value)]
     schema = context.schema(op) if numbers else None
@@ -100,7 +104,7 @@ def with_dtypes(context: Context, op: str, inputs: Sequence[Any]) -> list[Any]:
         tied = [x for x, port in zip(values, ports) if group and port.dtype_group == group and x is not None]
         if typed := [x for x in tied if not has_no_dtype(x)]:
             with _convert.labelled(f"input {i}"):
-                values[i] = like(values[i], typed[0])
+                values[i] = with_dtype_of(values[i], typed[0])
         elif is_traced(values[i]):
             values[i] = as_value(values[i], f"input {i}")
         else:
@@ -116,7 +120,10 @@ def _dtype_for(numbers: list[Any], allowed: Sequence[str]) -> str:
 
 
 def as_value(source: Any, label: str) -> Any:
-    """An array or a symbol. A list of traced scalars is a vector, such as a shape, and any other a sequence."""
+    """Converts `source` to an array or a symbol. Errors start with `label`.
+
+    A list that holds traced scalars becomes a vector, such as a shape. A list of traced arrays becomes a sequence.
+    """
     if isinstance(source, Traced):
         return source if hasattr(source, "dtype") else source.compute()  # type: ignore[attr-defined]
     if not is_traced(source):

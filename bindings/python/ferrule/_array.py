@@ -14,7 +14,7 @@ from ferrule._errors import Error, InvalidArgumentError
 from ferrule._operators import Operators
 from ferrule._types import DTYPE_NAMES, MAPS, STRING, UNKNOWN, DType, NDArray, dtype_code, numpy_dtype
 
-_CPU = (1, 0)  # As DLPack numbers devices.
+_CPU = (1, 0)  # DLPack's device type and device index for the CPU.
 
 _ARITHMETIC = (
     "add",
@@ -34,7 +34,7 @@ _ARITHMETIC = (
 _BINARY = [
     f"__{name}__" for name in (*_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC), "lt", "le", "gt", "ge", "eq", "ne")
 ]
-# Those of NumPy's methods and properties that change no array.
+# An Array forwards these methods and properties to NumPy. None of them modifies the array.
 _FROM_NUMPY = frozenset(
     (
         "all",
@@ -70,7 +70,7 @@ _FROM_NUMPY = frozenset(
 
 
 def _promoting(name: str) -> Callable[[Any, Any], Any]:
-    """An operator that leaves operands of two different dtypes to NumPy, since no op takes those."""
+    """Wraps an operator so that NumPy handles operands of two different dtypes, which no op accepts."""
     own = vars(Operators)[name]
 
     def method(self: Array, other: Any) -> Any:
@@ -137,7 +137,7 @@ class Array(_Base):
         return self._copy(or_default(context), device)
 
     def numpy(self) -> Any:
-        """The value in NumPy's terms, shared where possible.
+        """Converts the array to NumPy, and shares its memory where possible.
 
         A sparse array is made dense, a sequence is a list, and an optional is its content or None. A map is a dict, and
         a sequence of maps is a list of dicts.
@@ -215,7 +215,7 @@ class Array(_Base):
         return iter(self.numpy()) if self.kind in MAPS else super().__iter__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It comes back in host memory."""
+        """An unpickled array is in host memory, whichever device the original was on."""
         if self.kind == "dense":
             return Array, (self.numpy(),)
         return _restore_parts, (self._dtype, self.kind, self.shape, self.parts)
@@ -238,7 +238,7 @@ class Array(_Base):
         return _converted(elements.reshape(self.shape), dtype, copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """NumPy's functions see a NumPy array, and not the methods here that have their names."""
+        """Passes NumPy arrays to NumPy's functions, which would otherwise call this class's methods, such as `sum`."""
         return function.__wrapped__(*(x.numpy() if isinstance(x, Array) else x for x in args), **kwargs)
 
     def __dlpack__(
@@ -254,7 +254,7 @@ class Array(_Base):
         if (moves and copy is False) or ((moves or copy) and tuple(dl_device or self.__dlpack_device__()) != _CPU):
             raise BufferError("an array is exported where it is, or as a copy in host memory")
         try:
-            if stream != -1:  # The protocol's request not to wait.
+            if stream != -1:  # In DLPack, -1 asks the producer not to synchronise.
                 on_default = stream in (None, 1) and self.__dlpack_device__()[0] in _convert.GPU_TYPES
                 self._wait(0 if on_default else stream)
             is_copy, versioned = bool(copy or moves), max_version is not None and max_version[0] >= 1
@@ -270,7 +270,7 @@ class Array(_Base):
 
 
 def from_dlpack(source: Any, *, stream: int | None = None, context: Context | None = None) -> Array:
-    """Shares the memory of any object that has `__dlpack__`. `stream` is the one that a device's array is for."""
+    """Shares the memory of any object that has `__dlpack__`. Data on a device is made ready for `stream`."""
     return cast("Array", _convert.from_dlpack(or_default(context), source, stream))
 
 

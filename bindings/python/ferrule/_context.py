@@ -30,7 +30,7 @@ class PythonPlugin(Protocol):
 
 
 class _Record:
-    """What Python knows of a native context, for which any number of `Context` objects may stand."""
+    """The Python state of a native context. All `Context` objects that wrap that native context share it."""
 
     def __init__(self, threads: int, memory_limit: int, autoload: bool) -> None:
         self.options: dict[str, Any] = {"threads": threads, "memory_limit": memory_limit, "autoload": autoload}
@@ -76,8 +76,9 @@ class Context(_native.Context):
     def load_plugin(self, library: Path | PythonPlugin, *, override: bool = False) -> str:
         """Loads a plugin, and returns the name that it gives itself.
 
-        It is a path, a `Plugin`, or a name: of a library on FERRULE_PLUGIN_PATH, a first-party plugin, or one that a
-        wheel has installed. With `override` it may replace ops, passes, formats and devices that have an owner.
+        `library` is a path, a `Plugin`, or a name. A name refers to a library on FERRULE_PLUGIN_PATH, a first-party
+        plugin, or a plugin that a wheel has installed. With `override`, the plugin may replace ops, passes, formats
+        and devices that another plugin provides.
         """
         record = self._record
         source: str | PythonPlugin
@@ -106,7 +107,7 @@ class Context(_native.Context):
             raise
 
     def unload_plugin(self, name: str) -> None:
-        """Removes a plugin's names. Whatever already uses the plugin keeps working."""
+        """Unregisters what a plugin provides. Graphs and cached ops that already use the plugin keep working."""
         self._unload_plugin(name)
         self._record.plugins.pop(name, None)
         self._record.forget_ops()
@@ -128,7 +129,10 @@ class Context(_native.Context):
             _chosen.reset(token)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The default context becomes the reader's, and any other a new one. Either loads the same plugins."""
+        """The default context is unpickled as the default context of that process, and any other as a new context.
+
+        In both cases, unpickling loads the same plugins.
+        """
         options = None if self == _defaults.get(None) else self._record.options
         return _restore, (options, dict(self._record.plugins))
 
@@ -148,13 +152,14 @@ def _restore(options: dict[str, Any] | None, plugins: dict[str, tuple[str | Pyth
 
 
 def wheel_plugin_folders() -> list[str]:
-    """Where the wheels of plugins have put their libraries."""
+    """Returns the folders in which installed wheels keep their plugin libraries."""
     folders = (os.path.abspath(os.path.join(entry, "ferrule_plugins")) for entry in sys.path)  # noqa: PTH100, PTH118
     return list(filter(os.path.isdir, folders))
 
 
 def _process_default() -> Context:
-    return _defaults.get(None) or _defaults.setdefault(None, Context())  # Atomic, and with no lock for a fork to copy.
+    # `setdefault` is atomic. A lock would not do, because a fork could copy it while another thread holds it.
+    return _defaults.get(None) or _defaults.setdefault(None, Context())
 
 
 def default_context() -> Context:

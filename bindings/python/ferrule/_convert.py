@@ -1,4 +1,8 @@
-"""Turns whatever a caller passes into an Array. What has a dtype of its own keeps it."""
+"""Converts what a caller passes to an array. An input that has a dtype, such as a NumPy array, keeps that dtype.
+
+The results are instances of `ferrule.Array`. That class is built on this module, so the signatures here name its
+native base class.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ GPU_TYPES = (2, 10)  # CUDA and ROCm, whose default stream has the handle 0.
 def as_array(
     context: Context, source: Any, dtype: int = UNKNOWN, kind: str = "dense", stream: int | None = None
 ) -> Array:
-    """`dtype` and `kind` are what is wanted. They only settle what `source` leaves open, as a list of numbers does."""
+    """Converts `source`. `dtype` and `kind` apply only if it has none of its own, as with a list of numbers."""
     if kind.startswith("optional") and not (isinstance(source, Array) and source.kind.startswith("optional")):
         inner = "sequence" if kind == "optional_sequence" else "dense"
         return _container(context, kind, [] if source is None else [as_array(context, source, dtype, inner)], dtype)
@@ -43,7 +47,7 @@ def as_array(
 def as_input(
     context: Context, source: Any, label: str, dtype: int = UNKNOWN, kind: str = "dense", stream: int | None = None
 ) -> Array:
-    """As `as_array`, with `label` in its errors. Where nothing is known, a list of arrays is a sequence."""
+    """Calls `as_array`, and starts its errors with `label`. If no dtype is given, a list of arrays is a sequence."""
     if dtype == UNKNOWN and isinstance(source, list) and source and all(hasattr(x, "__dlpack__") for x in source):
         kind = "sequence"
     with labelled(label):
@@ -69,17 +73,17 @@ def as_output(context: Context, target: Any, label: str, stream: int | None = No
 
 
 def from_dlpack(context: Context, source: Any, stream: int | None = None) -> Array:
-    """A producer on a device makes its data ready in the order of `stream`, or with none, of the default stream."""
+    """Shares the memory of `source`. Data on a device is made ready for `stream`, or else for the default stream."""
     device_type = source.__dlpack_device__()[0] if hasattr(source, "__dlpack_device__") else _CPU_TYPES[0]
     if device_type in _CPU_TYPES:
         stream = None
-    # The protocol's name for CUDA's stream 0 is None. It must be passed: PyTorch's own default is not to synchronise.
+    # DLPack spells CUDA's stream 0 as None. It is passed explicitly, because by default PyTorch does not synchronise.
     options = {} if device_type in _CPU_TYPES else {"stream": stream or None}
     try:
         with _on_device_of(source):
             try:
                 capsule = source.__dlpack__(max_version=(1, 0), **options)
-            except TypeError:  # The protocol's sign of a producer from before versioned tensors.
+            except TypeError:  # A producer that predates DLPack 1.0 does not accept `max_version`.
                 capsule = source.__dlpack__(**options)
     except BufferError as error:
         raise InvalidArgumentError(str(error)) from error
@@ -93,7 +97,7 @@ def sparse(context: Context, kind: str, shape: Sequence[int], values: Any, *indi
     index_arrays = [np.asarray(index) for index in indices]
     if any(index.size and index.dtype.kind not in "iu" for index in index_arrays):
         raise InvalidArgumentError(f"the indices of a {kind} array must be integers")
-    # The host checks the parts once, so nobody may keep a way to change them.
+    # The parts are validated only once, so they are copied to stop the caller from changing them later.
     parts = [as_array(context, values)._copy(context, "cpu")]
     parts += [as_array(context, index.astype(np.int64)) for index in index_arrays]
     return compose(context, parts[0]._dtype, kind, shape, parts)
@@ -104,7 +108,7 @@ def compose(context: Context, dtype: int, kind: str, shape: Sequence[int], parts
 
 
 def unpack(packed: NDArray, bits: int, count: int) -> NDArray:
-    """The first `count` elements of `bits` bits each, one to a byte."""
+    """Unpacks the first `count` elements, which have `bits` bits each, into one byte each."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     elements: NDArray = packed[:, None] >> shifts & (1 << bits) - 1
     return elements.reshape(-1)[:count]
@@ -172,7 +176,7 @@ def _from_scipy(context: Context, source: Any) -> Array:
 
 
 def _from_maps(context: Context, source: Mapping[Any, Any] | Sequence[Any], dtype: int, kind: str) -> Array:
-    """One map, or a list of maps with the same keys."""
+    """Converts one map, or a list of maps that have the same keys."""
     maps = [source] if isinstance(source, Mapping) else source
     if not all(isinstance(item, Mapping) and item.keys() == maps[0].keys() for item in maps):
         raise InvalidArgumentError("expected a dict, or a list of dicts that have the same keys")

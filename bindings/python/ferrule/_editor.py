@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, cast
 
 from ferrule import _convert, _native, _options
-from ferrule._apply import active_editor, current_editor, has_no_dtype, like, with_dtypes
+from ferrule._apply import active_editor, current_editor, has_no_dtype, with_dtype_of, with_dtypes
 from ferrule._array import Array
 from ferrule._context import Context, or_default
 from ferrule._dims import Dim, Number, RawType, Type, raw_type
@@ -27,14 +27,15 @@ class Editor:
     """
 
     def __init__(self, loan: _native.Loan, outer: Editor | None = None, *, is_pass: bool = False) -> None:
+        # The loan is the native handle to the graph. It identifies values and nodes by their addresses.
         self._loan, self._is_pass = loan, is_pass
         self.context = cast("Context", loan.context())
         self.depth = 0  # How many subgraphs deep this graph is.
-        self.device: str | None = None  # What is being compiled for; None if the graph is only being optimised.
+        self.device: str | None = None  # The target device, or None if the graph is only being optimised.
         self._match_count = 0
         self._symbols: dict[int, Symbol] = {}
         self._labels: dict[Any, Dim] = {}
-        self._outer = outer  # Of a subgraph.
+        self._outer = outer  # If this graph is a subgraph, the editor of the graph that contains it.
         self._captures: dict[Symbol, Symbol] = {}  # The input that stands for each outer value.
 
     # Reading
@@ -57,7 +58,7 @@ class Editor:
 
     @property
     def nodes(self) -> list[LiveNode]:
-        """In running order, but for those that the pass has added."""
+        """The nodes in execution order. Nodes that this pass has added may be out of order."""
         return self._nodes_at(self._loan.nodes())
 
     @property
@@ -65,11 +66,11 @@ class Editor:
         return MappingProxyType(dict(self._loan.metadata()))
 
     def value(self, name: str) -> Symbol:
-        """The output, or else the value, of this name."""
+        """Returns the graph output that has this name, or else the value that has it."""
         return self._symbol_at(self._loan.value(name))
 
     def find(self, pattern: str) -> list[Match[Symbol, LiveNode]]:
-        """The occurrences of a pattern, in running order."""
+        """Returns the occurrences of a pattern in execution order."""
         return [self._match_at(found) for found in self._loan.find(pattern)]
 
     # Changing nodes
@@ -94,18 +95,18 @@ class Editor:
         self._loan.replace(self._address_of(value), self._address_of(replacement, value))
 
     def set_input(self, node: LiveNode, index: int, value: Any) -> None:
-        self._loan.set_input(self._own(node), index, self._address_of(value))
+        self._loan.set_input(self._node_address(node), index, self._address_of(value))
 
     def remove(self, node: LiveNode) -> None:
         """Removes a node whose outputs nothing uses."""
-        self._loan.remove(self._own(node))
+        self._loan.remove(self._node_address(node))
 
     def infer(self, node: LiveNode) -> None:
         """Infers a node's outputs again, after its inputs have changed. The end of the pass does so for all nodes."""
-        self._loan.infer(self._own(node))
+        self._loan.infer(self._node_address(node))
 
     def set_metadata(self, key: str, text: str | None) -> None:
-        """None removes the entry."""
+        """Sets an entry of the graph's metadata, or removes the entry if `text` is None."""
         self._loan.set_metadata(key, text)
 
     def count_match(self) -> None:
@@ -134,18 +135,21 @@ class Editor:
 
     def decompose(self, node: LiveNode) -> list[Symbol] | None:
         """Adds the node's decomposition, if it has one, and returns what stands for its outputs. The node stays."""
-        addresses = self._loan.decompose(self._own(node))
+        addresses = self._loan.decompose(self._node_address(node))
         return None if addresses is None else self._symbols_at(addresses)
 
     def differentiate(self, node: LiveNode, output_grads: Sequence[Any], wanted: Sequence[bool]) -> list[Any] | None:
-        """Applies the node's gradient rule, if it has one, and returns the gradients of the inputs. None is zero."""
+        """Applies the node's gradient rule, if it has one, and returns the gradients of the inputs.
+
+        A gradient that is None stands for zero.
+        """
         grads = [self._address_of(grad) for grad in output_grads]
-        addresses = self._loan.differentiate(self._own(node), grads, [int(bool(flag)) for flag in wanted])
+        addresses = self._loan.differentiate(self._node_address(node), grads, [int(bool(flag)) for flag in wanted])
         return None if addresses is None else self._symbols_at(addresses)
 
     def outline(self, nodes: Iterable[LiveNode], op: str, attrs: Mapping[str, Any] | None = None) -> LiveNode:
         """Puts one node of `op` in the place of `nodes`, with them as the subgraph in its attribute "body"."""
-        addresses = [self._own(node) for node in nodes]
+        addresses = [self._node_address(node) for node in nodes]
         return LiveNode(self, self._loan.outline(addresses, op, _options.attributes(self.context, attrs or {})))
 
     def partition(
@@ -162,14 +166,14 @@ class Editor:
     # Changing the signature, for a pass that has `changes_signature`
 
     def add_input(self, name: str, type: Type) -> Symbol:
-        """Appends an input. Dims with one name, or one meaning in another graph, become one symbol."""
+        """Appends an input. Dims that have the same name, or are the same dim of another graph, become one dim."""
         return self._symbol_at(self._loan.add_input(name, self._raw_type(type)))
 
     def add_output(self, value: Any, name: str = "") -> None:
         self._loan.add_output(name, self._address_of(value))
 
     def add_parameter(self, name: str, array: Any) -> Symbol:
-        """Appends an input with a first value, which a cached op holds and callers do not pass."""
+        """Appends an input with an initial value, which a cached op holds and callers do not pass."""
         return self._symbol_at(self._loan.add_parameter(name, _as_array(self.context, array, name).copy()))
 
     def update_parameter(self, parameter: Symbol, value: Any) -> None:
@@ -180,7 +184,7 @@ class Editor:
         self._loan.rename_input(self._address_of(input), name)
 
     def retype_input(self, input: Symbol, type: Type) -> None:
-        """Follow it by a `replace` of the input with what converts it back, if its users are to get the old type."""
+        """Changes an input's type. If its users need the old type, then `replace` the input with a conversion of it."""
         self._loan.retype_input(self._address_of(input), self._raw_type(type))
 
     def set_inputs(self, inputs: Iterable[Symbol]) -> None:
@@ -188,7 +192,7 @@ class Editor:
         self._loan.set_inputs([self._address_of(value) for value in inputs])
 
     def set_outputs(self, outputs: Mapping[str, Any] | Sequence[Any]) -> None:
-        """Replaces all outputs: by name, or by a sequence of values that give their own names."""
+        """Replaces all outputs. A mapping gives their names, and the values in a sequence keep their own names."""
         names, values = (list(outputs), outputs.values()) if isinstance(outputs, Mapping) else ([], outputs)
         self._loan.set_outputs([self._address_of(value) for value in values], names)
 
@@ -211,7 +215,7 @@ class Editor:
 
     @contextmanager
     def _session(self) -> Iterator[Editor]:
-        """Is active for one block, after which its symbols are of no use."""
+        """Makes this the active editor for one block. After the block, its symbols can no longer be used."""
         try:
             with self._active():
                 yield self
@@ -234,17 +238,17 @@ class Editor:
         roots, nodes, names, values = found
         return Match(self._symbols_at(roots), self._nodes_at(nodes), names, self._symbols_at(values))
 
-    def _own(self, node: LiveNode) -> int:
+    def _node_address(self, node: LiveNode) -> int:
         if node._editor is not self:
             raise InvalidArgumentError("the node belongs to another graph")
         return node._address
 
     def _address_of(self, value: Any, model: Symbol | None = None) -> int:
-        """What is no symbol becomes a constant. Python's numbers take the dtype of `model`."""
+        """Returns a value's address. An array or a number becomes a constant; a number takes the dtype of `model`."""
         if value is None:
             return 0
         if model is not None and has_no_dtype(value):
-            value = like(value, model)
+            value = with_dtype_of(value, model)
         if isinstance(value, Number):
             value = value.compute()
         if not isinstance(value, Symbol):
@@ -275,7 +279,7 @@ class Editor:
 
     def _add_constant(self, source: Any, name: str = "") -> Symbol:
         array = _as_array(self.context, source, "a constant")
-        # A graph shares its constants, and the caller may go on to change its array.
+        # The graph would share the array's memory, which the caller may change later, so it gets a copy.
         return self._symbol_at(self._loan.add_constant(name, array.copy()))
 
     def _add_graph(self, graph: _native.Graph, inputs: list[Any]) -> list[Any]:
@@ -285,7 +289,10 @@ class Editor:
     def _add_node(
         self, op: str, inputs: list[Any], attrs: Mapping[str, Any], output_count: int | None, node_name: str = ""
     ) -> list[Any]:
-        """An attribute that is a function is traced into a subgraph. With no count, a subgraph gives it."""
+        """Adds a node, and traces each attribute that is a function into a subgraph.
+
+        If `output_count` is None, the number of outputs follows from the node's first subgraph.
+        """
         functions = {name: value for name, value in attrs.items() if _is_function(value)}
         subgraphs, captures = self._trace_subgraphs(functions, inputs)
         attrs = _options.attributes(self.context, {**attrs, **subgraphs})
@@ -298,7 +305,11 @@ class Editor:
     def _trace_subgraphs(
         self, functions: dict[str, Callable[..., Any]], inputs: list[Any]
     ) -> tuple[dict[str, Graph], list[Symbol]]:
-        """All subgraphs of a node take the same captures, after inputs like the node's own last ones."""
+        """Returns a subgraph for each function, and the values of the outer graph that the functions use.
+
+        A function's parameters take the dtypes of the node's last inputs. Every subgraph then takes all of the outer
+        values as further inputs, including those that only another subgraph uses.
+        """
         editors: dict[str, Editor] = {}
         captures: list[Symbol] = []
         for name, function in functions.items():

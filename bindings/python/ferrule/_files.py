@@ -39,7 +39,7 @@ def load_arrays(
 def save_arrays(
     path: Path, arrays: Mapping[str, Any], *, format: str = "", context: Context | None = None, **options: Any
 ) -> None:
-    """Writes named arrays, in the manner of `Graph.save`."""
+    """Writes named arrays to a file. The format and its options are chosen as in `Graph.save`."""
     context = or_default(context)
     converted = [_convert.as_input(context, array, f'array "{name}"') for name, array in arrays.items()]
     attrs = _options.attributes(context, options)

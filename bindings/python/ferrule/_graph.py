@@ -17,11 +17,11 @@ from ferrule._types import KINDS, UNKNOWN, DType, dtype_code, numpy_dtype
 
 
 class Value(NamedTuple):
-    """What is known of a value."""
+    """The name and type of a value in a graph, and its contents if it is a constant."""
 
     name: str
     type: str  # As text, such as "float32[batch,3]".
-    dtype_code: int  # ONNX's number for it, or 0.
+    dtype_code: int  # ONNX's number for the dtype, or 0 if the dtype is unknown.
     kind: str
     shape: tuple[int | str, ...] | None  # A symbolic dim is text such as "n+5". None if the rank is unknown.
     constant: Array | None
@@ -35,7 +35,7 @@ class Value(NamedTuple):
 
 
 class FrozenAttrs(dict[str, Any]):
-    """The attributes of a snapshot, a change to which would change no node."""
+    """The attributes of a `Node`. They are read-only, because changing them would not change the graph."""
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("a Graph cannot be changed; set the attribute in a pass, on a node of its editor")
@@ -49,11 +49,11 @@ class FrozenAttrs(dict[str, Any]):
 class Node(NamedTuple):
     name: str
     op: str  # Such as "Relu" or "com.example::Swish".
-    inputs: tuple[Value | None, ...]  # None where an optional one is left out.
+    inputs: tuple[Value | None, ...]  # An optional input that is left out is None.
     outputs: tuple[Value | None, ...]
-    attrs: dict[str, Any]  # With the schema's defaults.
+    attrs: dict[str, Any]  # These include the defaults from the op's schema.
     given_attrs: tuple[str, ...]
-    plugin: str | None  # The op's owner; None if no loaded plugin provides it.
+    plugin: str | None  # The plugin that provides the op, or None if no loaded plugin does.
 
     def __str__(self) -> str:
         arguments = [value.name if value else "_" for value in self.inputs]
@@ -101,7 +101,7 @@ class Graph(_native.Graph):
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        """In running order. Each use of the property describes them anew."""
+        """The nodes in execution order. Each access builds the tuple again."""
         return self._nodes()
 
     @property
@@ -114,9 +114,10 @@ class Graph(_native.Graph):
         return dict(self._metadata())
 
     def infer(self, inputs: Mapping[str, Any]) -> Graph:
-        """A copy with more known of the named inputs, and every other type inferred again.
+        """Returns a copy in which the named inputs have more specific types, and all other types are inferred again.
 
-        Each is given a shape, in which None keeps a dim as it is, or an array whose shape and dtype it takes.
+        `inputs` maps a name to a shape, in which None keeps a dim as it is, or to an array whose shape and dtype the
+        input takes.
         """
         if unknown := [name for name in inputs if name not in self.input_names]:
             known = ", ".join(f'"{name}"' for name in self.input_names)
@@ -141,8 +142,8 @@ class Graph(_native.Graph):
         """A copy after the clean-up passes and `passes`, each a name or a pair of a name and options.
 
         `outputs` names the values that are to be the outputs, intermediate ones too. `parameters` names constants
-        that become inputs with a first value, which a cached op holds and callers do not pass. `fed_defaults` names
-        those of `defaults` that become inputs; the others become plain constants.
+        that become inputs with an initial value, which a cached op holds and callers do not pass. `fed_defaults` names
+        the entries of `defaults` that become inputs. The other entries become plain constants.
         """
         settings = _options.optimization(
             self.context, passes, default_passes, disabled_passes, outputs, parameters, fed_defaults
@@ -159,7 +160,7 @@ class Graph(_native.Graph):
         return [report for report in reports if report.name in requested or not requested]
 
     def find(self, pattern: str) -> list[Match[Value, Node]]:
-        """The occurrences of a pattern, in running order, and then those in subgraphs."""
+        """Returns the occurrences of a pattern in execution order, followed by its occurrences in subgraphs."""
         return [Match(*found) for found in self._find(pattern)]
 
     def cut(self, inputs: Iterable[str], outputs: Iterable[str]) -> Graph:
@@ -187,7 +188,7 @@ class Graph(_native.Graph):
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As a .ferrule file, in which parameters are constants."""
+        """A graph is pickled as a .ferrule file. That stores parameters as constants, so their names are kept too."""
         import pickle
         import tempfile
 
@@ -214,8 +215,8 @@ class Graph(_native.Graph):
 def grad(graph: Graph, *, of: str, wrt: Iterable[str], seed: str = "") -> Graph:
     """A graph with the same inputs, whose outputs are followed by the gradient of `of` for each name in `wrt`.
 
-    With a `seed` they are vector-Jacobian products: it names a value that weights the elements of `of`, or else a new
-    input that does.
+    With `seed`, the gradients are vector-Jacobian products. `seed` names the value that weights the elements of `of`.
+    If the graph has no value of that name, it becomes a new input.
     """
     return graph.optimize([("gradient", {"of": of, "wrt": _options.names(wrt), "seed": seed})], default_passes=False)
 

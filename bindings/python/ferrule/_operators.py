@@ -1,4 +1,4 @@
-"""The operators and methods that arrays and symbols share. Each is a few ops, with NumPy's meaning."""
+"""The operators and methods that arrays and symbols share. Each applies a few ops to behave as in NumPy."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ferrule import _indexing
-from ferrule._apply import Traced, apply, as_value, has_no_dtype, is_traced, like
+from ferrule._apply import Traced, apply, as_value, has_no_dtype, is_traced, with_dtype_of
 from ferrule._errors import InvalidArgumentError
 from ferrule._types import dtype_code
 
@@ -21,7 +21,7 @@ def _op(op: str, **attrs: Any) -> Callable[..., Any]:
 
 
 def _is_whole(x: Any) -> bool:
-    """Whether it is known to hold integers or bools."""
+    """Whether `x` is known to hold integers or bools."""
     return x.dtype is not None and ("int" in x.dtype.name or x.dtype == np.bool_)
 
 
@@ -65,7 +65,7 @@ def _binary(rule: Rule, *, reflected: bool = False) -> Rule:
                 kind = (other if is_traced(other) else np.asarray(other)).dtype.kind
                 if kind == "f" or (kind == "i" and self.dtype == np.bool_):
                     self = self.astype(np.float64 if kind == "f" else np.int64)
-            other = like(other, self)
+            other = with_dtype_of(other, self)
         elif isinstance(other, str | list | tuple | np.generic) or hasattr(other, "__dlpack__"):
             other = as_value(other, "the operand")
         elif not isinstance(other, Traced):
@@ -92,13 +92,13 @@ def _reduction(op: str) -> Callable[..., Any]:
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> list[Any]:
-    """Numbers come one by one, or as one sequence."""
+    """Returns the numbers that a caller passed, either as separate arguments or as one sequence."""
     items = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list | tuple | np.ndarray) else arguments
     return [item if is_traced(item) else item.__index__() for item in items]
 
 
 class Operators:
-    """These take two operands of the same dtype. Python's numbers take it, as in NumPy."""
+    """Both operands must have the same dtype. A Python number takes the dtype of the other operand, as in NumPy."""
 
     __slots__ = ()
 
@@ -136,7 +136,7 @@ class Operators:
         return self
 
     def __getitem__(self, key: Any) -> Any:
-        """Unlike NumPy's, the result need not be a view."""
+        """Indexes as NumPy does, except that the result may be a copy where NumPy would return a view."""
         return _indexing.index(self, key)
 
     def __len__(self) -> int:
@@ -154,7 +154,7 @@ class Operators:
         return _op("Reshape", allowzero=1)(self, _unpacked(shape))
 
     def transpose(self, *axes: Any) -> Any:
-        """With no axes, they are reversed."""
+        """Permutes the axes. If no order is given, the axes are reversed."""
         order = [axis + len(_unpacked(axes)) * (axis < 0) for axis in _unpacked(axes)]
         return _op("Transpose", perm=order or None)(self)
 

@@ -1,4 +1,4 @@
-"""Attributes and options, brought into the few forms that the native module takes."""
+"""Converts attributes and options to the few types that the native module accepts."""
 
 import os
 import tempfile
@@ -20,7 +20,7 @@ def attributes(context: Context, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def names(given: Iterable[str]) -> list[str]:
-    """A lone name is not taken apart into letters."""
+    """Returns a list of names. A single string counts as one name, not as a sequence of letters."""
     return [given] if isinstance(given, str) else list(given)
 
 
@@ -54,7 +54,7 @@ class _FeedFolder(str):
 
 
 def _with_feeds_on_disk(context: Context, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options have no type for an iterable of feeds, so one becomes a folder with a file of arrays for each feed."""
+    """An option cannot hold sample inputs, so each sample is saved to a file and the option names their folder."""
     return {name: _write_feeds(context, value) if _has_feeds(value) else value for name, value in options.items()}
 
 
@@ -87,7 +87,7 @@ def _attribute(context: Context, value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, np.dtype | type):
         return dtype_code(value)
-    if isinstance(value, Mapping):  # Options have no such type, so it stands for a list of "KEY=VALUE".
+    if isinstance(value, Mapping):  # An option cannot hold a mapping, so it becomes a list of "KEY=VALUE".
         return [f"{key}={np.dtype(item) if isinstance(item, type) else item}" for key, item in value.items()]
     if isinstance(value, list | tuple | range):
         items = [_attribute(context, item) for item in value]

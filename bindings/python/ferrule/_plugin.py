@@ -26,10 +26,10 @@ from ferrule._types import DTYPE_NAMES, KINDS, dtype_code
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
-_OPTIONAL_PORT, _ANY_NUMBER = 1, 3  # FRL_PORT_*: optional, and variadic as well.
+_OPTIONAL_PORT, _ANY_NUMBER = 1, 3  # FRL_PORT_* flags. A variadic port is also optional.
 _REQUIRED_ATTR, _OPTIONAL_ATTR = 1, 2
 _ATTR_NAMES = {bool: "int", int: "int", float: "float", str: "string", bytes: "bytes", Array: "array", Graph: "graph"}
-_STAGES = ("on request", "clean-up", "lowering")  # By FRL_STAGE_*.
+_STAGES = ("on request", "clean-up", "lowering")  # In the order of the FRL_STAGE_* values.
 _MAIN_GRAPH_ONLY, _BEFORE_CLEAN_UP, _CHANGES_SIGNATURE = 1, 4, 16  # FRL_PASS_*
 
 
@@ -59,12 +59,12 @@ class Plugin:
         """Makes a function on NumPy arrays the kernel of the op `name`, such as "example::Softplus".
 
         Args:
-            dtypes: If any, all inputs and outputs have the same one of them.
+            dtypes: The allowed dtypes. If any are given, all inputs and outputs must have the same dtype.
             pure: Whether equal inputs give equal outputs and nothing else happens, so nodes may be merged or folded.
             infer: Takes a `Type` for each input, and the attributes, and returns one for each output. Without it
                 nothing is known of the outputs until the kernel has run.
             gradient: Takes a symbol for the gradient of each output, one for each input, and the attributes. Returns
-                the gradient of each input. None is zero.
+                the gradient of each input. None stands for zero.
         """
 
         def define(kernel: F) -> F:
@@ -117,7 +117,7 @@ class Plugin:
         return define
 
     def __reduce__(self) -> str:
-        """By reference, as functions are."""
+        """A plugin is pickled by its module and its global name, as a function is."""
         for name, value in vars(sys.modules[self.__module__]).items():
             if value is self:
                 return name
@@ -167,12 +167,12 @@ class _Pass(_Definition):
         if stage not in _STAGES:
             raise InvalidArgumentError(f'there is no stage "{stage}"; the stages are {", ".join(_STAGES)}')
         self.name, self.body, self.stage, self.order = function.__name__, body, _STAGES.index(stage), order
-        wishes = {
+        requested = {
             _CHANGES_SIGNATURE: changes_signature,
             _MAIN_GRAPH_ONLY: main_graph_only,
             _BEFORE_CLEAN_UP: before_clean_up,
         }
-        self.flags = sum(flag for flag, is_wanted in wishes.items() if is_wanted)
+        self.flags = sum(flag for flag, is_wanted in requested.items() if is_wanted)
 
     def run(self, loan: _native.Loan, options: dict[str, Any], depth: int, device: str | None) -> int:
         """Returns how many matches the pass has counted itself."""
@@ -217,7 +217,7 @@ class _Op(_Definition):
         try:
             with _outside_graphs():
                 returned = self.inference(*self._padded(types), **self.arguments(attrs))
-        except UnknownSizeError:  # Each plan asks again, with numbers.
+        except UnknownSizeError:  # Inference runs again for each execution plan, when the sizes are known.
             return [raw_type(loan, Type())] * len(self.outputs)
         results = _listed(returned, len(self.outputs), "infer")
         if not all(isinstance(result, Type) for result in results):
@@ -249,7 +249,7 @@ class _Op(_Definition):
             return [editor._address_of(result) for result in _listed(returned, len(self.outputs), "the function")]
 
     def _padded(self, inputs: list[Any]) -> list[Any]:
-        """With None for the last inputs, if they are left out."""
+        """Appends None for each trailing optional input that is left out."""
         fixed = sum(port[-1] != _ANY_NUMBER for port in self.inputs)
         return inputs + [None] * (fixed - len(inputs))
 
@@ -263,7 +263,7 @@ def _listed(returned: Any, count: int, source: str) -> list[Any]:
 
 @contextmanager
 def _outside_graphs() -> Iterator[None]:
-    """A kernel may be called in the middle of a trace, and its own ops are no part of that."""
+    """Suspends tracing. A kernel may be called during a trace, and the ops that it runs must not be recorded."""
     token = active_editor.set(None)
     try:
         yield

@@ -15,7 +15,7 @@ from ferrule._graph import Graph, Node
 from ferrule._options import Pass
 from ferrule._types import UNKNOWN
 
-_MAX_VARIANTS = 4  # Each holds its own packed weights.
+_MAX_VARIANTS = 4  # The limit is low because each variant of a cached op holds its own packed weights.
 
 
 class Outputs(list[Array]):
@@ -32,7 +32,7 @@ class Outputs(list[Array]):
         return list.__getitem__(self, self.names.index(key))
 
     def keys(self) -> tuple[str, ...]:
-        """The names. They also let `dict(outputs)` work."""
+        """Returns the names of the outputs. This method also makes `dict(outputs)` work."""
         return self.names
 
 
@@ -49,7 +49,8 @@ class CachedOp(_native.CachedOp):
 
     __slots__ = ("_recipe", "_variants")
     _recipe: tuple[Any, ...]  # The arguments of `_compile`.
-    _variants: dict[tuple[str, ...], CachedOp]  # By the defaults that they take as inputs, the oldest first.
+    # The same model, compiled to take some defaults as inputs. Each key holds their names. The oldest entry is first.
+    _variants: dict[tuple[str, ...], CachedOp]
 
     if TYPE_CHECKING:  # The native base class implements these.
 
@@ -74,11 +75,11 @@ class CachedOp(_native.CachedOp):
         return State(self)
 
     def set_parameters(self, values: Mapping[str, Any]) -> None:
-        """Replaces the named parameters, all or none, by copies. Calls that are running keep the old values."""
+        """Sets the named parameters to copies of the values, atomically. Calls that are running keep the old values."""
         self._set_parameters(list(values), [self._array_for(name, value) for name, value in values.items()])
 
     def export(self, model: Graph, state: State | None = None) -> Graph:
-        """`model` with the present values of the parameters, which come from `state` where the graph updates them."""
+        """Returns `model` with the current values of the parameters. Those that the graph updates come from `state`."""
         return self._export(model, state)
 
     def _variant_for(self, inputs: Any, has_state: bool) -> CachedOp:
@@ -101,7 +102,7 @@ class CachedOp(_native.CachedOp):
         return variant
 
     def _array_for(self, name: str, value: Any) -> _native.Array:
-        """`value` for the parameter or input `name`."""
+        """Converts `value` to an array for the parameter or input that is called `name`."""
         graph = self.graph
         if name in self.parameter_names:
             return _convert.as_input(graph.context, value, f'parameter "{name}"', self.parameter(name)._dtype)
@@ -109,7 +110,7 @@ class CachedOp(_native.CachedOp):
         return _convert.as_input(graph.context, value, f'input "{name}"', dtype, kind)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The reader compiles the same graph in the same way, and sets the parameters to their present values."""
+        """Unpickling compiles the same graph with the same settings, and restores the values of the parameters."""
         return _compile, self._recipe, {name: self.parameter(name) for name in self.parameter_names} or None
 
     __setstate__ = set_parameters
@@ -119,7 +120,7 @@ class CachedOp(_native.CachedOp):
 
 
 class State(_native.State):
-    """What lasts between calls of one cached op. It serves one call at a time."""
+    """The values that persist between calls of one cached op. Only one call at a time may use a state."""
 
     __slots__ = ("_caches", "_ties", "op")
 
@@ -130,7 +131,7 @@ class State(_native.State):
     def __init__(self, op: CachedOp, source: State | None = None) -> None:
         super().__init__(op, source)
         self.op = op
-        # By input: the output that feeds it, and the axis and capacity of its cache.
+        # These map the name of a tied input to the output that feeds it, and to the axis and capacity of its cache.
         self._ties: dict[str, str] = dict(source._ties) if source else {}
         self._caches: dict[str, tuple[int, int]] = dict(source._caches) if source else {}
 
@@ -156,7 +157,7 @@ class State(_native.State):
         self._set(name, self.op._array_for(name, value))
 
     def clone(self) -> State:
-        """A state that goes on independently from where this one is."""
+        """Returns an independent copy of this state."""
         return State(self.op, self)
 
     def _values(self) -> dict[str, Array]:
@@ -168,7 +169,7 @@ class State(_native.State):
         return values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The reader gets the cached op too, as the state's `op`."""
+        """The cached op is pickled too, and becomes the `op` of the unpickled state."""
         import pickle
 
         if node := next(_stateful_nodes(self.op.graph), None):

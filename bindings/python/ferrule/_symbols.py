@@ -16,7 +16,7 @@ from ferrule._errors import InvalidArgumentError
 from ferrule._operators import Operators
 from ferrule._types import DTYPE_NAMES, dtype_code
 
-# NumPy's functions that a symbol answers: by an operator and its reflection, or by an op.
+# The NumPy functions that work on symbols. Each maps to an operator and its reflected form, to a method or to an op.
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv"}
 _ARITHMETIC |= {"remainder": "mod", "power": "pow", "matmul": "matmul", "left_shift": "lshift", "right_shift": "rshift"}
 _ARITHMETIC |= {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
@@ -36,7 +36,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _clip(x: Any, low: Any, high: Any) -> Any:
-    """Clip would bring an infinity into the finite range on a side with no bound, which NumPy does not."""
+    """Uses Max or Min if a bound is missing. On that side Clip would make an infinity finite, unlike NumPy."""
     if low is not None and high is not None:
         return apply("Clip", [x, low, high])[0]
     raised = x if low is None else apply("Max", [x, low])[0]
@@ -71,12 +71,12 @@ class Symbol(Operators, Traced):
 
     @property
     def dtype(self) -> Any:
-        """None while it is unknown."""
+        """The dtype, or None while it is unknown."""
         return self.type.dtype
 
     @property
     def shape(self) -> Any:
-        """Numbers and `Dim`s, or None while the rank is unknown."""
+        """A tuple of numbers and `Dim`s, or None while the rank is unknown."""
         return self.type.shape
 
     @property
@@ -96,7 +96,7 @@ class Symbol(Operators, Traced):
 
     @property
     def producer(self) -> LiveNode | None:
-        """None for an input or a constant."""
+        """The node that computes this value, or None for an input or a constant."""
         address = self._editor._loan.value_info(self._address)[2]
         return LiveNode(self._editor, address) if address else None
 
@@ -130,7 +130,7 @@ class Symbol(Operators, Traced):
 
 
 class LiveAttrs(dict[str, Any]):
-    """A node's attributes, defaults included. A change is made to the node, and what is removed takes its default."""
+    """A node's attributes, defaults included. Changing one changes the node, and deleting one restores its default."""
 
     def __init__(self, node: LiveNode) -> None:
         self._node = node
@@ -194,7 +194,7 @@ class LiveNode:
 
     @property
     def inputs(self) -> list[Any]:
-        """A new list of symbols, with None where one is left out. `Editor.set_input` changes one."""
+        """A new list of symbols, with None for an input that is left out. Use `Editor.set_input` to change an input."""
         return self._editor._symbols_at(self._info()[2])
 
     @property
@@ -203,7 +203,7 @@ class LiveNode:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        """Setting one, as in `node.attrs["axis"] = 0`, changes the node and infers it again."""
+        """The attributes. Setting one, as in `node.attrs["axis"] = 0`, changes the node and infers its types again."""
         return LiveAttrs(self)
 
     @attrs.setter
