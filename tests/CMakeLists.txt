@@ -5,6 +5,7 @@ if(CMAKE_CROSSCOMPILING)
     return()
   endif()
   set(INSTALL_GTEST OFF)
+  set(CMAKE_POLICY_VERSION_MINIMUM 3.15)  # It asks for an older CMake, which draws warnings.
   add_subdirectory(${FERRULE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
   foreach(target gtest gtest_main gmock)
     target_compile_options(${target} PRIVATE -O0 -w)

@@ -12,6 +12,8 @@
 extern "C" size_t __sanitizer_get_current_allocated_bytes();  // NOLINT(bugprone-reserved-identifier)
 #endif
 
+#include "heap_in_use.hpp"
+
 namespace ferrule::test {
 namespace {
 

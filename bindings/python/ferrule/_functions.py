@@ -42,6 +42,9 @@ class Domain:
             else:
                 similar = [schema.op for schema in context.ops() if schema.name.lower() == name.lower()]
                 hint = f"; did you mean ops.{similar[0].replace('::', '.')}?" if similar else ""
+                if name.islower() and not similar:  # Ops start with a capital, and domains do not.
+                    domain = op.replace("::", ".")
+                    hint = f" or the domain {domain}; call ferrule.load_plugin first, even for Ferrule's own plugins"
                 raise AttributeError(f"no loaded plugin provides the op {op}{hint}")
         return cache[op]
 
