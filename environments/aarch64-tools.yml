@@ -1,4 +1,4 @@
-# What runs on an x86-64 machine to build Ferrule for aarch64, and to emulate that. `./dev aarch64` creates it.
+# What runs on an x86-64 machine to build Ferrule for aarch64, and to emulate that. `./dev test-aarch64` creates it.
 name: ferrule-aarch64-tools
 channels:
   - conda-forge

@@ -1,4 +1,4 @@
-# The libraries and the Python of the aarch64 build, for that CPU. `./dev aarch64` creates it.
+# The libraries and the Python of the aarch64 build, for that CPU. `./dev test-aarch64` creates it.
 name: ferrule-aarch64
 channels:
   - conda-forge

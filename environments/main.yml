@@ -50,6 +50,7 @@ dependencies:
       - onnx==1.24.*
       - onnxruntime==1.32.*
       - pillow
+      - huggingface_hub  # It downloads the real models that tests run.
       # Packaging
       - auditwheel
       - build

@@ -15,8 +15,8 @@ endfunction()
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
 list(TRANSFORM folders REPLACE "/.*" "")
 list(REMOVE_DUPLICATES folders)
-if(FERRULE_SANITIZE)  # These mostly test other programs: compilers, other hosts and the emulated GPU.
-  list(REMOVE_ITEM folders cuda languages manual)
+if(FERRULE_SANITIZE)  # These mostly test other programs, such as compilers and the emulated GPU, or are too large.
+  list(REMOVE_ITEM folders cuda hub languages manual)
 endif()
 foreach(folder IN LISTS folders)
   ferrule_add_pytest(${folder} ${folder})

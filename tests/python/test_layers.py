@@ -36,6 +36,12 @@ def test_ops_passes_formats_and_the_command_see_nothing_of_the_host():
     assert [pair for pair in includes() if pair[0].parts[0] in outside and pair[1].parts[0] in host] == []
 
 
+def test_only_the_platform_layer_includes_headers_that_posix_lacks():
+    linux_only = r"#include <(elf\.h|link\.h|malloc\.h|asm/|linux/|sys/(auxv|prctl|syscall|sysinfo|xattr)\.h)"
+    files = [path for folder in ("src", "plugins", "bindings") for path in (ROOT / folder).rglob("*.[ch]pp")]
+    assert {path.parent for path in files if re.search(linux_only, path.read_text())} == {SOURCE / "platform"}
+
+
 def find_cycle(needs):
     """Returns the names along one cycle, each of which needs the next, or an empty list if there is no cycle."""
     try:
