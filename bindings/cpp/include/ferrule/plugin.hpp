@@ -14,16 +14,20 @@ class Plugin {
  public:
   explicit Plugin(frl_registrar* registrar) : registrar_(registrar) {}
 
+  /// The C registrar.
   frl_registrar* get() const { return registrar_; }
 
+  /// Declares an op of `domain`.
   OpBuilder& op(std::string domain, std::string name) { return add<OpBuilder>(std::move(domain), std::move(name)); }
-  /// An op of ONNX's default domain.
+  /// Declares an op of ONNX's default domain.
   OpBuilder& op(std::string name) { return op("", std::move(name)); }
   /// Adds kernels, a gradient, a decomposition or interfaces to an op that another plugin owns.
   OpBuilder& attach(std::string domain, std::string name) {
     return op(std::move(domain), std::move(name)).flags(FRL_OP_ATTACH);
   }
+  /// Declares a graph pass.
   PassBuilder& pass(std::string name) { return add<PassBuilder>(std::move(name)); }
+  /// Declares a file format.
   FormatBuilder& format(std::string name) { return add<FormatBuilder>(std::move(name)); }
 
   /// Offers an interface to the host, such as FRL_DEVICE_V1. `table` must be static.
@@ -32,8 +36,10 @@ class Plugin {
     check(api().registrar_add_interface(registrar_, &offered));
   }
 
-  /// The descriptor of a plugin whose body is `body`, which must outlive the plugin's registration.
+  /// The function that declares what a plugin offers.
   using Body = void(Plugin&);
+  /// The descriptor of a plugin that is part of the program, for `Context::add_plugin`. `body` must outlive the
+  /// plugin's registration.
   static frl_plugin_desc describe(const char* name, Body* body, const char* version = nullptr, uint64_t flags = 0) {
     return {.struct_size = sizeof(frl_plugin_desc),
             .min_abi = FRL_TARGET_ABI,
@@ -70,6 +76,7 @@ class [[gnu::visibility("hidden")]] PluginPart {
  public:
   explicit PluginPart(Plugin::Body* body) noexcept : body_(body), next_(std::exchange(first_, this)) {}
 
+  /// Runs the body of every part in this library. FERRULE_PLUGIN makes this the plugin's body.
   static void register_all(Plugin& plugin) {
     for (const PluginPart* part = first_; part != nullptr; part = part->next_) part->body_(plugin);
   }

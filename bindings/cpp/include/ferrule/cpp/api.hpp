@@ -19,6 +19,7 @@
 
 namespace ferrule {
 
+/// Lists of integers, of floating-point numbers and of strings.
 using Ints = std::vector<int64_t>;
 using Floats = std::vector<double>;
 using Strings = std::vector<std::string>;
@@ -50,6 +51,8 @@ void append(std::string& text, const T& part) {
 
 }  // namespace detail
 
+/// The table of the C functions: `api().name` is `frl_name`. In a plugin, it is valid once the plugin's body has
+/// started.
 inline const frl_api& api() { return *detail::table; }
 
 /// Joins strings, numbers, dtypes, dims, types, and lists of them (as "[2,3]") into one string.
@@ -60,12 +63,15 @@ std::string concat(const Parts&... parts) {
   return text;
 }
 
+/// What this layer throws when a call fails. It holds an `frl_error`.
 class Error : public std::exception {
  public:
+  /// A new error with one of the codes FRL_ERROR_*.
   Error(int32_t code, const std::string& message) : Error(api().error_create(code, message.c_str(), nullptr)) {}
   /// Takes ownership of `error`.
   explicit Error(frl_error* error) : error_(error, api().error_release) {}
 
+  /// The message.
   const char* what() const noexcept override { return api().error_message(error_.get()); }
   /// One of FRL_ERROR_*.
   int32_t code() const { return api().error_code(error_.get()); }
@@ -78,18 +84,20 @@ class Error : public std::exception {
   std::shared_ptr<frl_error> error_;
 };
 
-/// Throws the result of a C call, if it failed.
+/// Throws the result of a C call as an `Error`, unless it is null.
 inline void check(frl_error* error) {
   if (error != nullptr) [[unlikely]]
     throw Error(error);
 }
 
-/// Throws FRL_ERROR_INVALID_ARGUMENT. The host adds which node or pass it came from.
+/// Throws an `Error` with the code FRL_ERROR_INVALID_ARGUMENT, whose message is the parts as `concat` joins them. The
+/// host adds which node or pass it came from.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... message) {
   throw Error(FRL_ERROR_INVALID_ARGUMENT, concat(message...));
 }
 
+/// Calls `fail` with the message unless `condition` holds.
 template <class... Parts>
 void require(bool condition, const Parts&... message) {
   if (!condition) [[unlikely]]
@@ -183,20 +191,23 @@ class Handle {
     if (raw_ != nullptr) (api().*kRelease)(raw_);
   }
 
-  /// Takes over a new handle.
+  /// Takes ownership of a C handle's reference.
   static Self adopt(Raw* raw) {
     Self self;
     self.raw_ = raw;
     return self;
   }
-  /// Takes a reference of its own to a borrowed handle.
+  /// Takes a new reference to a borrowed C handle.
   static Self share(Raw* raw) {
     (api().*kRetain)(raw);
     return adopt(raw);
   }
 
+  /// The C handle, which this object goes on owning.
   Raw* get() const { return raw_; }
+  /// Gives the C handle and its reference to the caller, and leaves this object empty.
   Raw* release() { return std::exchange(raw_, nullptr); }
+  /// False if this object is empty, as a default-constructed one is.
   explicit operator bool() const { return raw_ != nullptr; }
 
  private:

@@ -9,28 +9,34 @@ namespace ferrule {
 
 class Array;
 
-/// What arrays and a kernel's views have in common. `Self::raw()` gives the C view.
+/// The methods that `Array` and `View` share, for reading their shape and elements. `Self::raw()` gives the C view.
 template <class Self>
 class Viewable {
  public:
+  /// The type of the elements.
   DType dtype() const { return DType{look().dtype}; }
+  /// How the value is stored.
   Kind kind() const { return Kind{look().kind}; }
+  /// The number of axes.
   int64_t rank() const { return look().rank; }
+  /// The size of each axis.
   std::span<const int64_t> dims() const {
     const frl_view& view = look();
     return {view.dims, static_cast<size_t>(std::max<int64_t>(view.rank, 0))};
   }
-  /// A negative axis counts from the end.
+  /// The size of one axis. A negative axis counts from the end.
   int64_t dim(int64_t axis) const { return dims()[normalize_axis(axis, rank())]; }
-  /// In elements.
+  /// The distance between neighbours along an axis, in elements.
   int64_t stride(int64_t axis) const {
     const int64_t index = normalize_axis(axis, rank());
     return look().strides != nullptr ? look().strides[index] : product(dims().subspan(index + 1));
   }
+  /// The number of elements.
   int64_t size() const { return look().element_count; }
+  /// The number of bytes that the elements take when they are contiguous.
   int64_t byte_size() const { return bytes_of(dtype(), size()); }
 
-  /// The first element, unchecked.
+  /// A pointer to the first element. Nothing checks `T`, the strides or the device.
   template <class T = void>
   T* data() const {
     return static_cast<T*>(look().data);
@@ -56,8 +62,9 @@ class Viewable {
     });
   }
 
-  /// The parts of a sparse, string, sequence or optional value, as `frl_array_compose` lists them.
+  /// How many parts a sparse, string, sequence, optional or map value has. `frl_array_compose` lists the parts.
   int64_t part_count() const { return look().part_count; }
+  /// One of the parts, or all of them.
   Array part(int64_t index) const;
   std::vector<Array> parts() const;
 
@@ -68,28 +75,32 @@ class Viewable {
   decltype(auto) look() const { return static_cast<const Self&>(*this).raw(); }
 };
 
-/// An input or output of a kernel; false if it is left out.
+/// A borrowed input or output of a kernel.
 class View : public Viewable<View> {
  public:
   View(const frl_view* view = nullptr) : view_(view) {}
 
+  /// The C view, as a pointer or as a reference.
   const frl_view* get() const { return view_; }
   const frl_view& raw() const { return *view_; }
+  /// False for an optional input or output that is left out.
   explicit operator bool() const { return view_ != nullptr; }
 
  private:
   const frl_view* view_;
 };
 
+/// A dense, sparse or string array, a container of arrays, or a map. Copies of this object share the elements.
 class Array : public detail::Handle<Array, frl_array, &frl_api::array_retain, &frl_api::array_release>,
               public Viewable<Array> {
  public:
-  /// A dense array with a copy of `data`, or with elements still to be written.
+  /// A dense array in host memory with a copy of `data`. If `data` is null, the caller writes the elements.
   static Array create(const Context& context, DType dtype, const Ints& dims, const void* data = nullptr) {
     return adopt(detail::get<frl_array*>(api().array_create, context.get(), static_cast<int32_t>(dtype), dims.data(),
                                          std::ssize(dims), data));
   }
 
+  /// A dense array with a copy of `values`, whose C++ type gives the dtype.
   template <class T>
   static Array from(const Context& context, const Ints& dims, const std::vector<T>& values) {
     require(product(dims) == std::ssize(values), values.size(), " values do not fill the shape ", dims);
@@ -98,7 +109,7 @@ class Array : public detail::Handle<Array, frl_array, &frl_api::array_retain, &f
     return array;
   }
 
-  /// Numbers, converted to any numeric `dtype`.
+  /// A dense array of `values`, converted to any numeric `dtype`.
   static Array from_numbers(const Context& context, DType dtype, const Ints& dims, const Floats& values) {
     if (!kNative.contains(dtype)) return from(context, dims, values).cast(context, dtype);
     return dispatch_native(dtype, [&]<class T> {
@@ -112,6 +123,7 @@ class Array : public detail::Handle<Array, frl_array, &frl_api::array_retain, &f
     });
   }
 
+  /// An array with a copy of `strings`.
   static Array from_strings(const Context& context, const Ints& dims, const Strings& strings) {
     Ints offsets{0};
     std::string bytes;
@@ -121,6 +133,7 @@ class Array : public detail::Handle<Array, frl_array, &frl_api::array_retain, &f
                     create(context, DType::uint8, {std::ssize(bytes)}, bytes.data())});
   }
 
+  /// A sparse, string, sequence, optional or map value, made from its parts. See `frl_array_compose`.
   static Array compose(const Context& context, const Type& type, const std::vector<Array>& parts) {
     const frl_type raw = type.to_c();
     return adopt(detail::get<frl_array*>(api().array_compose, context.get(), &raw, detail::unwrap(parts).data(),
@@ -141,7 +154,8 @@ class Array : public detail::Handle<Array, frl_array, &frl_api::array_retain, &f
                                          detail::destroy<Owner>));
   }
 
-  /// An array that outlives the call with what a CPU kernel's view holds. It copies elements and shares parts.
+  /// Makes an array from a CPU kernel's view, so that the contents can outlive the call. It copies elements and shares
+  /// parts.
   static Array from_view(const Context& context, View view) {
     const Ints dims(view.dims().begin(), view.dims().end());
     if (view.kind() == Kind::dense && view.dtype() != DType::string) {
@@ -150,11 +164,13 @@ class Array : public detail::Handle<Array, frl_array, &frl_api::array_retain, &f
     return compose(context, {view.dtype(), to_shape(dims), view.kind()}, view.parts());
   }
 
+  /// Reads the array called `name` from a file. Without a name, the file must hold only one array.
   static Array load(const Context& context, const std::string& path, const std::string& name = {}) {
     return adopt(
         detail::get<frl_array*>(api().array_load, context.get(), path.c_str(), detail::or_null(name), nullptr));
   }
 
+  /// Writes named arrays to a file, in the format that the path's suffix stands for.
   static void save(const Context& context, const std::string& path, const Strings& names,
                    const std::vector<Array>& arrays) {
     require(names.size() == arrays.size(), names.size(), " names were given for ", arrays.size(), " arrays");
@@ -162,7 +178,9 @@ class Array : public detail::Handle<Array, frl_array, &frl_api::array_retain, &f
                            std::ssize(arrays), nullptr));
   }
 
+  /// The C view, whose pointers are valid as long as the array is.
   frl_view raw() const { return detail::get<frl_view>(api().array_get_view, get()); }
+  /// The dtype, the kind and the shape.
   Type type() const { return {detail::get<frl_type>(api().array_get_type, get()), nullptr}; }
 
   /// A contiguous copy on `device`.

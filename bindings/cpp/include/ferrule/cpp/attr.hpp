@@ -12,9 +12,11 @@ class AttrView {
  public:
   AttrView(const frl_attr* raw) : raw_(raw) {}
 
+  /// The C attribute.
   const frl_attr* get() const { return raw_; }
+  /// The attribute's name.
   std::string_view name() const { return raw_->name; }
-  /// One of FRL_ATTR_*.
+  /// The attribute's type, which is one of FRL_ATTR_*.
   int64_t type() const { return raw_->type; }
   /// Whether it is the schema's default, and was not given.
   bool defaulted() const { return (raw_->flags & FRL_ATTR_DEFAULTED) != 0; }
@@ -58,6 +60,7 @@ class AttrView {
 /// A named value that owns its storage, such as `{"axis", 1}` or `{"perm", {0, 2, 1}}`. Copies share it.
 class Attr {
  public:
+  /// An attribute whose type follows from that of `value`. A bool or a `DType` is stored as an int.
   template <class T>
     requires std::is_arithmetic_v<T> || std::same_as<T, DType>
   Attr(std::string_view name, T value) : Attr(name, std::floating_point<T> ? FRL_ATTR_FLOAT : FRL_ATTR_INT, 0) {
@@ -68,12 +71,13 @@ class Attr {
     }
   }
   Attr(std::string_view name, const char* value) : Attr(name, std::string(value)) {}
-  /// Text with a NUL inside becomes FRL_ATTR_BYTES.
+  /// A string. Text that contains a NUL becomes FRL_ATTR_BYTES.
   Attr(std::string_view name, std::string value)
       : Attr(name, value.find('\0') == std::string::npos ? FRL_ATTR_STRING : FRL_ATTR_BYTES, 0) {
     held_->raw.count = std::ssize(value);
     held_->raw.s = held_->strings.emplace_back(std::move(value)).c_str();
   }
+  /// A list of ints, floats or strings.
   Attr(std::string_view name, std::initializer_list<int64_t> values) : Attr(name, Ints(values)) {}
   Attr(std::string_view name, Ints values) : Attr(name, FRL_ATTR_INTS, 0) {
     held_->raw.count = std::ssize(values);
@@ -87,6 +91,7 @@ class Attr {
     held_->raw.count = std::ssize(values);
     held_->raw.strings = (held_->pointers = detail::c_strings(held_->strings = std::move(values))).data();
   }
+  /// An array or a subgraph, which the attribute keeps alive.
   Attr(std::string_view name, Array value) : Attr(name, FRL_ATTR_ARRAY, 0) { held_->raw.array = value.release(); }
   template <std::same_as<Graph> G>
   Attr(std::string_view name, G value) : Attr(name, FRL_ATTR_GRAPH, 0) {
@@ -94,6 +99,7 @@ class Attr {
   }
   /// A copy of another attribute's value, under this name.
   Attr(std::string_view name, AttrView other) : Attr(copy(name, other)) {}
+  /// A copy of another attribute.
   Attr(AttrView other) : Attr(other.name(), other) {}
 
   /// For a schema: an attribute of an FRL_ATTR_* type with no default, which `flags` says is required or optional.
@@ -102,8 +108,11 @@ class Attr {
     held_->raw = {.struct_size = sizeof(frl_attr), .name = held_->name.c_str(), .type = type, .flags = flags};
   }
 
+  /// The C attribute, which this object owns.
   const frl_attr* get() const { return &held_->raw; }
+  /// A view through which to read the value.
   AttrView view() const { return get(); }
+  /// The attribute's name.
   std::string_view name() const { return held_->name; }
 
   /// For a schema: sets the description, in every copy.
@@ -149,6 +158,7 @@ class Attr {
   std::shared_ptr<Held> held_;
 };
 
+/// The attributes of a node, or the options of a pass or a format.
 using Attrs = std::vector<Attr>;
 
 /// The FRL_ATTR_* type that `AttrView::as<T>` reads.
@@ -167,22 +177,25 @@ class AttrList {
  public:
   AttrList(const frl_attr* const* attrs, int64_t count) : attrs_(attrs, count) {}
 
+  /// Iterators over the C attributes, each of which converts to an `AttrView`.
   auto begin() const { return attrs_.begin(); }
   auto end() const { return attrs_.end(); }
 
+  /// The attribute that has this name, or null.
   const frl_attr* find(std::string_view name) const {
     for (const frl_attr* attr : attrs_) {
       if (attr->name == name) return attr;
     }
     return nullptr;
   }
+  /// The attribute that has this name. It throws if there is none.
   AttrView at(std::string_view name) const {
     const frl_attr* attr = find(name);
     require(attr != nullptr, "attribute ", name, " is not set");
     return attr;
   }
 
-  /// Copies of those that were given, as for making a node like another.
+  /// Copies of the attributes that were given, without the defaults. Use them to make a node like another.
   Attrs given() const {
     Attrs result;
     for (const AttrView attr : attrs_) {
@@ -190,7 +203,7 @@ class AttrList {
     }
     return result;
   }
-  /// The same, with these added or replaced.
+  /// The result of `given`, with `changes` added or put in the place of attributes of the same name.
   Attrs given_with(const Attrs& changes) const {
     Attrs result = given();
     std::erase_if(result, [&](const Attr& attr) { return std::ranges::count(changes, attr.name(), &Attr::name) > 0; });

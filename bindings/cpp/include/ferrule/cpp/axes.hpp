@@ -6,7 +6,7 @@
 
 namespace ferrule::axes {
 
-/// The items of `list` at these positions, which may count from the end.
+/// The items of `list` at the positions in `order`. A negative position counts from the end.
 template <class List>
 List permuted(const List& list, const Ints& order) {
   List result;
@@ -15,6 +15,7 @@ List permuted(const List& list, const Ints& order) {
   return result;
 }
 
+/// The order that changes nothing: 0, 1, and so on up to `rank - 1`.
 inline Ints unchanged(int64_t rank) {
   Ints order(rank);
   std::iota(order.begin(), order.end(), 0);
@@ -36,7 +37,7 @@ inline Ints to_channels_last(int64_t rank) {
 }
 inline Ints to_channels_first(int64_t rank) { return inverse(to_channels_last(rank)); }
 
-/// That of a Transpose node whose rank is known.
+/// The order of a Transpose node. The rank of its input must be known.
 inline Ints order_of(Node transpose) {
   const Ints all = unchanged(transpose.input().rank());
   return permuted(all, transpose.attr_or("perm", Ints(all.rbegin(), all.rend())));

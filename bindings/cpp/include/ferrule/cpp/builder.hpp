@@ -54,11 +54,12 @@ class Builder {
 template <class Self>
 class Fluent : public Builder {
  public:
+  /// Sets the description, which `ferrule inspect` shows.
   Self& doc(std::string text) {
     doc_ = std::move(text);
     return me();
   }
-  /// Adds flags of the C descriptor.
+  /// Adds flags to the C descriptor: FRL_OP_* for an op, FRL_PASS_* for a pass, or FRL_FORMAT_* for a format.
   Self& flags(uint64_t more) {
     flags_ |= more;
     return me();
@@ -78,10 +79,12 @@ class Fluent : public Builder {
 template <class Self>
 class WithOptions : public Fluent<Self> {
  public:
+  /// Declares an option with a default, whose C++ type gives the option's type.
   template <class T>
   Self& option(std::string_view name, T fallback, std::string_view doc = {}) {
     return this->declare({name, std::move(fallback)}, doc);
   }
+  /// Declares an option of type `T` that the user must give.
   template <class T>
   Self& required_option(std::string_view name, std::string_view doc = {}) {
     return this->declare({name, attr_type_of<T>, FRL_ATTR_REQUIRED}, doc);

@@ -5,6 +5,7 @@
 
 namespace ferrule {
 
+/// The type of an array's elements.
 enum class DType : int32_t {
   unknown = FRL_DTYPE_UNKNOWN,
   boolean = FRL_DTYPE_BOOL,
@@ -33,11 +34,13 @@ enum class DType : int32_t {
   uint2 = FRL_DTYPE_UINT2,
 };
 
+/// The dtype's name, such as "float32", or "?" if it has none.
 inline std::string to_string(DType dtype) {
   const char* name = api().dtype_name(static_cast<int32_t>(dtype));
   return name != nullptr ? name : "?";
 }
 
+/// The size of one element in bits.
 inline int64_t bits_of(DType dtype) { return api().dtype_bits(static_cast<int32_t>(dtype)); }
 
 /// The bytes that `count` elements take.
@@ -55,30 +58,40 @@ inline constexpr DType dtype_of = [] {
   return std::is_signed_v<T> ? kSigned[width] : kUnsigned[width];
 }();
 
-/// A set of dtypes.
+/// A set of dtypes. One `DType` converts to a set, and `|` joins sets.
 struct DTypes {
   constexpr DTypes() = default;
   constexpr DTypes(DType dtype) : mask(FRL_BIT(static_cast<int32_t>(dtype))) {}
   constexpr explicit DTypes(uint64_t bits) : mask(bits) {}
 
+  /// Whether the dtype is in the set.
   constexpr bool contains(DType dtype) const { return (mask & DTypes(dtype).mask) != 0; }
 
+  /// One bit for each dtype, as the C ABI has it.
   uint64_t mask = 0;
 };
 
+/// The union of two sets of dtypes.
 constexpr DTypes operator|(DTypes a, DTypes b) { return DTypes(a.mask | b.mask); }
 constexpr DTypes operator|(DType a, DType b) { return DTypes(a) | DTypes(b); }
+/// The dtypes of `a` that are not in `b`.
 constexpr DTypes operator-(DTypes a, DTypes b) { return DTypes(a.mask & ~b.mask); }
 
+/// The set of the dtypes of these C++ types.
 template <class... Ts>
 inline constexpr DTypes dtypes_of = (DTypes() | ... | dtype_of<Ts>);
 
+/// The dtypes float16, bfloat16, float32 and float64.
 constexpr DTypes kFloats{FRL_DTYPES_FLOAT};
+/// The signed and unsigned integers of 8 to 64 bits.
 constexpr DTypes kIntegers{FRL_DTYPES_INTEGER};
+/// The floats and the integers.
 constexpr DTypes kNumbers = kFloats | kIntegers;
+/// The floats, the integers and bool. An op's inputs and outputs accept these by default.
 constexpr DTypes kNumbersAndBool{FRL_DTYPES_DEFAULT};
 
-/// Returns `body.operator()<T>()` for that one of the listed types which `dtype` stands for.
+/// Returns `body.operator()<T>()`, where `T` is the listed type whose dtype is `dtype`. It throws FRL_ERROR_UNSUPPORTED
+/// if there is none.
 template <class T, class... Rest, class Body>
 decltype(auto) dispatch(DType dtype, Body&& body) {
   if (dtype == dtype_of<T>) return body.template operator()<T>();
@@ -92,6 +105,7 @@ decltype(auto) dispatch(DType dtype, Body&& body) {
 /// The dtypes that C++ has a type for.
 constexpr DTypes kNative = kNumbersAndBool - DType::float16 - DType::bfloat16;
 
+/// Calls `dispatch` with the C++ types of all the dtypes in `kNative`.
 template <class Body>
 decltype(auto) dispatch_native(DType dtype, Body&& body) {
   return dispatch<float, int64_t, double, int32_t, bool, int8_t, uint8_t, int16_t, uint16_t, uint32_t, uint64_t>(dtype,

@@ -5,15 +5,21 @@
 
 namespace ferrule {
 
-/// A node, apart from its inputs. See `frl_node_desc`.
+/// Describes a node to add or to run, apart from its inputs. See `frl_node_desc`.
 struct NodeDesc {
-  /// Such as "Relu" or "com.example::Swish".
+  /// The op's name, such as "Relu" or "com.example::Swish".
   std::string op;
+  /// The attributes. Those that are not listed take their defaults.
   Attrs attrs;
+  /// The number of outputs. 0 means as many as the schema requires, and at least one.
   int64_t output_count = 0;
+  /// The names of the outputs, which override `output_count`. An empty name leaves an optional output out.
   Strings output_names;
+  /// The node's name, for messages.
   std::string name;
+  /// The version of the op's domain. 0 means the newest that is loaded.
   int64_t version = 0;
+  /// How many of the node's last inputs are outer values that its subgraphs use.
   int64_t capture_count = 0;
 
   /// A node with the op, given attributes and name of `node`, and the same outputs left out.
@@ -26,6 +32,7 @@ struct NodeDesc {
     return desc;
   }
 
+  /// Calls `body` with a pointer to the C struct, which is valid during that call.
   template <class Body>
   auto with_c(Body body) const {
     const size_t split = op.rfind("::");
@@ -46,17 +53,19 @@ struct NodeDesc {
   }
 };
 
-/// A borrowed editor, as passes, gradient rules, decompositions and readers get one.
+/// A borrowed graph that is being built or changed. Passes, gradient rules, decompositions and readers are given one.
+/// To start a graph of your own, use `GraphBuilder`.
 class Editor : public Inspectable<Editor> {
  public:
   explicit Editor(frl_editor* raw) : raw_(raw) {}
-  /// The editor that `value` is in.
+  /// The editor that `value` belongs to.
   explicit Editor(Value value) : raw_(value.info().editor) {}
 
+  /// The C editor, and the C graph that it is editing.
   frl_editor* get() const { return raw_; }
   const frl_graph* graph() const { return detail::get<const frl_graph*>(api().editor_get_graph, raw_); }
 
-  /// A new graph of the present state.
+  /// Makes a graph from the editor's present state: sorted, verified and inferred again.
   Graph finish() const { return Graph::adopt(detail::get<frl_graph*>(api().editor_finish, raw_)); }
 
   /// A new symbol, for the shape of an input.
@@ -65,14 +74,17 @@ class Editor : public Inspectable<Editor> {
     return {detail::get<frl_dim>(api().dim_create_symbol, table, detail::or_null(label)), table};
   }
 
+  /// Appends an input to the graph's signature.
   Value add_input(const std::string& name, const Type& type = {}) const {
     const frl_type raw = type.to_c();
     return Value(detail::get<const frl_value*>(api().editor_add_input, raw_, name.c_str(), &raw));
   }
+  /// Appends an output to the graph's signature. Without a name, it takes that of the value.
   void add_output(Value value, const std::string& name = {}) const {
     check(api().editor_add_output(raw_, detail::or_null(name), value.get()));
   }
-  /// See `frl_editor_add_parameter`.
+  /// Appends an input with an initial value, which a cached op holds and callers do not pass. See
+  /// `frl_editor_add_parameter`.
   Value add_parameter(const std::string& name, const Array& array) const {
     return Value(detail::get<const frl_value*>(api().editor_add_parameter, raw_, name.c_str(), array.get()));
   }
@@ -80,28 +92,33 @@ class Editor : public Inspectable<Editor> {
   void update_parameter(Value parameter, Value value) const {
     check(api().editor_update_parameter(raw_, parameter.get(), value.get()));
   }
+  /// Sets one entry of the model's metadata.
   void set_metadata(const std::string& key, const std::string& value) const {
     check(api().editor_set_metadata(raw_, key.c_str(), value.c_str()));
   }
+  /// Records the type that a file declares for a node's output. It is used only while no plugin provides the op.
   void set_hint(Value value, const Type& type) const {
     const frl_type raw = type.to_c();
     check(api().editor_set_type_hint(raw_, value.get(), &raw));
   }
 
+  /// Adds a constant. It may share the array's elements, so they must not change later.
   Value constant(const Array& array, const std::string& name = {}) const {
     return Value(detail::get<const frl_value*>(api().editor_add_constant, raw_, detail::or_null(name), array.get()));
   }
-  /// A constant int64 vector.
+  /// Adds a constant int64 vector.
   Value ints(const Ints& values) const { return constant(Array::from(context(), {std::ssize(values)}, values)); }
-  /// A constant int64 of rank 0.
+  /// Adds a constant int64 of rank 0.
   Value integer(int64_t value) const { return constant(Array::from(context(), {}, Ints{value})); }
+  /// Adds a constant of rank 0.
   Value scalar(double value, DType dtype) const { return constant(Array::from_numbers(context(), dtype, {}, {value})); }
-  /// A scalar with the dtype of `like`.
+  /// Adds a scalar with the dtype of `like`, even if that dtype is not known yet.
   Value scalar(double value, Value like) const {
     const DType dtype = like.dtype();
     return dtype != DType::unknown ? scalar(value, dtype) : op("CastLike", {scalar(value, DType::float64), like});
   }
 
+  /// Adds a node, checks it against its op's schema, and infers its outputs.
   Node add_node(const NodeDesc& desc, const Values& inputs) const {
     return desc.with_c([&](const frl_node_desc* raw) {
       return Node(detail::get<const frl_node*>(api().editor_add_node, raw_, raw, detail::unwrap(inputs).data(),
@@ -117,7 +134,8 @@ class Editor : public Inspectable<Editor> {
     return add_node({std::move(op), std::move(attrs), count}, inputs).outputs();
   }
 
-  /// With `f(value)` as the replacement, it inserts `f` after the value.
+  /// Makes the graph's outputs and the users of `value` use `replacement`. The nodes that were added to compute the
+  /// replacement go on using `value`, so `replace(x, f(x))` inserts `f` after `x`.
   void replace(Value value, Value replacement) const {
     check(api().editor_replace(raw_, value.get(), replacement.get()));
   }
@@ -129,10 +147,13 @@ class Editor : public Inspectable<Editor> {
     }
     remove(node);
   }
+  /// Makes `value` the node's input number `index`.
   void set_input(Node node, int64_t index, Value value) const {
     check(api().editor_set_input(raw_, node.get(), index, value.get()));
   }
+  /// Removes a node whose outputs nothing uses.
   void remove(Node node) const { check(api().editor_remove_node(raw_, node.get())); }
+  /// Infers a node's outputs again, after its inputs have changed.
   void infer(Node node) const { check(api().editor_infer_node(raw_, node.get())); }
 
   /// Adds the node's decomposition, if it has one, and returns what stands for its outputs.
@@ -175,8 +196,8 @@ class Editor : public Inspectable<Editor> {
     return {outputs.begin(), outputs.end()};
   }
 
-  // A pass that uses the next five must have the flag FRL_PASS_CHANGES_SIGNATURE.
-
+  /// Gives an input of the graph another name, or another type. A pass that calls these two, `set_inputs`,
+  /// `set_outputs` or `cut` must have the flag FRL_PASS_CHANGES_SIGNATURE.
   void rename_input(Value input, const std::string& name) const {
     check(api().editor_change_input(raw_, input.get(), name.c_str(), nullptr));
   }
@@ -188,7 +209,7 @@ class Editor : public Inspectable<Editor> {
   void set_inputs(const Values& inputs) const {
     check(api().editor_set_inputs(raw_, detail::unwrap(inputs).data(), std::ssize(inputs)));
   }
-  /// Without `names`, the outputs take those of their values.
+  /// Replaces the graph's outputs. Without `names`, they take the names of their values.
   void set_outputs(const Values& outputs, const Strings& names = {}) const {
     require(names.empty() || names.size() == outputs.size(), outputs.size(), " outputs have ", names.size(), " names");
     check(api().editor_set_outputs(raw_, names.empty() ? nullptr : detail::c_strings(names).data(),
@@ -200,7 +221,7 @@ class Editor : public Inspectable<Editor> {
                            std::ssize(outputs)));
   }
 
-  /// For a reader: the type that its file declares for an output.
+  /// Lets a reader record the type that its file declares for an output.
   void declare_output(int64_t output, const Type& type) const {
     const frl_type raw = type.to_c();
     check(api().editor_declare_output(raw_, output, &raw));
@@ -216,9 +237,10 @@ class Editor : public Inspectable<Editor> {
   frl_editor* raw_;
 };
 
-/// An editor of one's own, on an empty graph or on a copy of one. `flags` are FRL_EDITOR_*.
+/// An editor that owns the graph that it builds. Call `finish` to get the result.
 class GraphBuilder : public Editor {
  public:
+  /// Starts from a copy of `base`, or else from an empty graph. `flags` are FRL_EDITOR_*.
   explicit GraphBuilder(const Context& context, const Graph& base = {}, uint64_t flags = 0)
       : Editor(detail::get<frl_editor*>(api().editor_create, context.get(), base.get(), flags)),
         owner_(get(), api().editor_release) {}
@@ -240,6 +262,7 @@ class Operand {
   Operand(double number) : number_(number) {}
   Operand(AttrView attr) : number_(attr.as<double>()) {}
 
+  /// Adds a node of the binary op `op`. At least one operand must be a value.
   static Value combine(const char* op, Operand a, Operand b) { return apply(op, {a.beside(b), b.beside(a)}); }
 
  private:
@@ -249,7 +272,8 @@ class Operand {
   double number_ = 0;
 };
 
-// These add nodes, so that rules read like the maths. A product with a bool value uses that as a mask of 0 and 1.
+/// These operators add nodes to the editor of their operands, so that rules read like the maths. In a product of two
+/// values, one of the dtype bool acts as a mask of 0 and 1.
 inline Value operator+(Operand a, Operand b) { return Operand::combine("Add", a, b); }
 inline Value operator-(Operand a, Operand b) { return Operand::combine("Sub", a, b); }
 inline Value operator*(Operand a, Operand b) { return Operand::combine("Mul", a, b); }
@@ -258,11 +282,14 @@ inline Value operator*(Value a, Value b) {
   return a.dtype() == DType::boolean ? apply("Where", {a, b, Editor(b).scalar(0, b)}) : apply("Mul", {a, b});
 }
 inline Value operator/(Operand a, Operand b) { return Operand::combine("Div", a, b); }
+/// Each comparison adds a node whose output has the dtype bool. `equal` compares elements, whereas `==` on two values
+/// says whether they are the same value.
 inline Value operator<(Operand a, Operand b) { return Operand::combine("Less", a, b); }
 inline Value operator>(Operand a, Operand b) { return Operand::combine("Greater", a, b); }
 inline Value operator<=(Operand a, Operand b) { return Operand::combine("LessOrEqual", a, b); }
 inline Value operator>=(Operand a, Operand b) { return Operand::combine("GreaterOrEqual", a, b); }
 inline Value equal(Operand a, Operand b) { return Operand::combine("Equal", a, b); }
+/// Each of these adds a node of the ONNX op of that name. The unary minus adds Neg.
 inline Value pow(Operand a, Operand b) { return Operand::combine("Pow", a, b); }
 inline Value operator-(Value x) { return apply("Neg", {x}); }
 inline Value abs(Value x) { return apply("Abs", {x}); }
@@ -271,6 +298,7 @@ inline Value log(Value x) { return apply("Log", {x}); }
 inline Value sqrt(Value x) { return apply("Sqrt", {x}); }
 inline Value tanh(Value x) { return apply("Tanh", {x}); }
 inline Value sigmoid(Value x) { return apply("Sigmoid", {x}); }
+/// Adds a Cast node, unless `x` already has the dtype.
 inline Value cast(Value x, DType dtype) { return x.dtype() == dtype ? x : apply("Cast", {x}, {{"to", dtype}}); }
 
 }  // namespace ferrule

@@ -5,17 +5,19 @@
 
 namespace ferrule {
 
-/// What a reader is given.
+/// The file that a format's reader is given.
 class Source {
  public:
   explicit Source(const frl_source* raw) : raw_(raw) {}
 
-  /// Empty when loading from memory.
+  /// The file's path, which is empty when loading from memory.
   std::string path() const { return raw_->path != nullptr ? raw_->path : ""; }
-  /// The whole file, as an owner for arrays that point into it.
+  /// The whole file as uint8. Pass it as the owner to `Array::wrap`, for arrays that point into the file.
   Array array() const { return Array::share(raw_->bytes); }
+  /// The contents of the file.
   std::string_view bytes() const { return {array().data<const char>(), static_cast<size_t>(array().size())}; }
 
+  /// The value of one of the format's options.
   template <class T>
   T option(std::string_view name) const {
     return AttrList(raw_->options, raw_->option_count).at(name).as<T>();
@@ -25,17 +27,19 @@ class Source {
   const frl_source* raw_;
 };
 
-/// What a writer is given.
+/// The file that a format's writer is given.
 class Sink {
  public:
   explicit Sink(frl_sink* raw) : raw_(raw) {}
 
+  /// Where the file will be, once the writer has succeeded.
   std::string path() const { return raw_->path; }
   /// Appends to the file, or to the companion whose path is the file's plus `suffix`.
   void write(std::string_view bytes, const char* suffix = nullptr) const {
     check(api().sink_write(raw_, suffix, bytes.data(), std::ssize(bytes)));
   }
 
+  /// The value of one of the format's options.
   template <class T>
   T option(std::string_view name) const {
     return AttrList(raw_->options, raw_->option_count).at(name).as<T>();
@@ -45,30 +49,36 @@ class Sink {
   frl_sink* raw_;
 };
 
+/// Declares a file format. `Plugin::format` returns one, and its methods can be chained.
 class FormatBuilder final : public detail::WithOptions<FormatBuilder> {
  public:
   explicit FormatBuilder(std::string name) : WithOptions(std::move(name)) {}
 
+  /// Adds an ending of file names, such as ".onnx".
   FormatBuilder& suffix(std::string ending) {
     suffixes_.push_back(std::move(ending));
     return *this;
   }
-  /// Its files hold named arrays: graphs whose outputs are constants.
+  /// Says that the files hold named arrays. They are read and written as graphs whose outputs are constants.
   FormatBuilder& arrays() { return flags(FRL_FORMAT_ARRAYS); }
 
+  /// Sets a test of a file's contents, which chooses the format where the suffix does not.
   FormatBuilder& probe(bool (*looks_right)(std::string_view bytes)) {
     probe_ = looks_right;
     return *this;
   }
+  /// Sets the function that builds a graph from a file.
   FormatBuilder& read(std::function<void(const Source&, Editor&)> reader) {
     read_ = std::move(reader);
     return *this;
   }
+  /// Sets the function that writes a graph to a file.
   FormatBuilder& write(std::function<void(const Graph&, Sink&)> writer) {
     write_ = std::move(writer);
     return *this;
   }
 
+  /// Registers the format. `Plugin` calls this, so your code does not.
   void hand_over(frl_registrar* registrar) override {
     std::unique_ptr<Builder> owner(this);
     const auto options = detail::unwrap(attrs_);

@@ -7,36 +7,45 @@ namespace ferrule {
 
 class Node;
 
-/// A value of a graph; false if it stands for an input or output that is left out, or for a zero gradient.
+/// A borrowed value of a graph: an input, a constant or a node's output. It lives as long as its graph or editor.
 class Value {
  public:
   Value() = default;
   explicit Value(const frl_value* raw) : raw_(raw) {}
 
+  /// The C handle.
   const frl_value* get() const { return raw_; }
+  /// False if it stands for an input or output that is left out, or for a gradient that is zero.
   explicit operator bool() const { return raw_ != nullptr; }
   /// Whether the two are the same value of the graph.
   bool operator==(const Value&) const = default;
 
+  /// All that the C ABI reports about the value.
   frl_value_info info() const { return detail::get<frl_value_info>(api().value_get_info, raw_); }
+  /// The value's name, which is unique within a finished graph.
   std::string name() const { return info().name; }
+  /// Whether it is an input, or an output, of the graph.
   bool is_input() const { return (info().flags & FRL_VALUE_INPUT) != 0; }
   bool is_output() const { return (info().flags & FRL_VALUE_OUTPUT) != 0; }
+  /// Whether it is a parameter: an input whose value a cached op holds, and that callers do not pass.
   bool is_parameter() const { return (info().flags & FRL_VALUE_PARAMETER) != 0; }
 #if FRL_TARGET_ABI >= 2
   /// Whether it is a constant that callers may feed, with arrays of `fed_type`.
   bool is_default() const { return (info().flags & FRL_VALUE_DEFAULT) != 0; }
+  /// The type of the arrays that callers may feed in the place of a default.
   Type fed_type() const { return {detail::get<frl_type>(api().value_get_fed_type, raw_), dim_table()}; }
 #endif
-  /// Whether a node or the graph's signature needs it.
+  /// Whether a node reads it, or it is an output of the graph.
   bool is_used() const { return info().user_count > 0 || is_output(); }
-  /// False for an input or a constant.
+  /// The node that computes it. The result is false for an input or a constant.
   Node producer() const;
+  /// The nodes that read it, with one entry for each use and in no particular order.
   std::vector<Node> users() const;
 
+  /// The inferred type, and its dtype alone.
   Type type() const { return {detail::get<frl_type>(api().value_get_type, raw_), dim_table()}; }
   DType dtype() const { return DType{detail::get<frl_type>(api().value_get_type, raw_).dtype}; }
-  /// These two fail while the rank is unknown.
+  /// The inferred shape, and its number of axes. Both throw while the rank is unknown.
   Shape shape() const {
     Type known = type();
     if (!known.ranked) fail("the rank of \"", name(), "\" is not known");
@@ -47,6 +56,7 @@ class Value {
   /// The contents, or false if they may differ between calls.
   Array constant() const { return Array::share(info().constant); }
 
+  /// The context of the value's graph.
   Context context() const {
     return Context::share(detail::get<frl_graph_info>(api().graph_get_info, info().graph).context);
   }
@@ -69,6 +79,7 @@ class Value {
   const frl_value* raw_ = nullptr;
 };
 
+/// A list of values, such as a node's inputs.
 using Values = std::vector<Value>;
 
 namespace detail {
@@ -84,14 +95,17 @@ std::vector<Wrapper> wrap(Raw* const* handles, int64_t count) {
 template <class Self>
 class HasAttrs {
  public:
+  /// The attribute that has this name, or its default. It throws if there is neither.
   AttrView attr(std::string_view name) const { return list().at(name); }
+  /// The attribute's value, as `AttrView::as` converts it.
   template <class T>
   T attr(std::string_view name) const {
     return attr(name).template as<T>();
   }
 
+  /// Whether the attribute was given or has a default.
   bool has_attr(std::string_view name) const { return list().find(name) != nullptr; }
-  /// For an optional attribute.
+  /// The value of an optional attribute, or `otherwise` if it is not set.
   template <class T>
   T attr_or(std::string_view name, T otherwise) const {
     if (has_attr(name)) return attr<T>(name);
@@ -102,34 +116,44 @@ class HasAttrs {
   AttrList list() const { return static_cast<const Self&>(*this).attrs(); }
 };
 
+/// A borrowed node of a graph: one use of an op. It lives as long as its graph or editor.
 class Node : public HasAttrs<Node> {
  public:
   Node() = default;
   explicit Node(const frl_node* raw) : raw_(raw) {}
 
+  /// The C handle.
   const frl_node* get() const { return raw_; }
+  /// False if it stands for no node, as the producer of a graph's input does.
   explicit operator bool() const { return raw_ != nullptr; }
+  /// Whether the two are the same node of the graph.
   bool operator==(const Node& other) const { return raw_ == other.raw_; }
 
+  /// All that the C ABI reports about the node.
   frl_node_info info() const { return detail::get<frl_node_info>(api().node_get_info, raw_); }
+  /// The node's name, which messages show.
   std::string name() const { return info().name; }
-  /// Such as "Relu" or "com.example::Swish".
+  /// The name of its op, such as "Relu" or "com.example::Swish".
   std::string op() const {
     const frl_node_info node = info();
     return *node.domain == '\0' ? node.op_name : concat(node.domain, "::", node.op_name);
   }
-  /// Whether it is a node of `op` with that op's usual meaning. False for no node.
+  /// Whether it is a node of `op`, and no plugin has overridden that op. It is safe to ask of a false node.
   bool is(std::string_view op) const {
     return raw_ != nullptr && this->op() == op && info().op != nullptr && !(info().flags & FRL_NODE_OVERRIDDEN);
   }
+  /// Whether its op and its subgraphs are pure, so that it may be merged, folded or removed.
   bool is_pure() const { return (info().flags & FRL_NODE_PURE) != 0; }
+  /// Whether it has been removed from its editor.
   bool is_removed() const { return (info().flags & FRL_NODE_REMOVED) != 0; }
 
+  /// The inputs and the outputs. One that is left out is false.
   Values inputs() const { return detail::wrap<Value>(info().inputs, input_count()); }
   Values outputs() const { return detail::wrap<Value>(info().outputs, output_count()); }
+  /// The lengths of those two lists.
   int64_t input_count() const { return info().input_count; }
   int64_t output_count() const { return info().output_count; }
-  /// False if it is left out.
+  /// One input or output. The result is false if it is left out, or if the index is out of range.
   Value input(int64_t index = 0) const {
     const frl_node_info node = info();
     return Value(0 <= index && index < node.input_count ? node.inputs[index] : nullptr);
@@ -139,12 +163,13 @@ class Node : public HasAttrs<Node> {
     return Value(0 <= index && index < node.output_count ? node.outputs[index] : nullptr);
   }
 
+  /// The attributes, defaults included.
   AttrList attrs() const {
     const frl_node_info node = info();
     return {node.attrs, node.attr_count};
   }
 
-  /// Null if its op does not have the interface.
+  /// The interface of this name that the node's op offers, or null.
   const frl_interface* find_interface(const char* name) const {
     return detail::get<const frl_interface*>(api().node_find_interface, raw_, name);
   }
@@ -161,7 +186,7 @@ inline std::vector<Node> Value::users() const {
 }
 
 #if FRL_TARGET_ABI >= 2
-/// Where a pattern fits a graph.
+/// One place where a pattern matches a graph, as `Inspectable::find` gives it.
 struct Occurrence {
   explicit Occurrence(const frl_match& match)
       : roots(detail::wrap<Value>(match.roots, match.root_count)),
@@ -176,24 +201,31 @@ struct Occurrence {
     return values[found - names.begin()];
   }
 
+  /// The value of each root of the pattern.
   Values roots;
+  /// The nodes that were matched.
   std::vector<Node> nodes;
+  /// Every name in the pattern.
   Strings names;
-  Values values;  ///< One for each name.
+  Values values;  ///< The value of each name.
 };
 #endif
 
-/// What finished graphs and editors have in common. `Self::graph()` gives the C graph.
+/// The methods that `Graph` and `Editor` share, for reading a graph. `Self::graph()` gives the C graph.
 template <class Self>
 class Inspectable {
  public:
+  /// All that the C ABI reports about the graph.
   frl_graph_info info() const { return detail::get<frl_graph_info>(api().graph_get_info, handle()); }
+  /// The context that the graph belongs to.
   Context context() const { return Context::share(info().context); }
 
+  /// The graph's inputs, outputs and constants.
   Values inputs() const { return detail::wrap<Value>(info().inputs, info().input_count); }
   Values outputs() const { return detail::wrap<Value>(info().outputs, info().output_count); }
   Values constants() const { return detail::wrap<Value>(info().constants, info().constant_count); }
 
+  /// The names of the inputs and of the outputs. An output's name may differ from that of its value.
   Strings input_names() const {
     Strings names;
     for (const Value input : inputs()) names.push_back(input.name());
@@ -219,7 +251,7 @@ class Inspectable {
       types.emplace_back(detail::get<frl_type>(api().graph_get_declared_type, handle(), i), info().dim_table);
     return types;
   }
-  /// The same for showing: a size that inference knows is given as its number.
+  /// The declared types of the outputs, in which a size that inference knows is given as its number.
   std::vector<Type> output_types() const {
     std::vector<Type> types = declared_output_types();
     for (size_t i = 0; const Value output : outputs()) {
@@ -241,17 +273,19 @@ class Inspectable {
   }
 #endif
 
-  /// A snapshot, in running order but for nodes that an editor has added.
+  /// A snapshot of the nodes in running order. Nodes that an editor has added may be out of order.
   std::vector<Node> nodes() const {
     std::vector<Node> result = detail::wrap<Node>(info().nodes, info().node_count);
     std::erase_if(result, [](Node node) { return node.is_removed(); });
     return result;
   }
 
+  /// The value or output that has this name. It throws FRL_ERROR_NOT_FOUND if there is none.
   Value value(const std::string& name) const {
     return Value(detail::get<const frl_value*>(api().graph_find_value, handle(), name.c_str()));
   }
 
+  /// The model's metadata, as pairs of a key and a value.
   std::vector<std::pair<std::string, std::string>> metadata() const {
     const frl_graph_info graph = info();
     std::vector<std::pair<std::string, std::string>> result(graph.metadata_count);
@@ -263,11 +297,14 @@ class Inspectable {
   const frl_graph* handle() const { return static_cast<const Self&>(*this).graph(); }
 };
 
-/// Which format a file has, where its suffix does not say, and that format's options.
+/// How to read or write a file.
 struct FileOptions {
+  /// The format's name. If it is empty, the path's suffix decides, or else the contents.
   std::string format;
+  /// The options of that format.
   Attrs options;
 
+  /// Calls `body` with a pointer to the C struct, which is valid during that call.
   template <class Body>
   auto with_c(Body body) const {
     const auto raw_options = detail::unwrap(options);
@@ -276,15 +313,18 @@ struct FileOptions {
   }
 };
 
+/// An immutable model. Copies refer to the same graph.
 class Graph : public detail::Handle<Graph, frl_graph, &frl_api::graph_retain, &frl_api::graph_release>,
               public Inspectable<Graph> {
  public:
+  /// Reads a model from a file.
   static Graph load(const Context& context, const std::string& path, const FileOptions& options = {}) {
     return options.with_c([&](const frl_file_options* raw) {
       return adopt(detail::get<frl_graph*>(api().graph_load, context.get(), path.c_str(), raw));
     });
   }
 
+  /// Reads a model from a copy of `bytes`.
   static Graph load_bytes(const Context& context, std::string_view bytes, const FileOptions& options = {}) {
     return options.with_c([&](const frl_file_options* raw) {
       return adopt(
@@ -292,6 +332,7 @@ class Graph : public detail::Handle<Graph, frl_graph, &frl_api::graph_retain, &f
     });
   }
 
+  /// Writes the model. If that fails, any old file at `path` stays whole.
   void save(const std::string& path, const FileOptions& options = {}) const {
     options.with_c([&](const frl_file_options* raw) { check(api().graph_save(get(), path.c_str(), raw)); });
   }
@@ -304,6 +345,7 @@ class Graph : public detail::Handle<Graph, frl_graph, &frl_api::graph_retain, &f
     return adopt(detail::get<frl_graph*>(api().graph_infer, get(), detail::addresses(raw).data(), std::ssize(raw)));
   }
 
+  /// The C handle.
   const frl_graph* graph() const { return get(); }
 };
 

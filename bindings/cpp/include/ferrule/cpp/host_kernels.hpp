@@ -21,7 +21,9 @@ class Epilogue {
       : host_(detail::host_kernels(prepare)),
         raw_(detail::get<frl_epilogue*>(host_->take_epilogue, prepare.get()), host_->release_epilogue) {}
 
+  /// The C handle.
   const frl_epilogue* get() const { return raw_.get(); }
+  /// Whether there are any nodes to run.
   explicit operator bool() const { return raw_ != nullptr; }
 
   /// Changes `count` finished elements of the output, from position `first`.
@@ -36,16 +38,20 @@ class Epilogue {
   std::shared_ptr<frl_epilogue> raw_;
 };
 
-/// Element (i, j) is `data[i * row_stride + j * column_stride]`. Swapping the strides transposes it.
+/// A matrix of floats in memory. Element (i, j) is `data[i * row_stride + j * column_stride]`, so swapping the strides
+/// transposes it.
 struct StridedMatrix {
+  /// This matrix as a C struct.
   frl_matrix to_c() const { return {sizeof(frl_matrix), data, row_stride, column_stride}; }
 
+  /// The first element, and the strides in elements.
   const float* data = nullptr;
   int64_t row_stride = 0;
   int64_t column_stride = 1;
 };
 
-/// `c[m, n] = alpha * a[m, k] * b[k, n] + bias[n] + addend[m, n]`, and then the epilogue. See `frl_gemm`.
+/// The arguments of a GEMM, which computes `c[m, n] = alpha * a[m, k] * b[k, n] + bias[n] + addend[m, n]` and then runs
+/// the epilogue. `packed_b`, `bias`, `addend` and `epilogue` may be null. See `frl_gemm`.
 struct MatrixProduct {
   int64_t m = 0, n = 0, k = 0;
   StridedMatrix a, b;
@@ -58,7 +64,7 @@ struct MatrixProduct {
   const Epilogue* epilogue = nullptr;
 };
 
-/// See FRL_MATH_*.
+/// The functions that `HostKernels::map` can apply. See FRL_MATH_*.
 enum class Math : uint8_t {
   exp = FRL_MATH_EXP,
   log,
@@ -75,19 +81,21 @@ enum class Math : uint8_t {
   softmax
 };
 
-/// A kernel makes this while it is prepared, and keeps it. See `frl_host_kernels_v1`.
+/// The host's GEMM and vector maths. A kernel makes this object while it is prepared, and keeps it for its runs. See
+/// `frl_host_kernels_v1`.
 class HostKernels {
  public:
   explicit HostKernels(const Prepare& prepare) : host_(detail::host_kernels(prepare)) {}
 
   /// Computes the product on the calling thread, which may be in a task of `parallel_for`.
   void gemm(const Call& call, const MatrixProduct& product) const { multiply(call, product, 0); }
-  /// Shares it among the call's threads.
+  /// Computes the product on all of the call's threads.
   void threaded_gemm(const Call& call, const MatrixProduct& product) const {
     multiply(call, product, FRL_GEMM_THREADED);
   }
 
-  /// Lays out `b[k, n]`, which lies in the constant `input`, once for all plans. `variant` is as in `Prepare::pack`.
+  /// Packs `b[k, n]`, which lies in the constant `input`, once for all plans. Pass the result as
+  /// `MatrixProduct::packed_b`. `variant` is as in `Prepare::pack`.
   const void* pack(const Prepare& prepare, int input, int64_t k, int64_t n, StridedMatrix b,
                    int64_t variant = 0) const {
     const frl_matrix raw = b.to_c();
@@ -95,7 +103,7 @@ class HostKernels {
                                    [&](std::byte* packed) { check(host_->pack(k, n, &raw, packed)); });
   }
 
-  /// `y` may be `x`.
+  /// Applies a function to the `count` elements of `x`, and writes the results to `y`, which may be `x`.
   void map(Math function, const float* x, float* y, int64_t count) const {
     check(host_->map(static_cast<int32_t>(function), x, y, count));
   }

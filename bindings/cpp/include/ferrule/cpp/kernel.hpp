@@ -6,57 +6,68 @@
 
 namespace ferrule {
 
-/// One run of a kernel.
+/// The argument of a kernel when it runs. It has the inputs and outputs of one node.
 class Call {
  public:
   explicit Call(const frl_call* raw) : raw_(raw) {}
 
+  /// The C struct.
   const frl_call* get() const { return raw_; }
+  /// The context that the kernel runs in.
   Context context() const { return Context::share(raw_->context); }
+  /// The most workers that `parallel_for` uses.
   int64_t threads() const { return raw_->threads; }
+  /// The device's stream, on which the kernel queues its work. It is null on the CPU.
   void* stream() const { return raw_->stream; }
 
+  /// How many inputs and outputs the node has.
   int64_t input_count() const { return raw_->input_count; }
   int64_t output_count() const { return raw_->output_count; }
-  /// False if it is left out.
+  /// One input or output. The result is false if it is left out.
   View input(int64_t index = 0) const { return index < input_count() ? raw_->inputs[index] : nullptr; }
   View output(int64_t index = 0) const { return index < output_count() ? raw_->outputs[index] : nullptr; }
 
-  /// The elements; none if it is left out. It is an error unless `T` is their type. An unsigned integer may also stand
-  /// for the bits of any type of its width, and `std::byte` for any at all.
+  /// The elements of an input, or an empty span if it is left out. It throws unless `T` is their type. An unsigned
+  /// integer may also stand for the bits of any type of its width, and `std::byte` for any type at all.
   template <class T>
   std::span<const T> in(int64_t index = 0) const {
     return elements<const T>(input(index));
   }
+  /// The elements of an output, under the same rules as `in`.
   template <class T>
   std::span<T> out(int64_t index = 0) const {
     return elements<T>(output(index));
   }
 
+  /// The memory that `Prepare::scratch` asked for, aligned to 64 bytes.
   template <class T = std::byte>
   T* scratch() const {
     return static_cast<T*>(raw_->scratch);
   }
-  /// What the op's `state` function made.
+  /// The object that the function given to `OpBuilder::state` made for this node.
   template <class T>
   T& state() const {
     return *static_cast<T*>(raw_->state);
   }
 
-  /// For an output whose size depends on data.
+  /// Allocates a dense output whose size depends on data.
   View allocate(int64_t index, DType dtype, const Ints& dims) const {
     check(api().call_allocate(raw_, index, static_cast<int32_t>(dtype), dims.data(), std::ssize(dims)));
     return output(index);
   }
+  /// The same with the dtype of `T`. It returns the elements.
   template <class T>
   std::span<T> allocate(int64_t index, const Ints& dims) const {
     return elements<T>(allocate(index, dtype_of<T>, dims));
   }
-  /// See `frl_call_extend`.
+  /// Allocates an output that is the input `input` made `length` long along `axis`. The kernel writes only the new
+  /// elements. See `frl_call_extend`.
   View extend(int64_t index, int64_t input, int64_t axis, int64_t length) const {
     check(api().call_extend(raw_, index, input, axis, length));
     return output(index);
   }
+  /// Gives an output as an array, which must not change later. An output that is made of parts is always given this
+  /// way.
   void set_output(int64_t index, const Array& array) const { check(api().call_set_output(raw_, index, array.get())); }
 
   /// Calls `body(begin, end)` or `body(begin, end, worker)` over ranges that cover `count` items, at least `grain` to a
@@ -98,13 +109,15 @@ class Call {
     check(api().call_random_key(raw_, &key.first, &key.second));
     return key;
   }
+  /// Throws if the run has been cancelled or has timed out. A long kernel should call it now and then.
   void check_cancelled() const { check(api().call_check_cancelled(raw_)); }
 
   /// Runs a subgraph on this call's last `count` inputs, so that its outputs become the call's.
   void forward(frl_subgraph* subgraph, int64_t count) const {
     check(api().call_subgraph(raw_, subgraph, raw_->inputs + input_count() - count, count, nullptr, output_count()));
   }
-  /// Runs a subgraph into those of `outputs` that hold an array, and gives the others a new one.
+  /// Runs a subgraph. An entry of `outputs` that holds an array is written in place, and an empty entry gets a new
+  /// array.
   void run(frl_subgraph* subgraph, const std::vector<View>& inputs, std::vector<Array>& outputs) const {
     auto raw = detail::unwrap(outputs);
     check(api().call_subgraph(raw_, subgraph, detail::unwrap(inputs).data(), std::ssize(inputs), raw.data(),
@@ -144,27 +157,37 @@ class Call {
   const frl_call* raw_;
 };
 
-/// The making of a kernel for one plan, in which shapes are numbers.
+/// The argument of a kernel when it is prepared, which happens once for each plan. Shapes are numbers by then, so the
+/// kernel can choose a method, pack weights and ask for scratch memory.
 class Prepare : public HasAttrs<Prepare> {
  public:
   explicit Prepare(frl_prepare* raw) : raw_(raw) {}
 
+  /// The C struct.
   frl_prepare* get() const { return raw_; }
+  /// The node that the kernel is for, and its attributes. They are valid only while the kernel is being prepared.
   Node node() const { return Node(raw_->node); }
   AttrList attrs() const { return node().attrs(); }
+  /// The context that the kernel will run in.
   Context context() const { return Context::share(raw_->context); }
+  /// The most workers that a call will have.
   int64_t threads() const { return raw_->threads; }
 
+  /// How many inputs and outputs the node has.
   int64_t input_count() const { return node().input_count(); }
   int64_t output_count() const { return node().output_count(); }
+  /// False for an optional input or output that is left out.
   bool has_input(int64_t index) const { return node().input(index) != Value(); }
   bool has_output(int64_t index) const { return node().output(index) != Value(); }
 
+  /// The dtype and the dims of an input.
   DType dtype(int64_t input = 0) const { return node().input(input).dtype(); }
   Ints dims(int64_t input = 0) const { return dims_of(node().input(input)); }
-  /// False only for one of the kernel's `growing_inputs`.
+  /// Whether an input's dims are numbers. That is false only for one of the kernel's `growing_inputs`.
   bool is_sized(int64_t input = 0) const { return known(node().input(input).shape()); }
+  /// The number of elements of an input.
   int64_t size(int64_t input = 0) const { return product(dims(input)); }
+  /// The dtype and the dims of an output. `output_dims` throws if the shape depends on data.
   DType output_dtype(int64_t output = 0) const { return node().output(output).dtype(); }
   Ints output_dims(int64_t output = 0) const { return dims_of(node().output(output)); }
 
@@ -177,11 +200,11 @@ class Prepare : public HasAttrs<Prepare> {
     raw_->scratch_size = product(Ints{count, sizeof(T)});
   }
 
-  /// States, for the profiler, how many products a run sums.
+  /// Tells the profiler how many multiply-adds one run does.
   void multiply_adds(double count) const { raw_->operations = 2 * count; }
 
-  /// `count` elements that `fill(T*)` makes from the constant `inputs` alone. Plans share them, so whatever else the
-  /// layout depends on goes into `variant`.
+  /// Packs weights: returns `count` elements that `fill(T*)` makes from the constant `inputs` alone. Plans share the
+  /// result, so `variant` must tell apart whatever else the layout depends on.
   template <class T, class Fill>
   const T* pack(std::initializer_list<int> inputs, int64_t variant, int64_t count, Fill fill) const {
     return pack_as<T>({.variant = variant}, inputs, count, fill);
@@ -194,6 +217,7 @@ class Prepare : public HasAttrs<Prepare> {
   }
 #endif
 
+  /// Makes a subgraph ready for `Call::run` and `Call::forward`. The result lives as long as the plan.
   frl_subgraph* subgraph(const Graph& graph) const {
     return detail::get<frl_subgraph*>(api().prepare_subgraph, raw_, graph.get());
   }

@@ -1,4 +1,4 @@
-/// The op's side of FRL_LAYOUT_V1. Define FRL_TARGET_ABI as 2 or more to see it.
+/// How an op offers to work in another layout, through FRL_LAYOUT_V1. Define FRL_TARGET_ABI as 2 or more to see it.
 #pragma once
 
 #include <ferrule/cpp/axes.hpp>
@@ -10,27 +10,34 @@ namespace ferrule {
 
 /// An op's answer to whether a node could work on permuted arrays. See `frl_layout_offer`. The default declines.
 struct LayoutOffer {
-  /// The gain of an op that is a little faster so, which repays the transpositions once two such nodes are neighbours.
+  /// The gain of an op that is a little faster in the new layout. It repays the transpositions once two such nodes are
+  /// neighbours.
   static constexpr double kPrefers = 0.75;
 
+  /// Bit `i` is set if input or output `i` would be permuted.
   uint64_t inputs = 0, outputs = 0;
+  /// The time saved, as a multiple of the time that transposing those arrays takes.
   double gain = 0;
 };
 
 /// Whether a mask of `frl_layout_offer` has this input or output.
 inline bool is_permuted(uint64_t mask, int64_t index) { return (mask & FRL_BIT(std::min<int64_t>(index, 63))) != 0; }
 
-/// The node that is asked about, and the order.
+/// Asks an op whether a node could work on arrays whose axes are in another order.
 class LayoutQuery : public HasAttrs<LayoutQuery> {
  public:
   explicit LayoutQuery(const frl_layout_offer* raw) : raw_(raw) {}
 
+  /// The node that is asked about, and its attributes.
   Node node() const { return Node(raw_->node); }
   AttrList attrs() const { return node().attrs(); }
+  /// The device that the graph is being compiled for, such as "cpu".
   std::string_view device() const { return raw_->device; }
+  /// The rank of the arrays that would be permuted.
   int64_t rank() const { return raw_->rank; }
   /// For each axis of a permuted array, the axis of the original.
   Ints order() const { return {raw_->order, raw_->order + raw_->rank}; }
+  /// Whether the order turns `[batch, channels, spatial...]` into `[batch, spatial..., channels]`.
   bool is_channels_last() const { return order() == axes::to_channels_last(rank()); }
   /// Where these axes of the original are in a permuted array.
   Ints moved(const Ints& original) const { return axes::permuted(axes::inverse(order()), original); }
@@ -44,7 +51,7 @@ class LayoutChange : public LayoutQuery, public Editor {
  public:
   explicit LayoutChange(const frl_layout_change* raw) : LayoutQuery(raw->offer), Editor(raw->editor), raw_(raw) {}
 
-  /// The node's, permuted where the offer says so.
+  /// The node's inputs, or one of them, permuted where the offer says so.
   Values inputs() const { return detail::wrap<Value>(raw_->inputs, node().input_count()); }
   Value input(int64_t index = 0) const { return Value(index < node().input_count() ? raw_->inputs[index] : nullptr); }
 
@@ -59,11 +66,12 @@ class LayoutChange : public LayoutQuery, public Editor {
   const frl_layout_change* raw_;
 };
 
-/// For `OpBuilder::channels_last`.
+/// The settings of `OpBuilder::channels_last`.
 struct ChannelsLastOptions {
-  uint64_t inputs = 1, outputs = 1;  ///< Bit `i`: that one is an image. They all have one rank.
+  uint64_t inputs = 1, outputs = 1;  ///< Bit `i` is set if input or output `i` is an image. All have one rank.
+  /// As in `LayoutOffer`.
   double gain = LayoutOffer::kPrefers;
-  Strings devices{"cpu"};  ///< Those whose kernels heed the attribute.
+  Strings devices{"cpu"};  ///< The devices whose kernels heed the attribute "channels_last".
 };
 
 namespace detail {

@@ -12,7 +12,7 @@
 
 namespace ferrule {
 
-/// What a port accepts. By default that is a dense array of any of `kNumbersAndBool`.
+/// What an input or output of an op accepts. By default that is a dense array of any of `kNumbersAndBool`.
 struct Accepts {
   constexpr Accepts(DTypes dtypes = {}, Kinds kinds = {}, int32_t group = 0)
       : dtypes(dtypes), kinds(kinds), group(group) {}
@@ -21,44 +21,63 @@ struct Accepts {
   /// The same dtypes and group, in other kinds.
   constexpr Accepts as(Kinds other) const { return {dtypes, other, group}; }
 
+  /// The allowed dtypes and kinds. An empty set means the default.
   DTypes dtypes;
   Kinds kinds;
+  /// Inputs and outputs that have the same group, unless it is 0, must have the same dtype.
   int32_t group;
 };
 
-/// For ports that all have the same one of `dtypes`, like ONNX's T. A second such set takes another `group`.
+/// For inputs and outputs that must all have the same one of `dtypes`, like ONNX's T. A second such set takes another
+/// `group`.
 constexpr Accepts same(DTypes dtypes, int32_t group = 1) { return {dtypes, {}, group}; }
 
-/// See `frl_kernel_desc`.
+/// Which nodes a kernel takes, and how it is called. See `frl_kernel_desc`.
 struct KernelOptions {
+  /// The dtypes that it takes as its first input. An empty set means all that the schema allows.
   DTypes dtypes;
+  /// The kinds that it takes in any input. An empty set means dense.
   Kinds kinds;
+  /// Bit `i` is set if output 0 may share the memory of input `i`.
   uint64_t in_place = 0;
+  /// The kernel with the highest priority is tried first.
   int32_t priority = 0;
+  /// The device that it runs on. An empty name means "cpu".
   std::string device;
+  /// Bit `i` is set if a device's kernel wants input `i` in host memory.
   uint64_t host_inputs = 0;
+  /// Any of FRL_KERNEL_*.
   uint64_t flags = 0;
+  /// A further test of the node, whose dims may still be symbolic.
   std::function<bool(Node)> accepts;
+  /// Bit `i` is set if one plan can serve every size of input `i`, as a KV cache needs.
   uint64_t growing_inputs = 0;
 };
 
+/// Declares an op. `Plugin::op` returns one, and its methods can be chained.
 class OpBuilder final : public detail::Fluent<OpBuilder> {
  public:
   OpBuilder(std::string domain, std::string name) : Fluent(std::move(name)), domain_(std::move(domain)) {}
 
+  /// Sets the first version of the op's domain that has this form of the op.
   OpBuilder& version(int64_t since) {
     version_ = since;
     return *this;
   }
 
-  // Traits: see FRL_OP_*.
+  /// Says that equal inputs give equal outputs and nothing else happens, so nodes may be merged, folded or removed.
   OpBuilder& pure() { return flags(FRL_OP_PURE); }
+  /// Says that the op is pure, and that output 0 is the bytes of input 0 under another shape. For dense arrays of
+  /// numbers it then needs no kernel.
   OpBuilder& view() { return flags(FRL_OP_PURE | FRL_OP_VIEW); }
+  /// Says that the kernel draws random numbers with `Call::random`.
   OpBuilder& random() { return flags(FRL_OP_RANDOM); }
+  /// Says that swapping the two inputs changes nothing, so patterns match them in either order.
   OpBuilder& commutative() { return flags(FRL_OP_COMMUTATIVE); }
+  /// Asks for `infer` and `decompose` to be called even while the dtype or rank of an input is unknown.
   OpBuilder& partial_types() { return flags(FRL_OP_PARTIAL_TYPES); }
 
-  /// `flags` are FRL_PORT_*.
+  /// Declares the next input or output. `flags` are FRL_PORT_*.
   OpBuilder& input(std::string name, Accepts accepts = {}, uint64_t flags = 0) {
     inputs_.push_back({std::move(name), accepts, flags});
     return *this;
@@ -67,15 +86,19 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     outputs_.push_back({std::move(name), accepts, flags});
     return *this;
   }
+  /// Declares an input that a node may leave out.
   OpBuilder& optional_input(std::string name, Accepts accepts = {}) {
     return input(std::move(name), accepts, FRL_PORT_OPTIONAL);
   }
+  /// Declares a last input that stands for one or more values.
   OpBuilder& variadic_input(std::string name, Accepts accepts = {}) {
     return input(std::move(name), accepts, FRL_PORT_VARIADIC);
   }
+  /// Declares an output that a node may leave out.
   OpBuilder& optional_output(std::string name, Accepts accepts = {}) {
     return output(std::move(name), accepts, FRL_PORT_OPTIONAL);
   }
+  /// Declares a last output that stands for one or more values.
   OpBuilder& variadic_output(std::string name, Accepts accepts = {}) {
     return output(std::move(name), accepts, FRL_PORT_VARIADIC);
   }
@@ -86,20 +109,23 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     return *this;
   }
 
-  /// An attribute with a default, whose C++ type gives its type.
+  /// Declares an attribute with a default, whose C++ type gives the attribute's type.
   template <class T>
   OpBuilder& attr(std::string_view name, T fallback, std::string_view doc = {}) {
     return declare_attr({name, std::move(fallback)}, doc);
   }
+  /// Declares an attribute of type `T` that every node must have.
   template <class T>
   OpBuilder& required_attr(std::string_view name, std::string_view doc = {}) {
     return declare_attr({name, attr_type_of<T>, FRL_ATTR_REQUIRED}, doc);
   }
+  /// Declares an attribute of type `T` that has no default, and that a node may leave out.
   template <class T>
   OpBuilder& optional_attr(std::string_view name, std::string_view doc = {}) {
     return declare_attr({name, attr_type_of<T>, FRL_ATTR_OPTIONAL}, doc);
   }
 
+  /// Sets the shape inference. Without it, the decomposition is inferred, or else the kernel must allocate the outputs.
   OpBuilder& infer(std::function<void(Infer&)> function) {
     infer_ = std::move(function);
     return *this;
@@ -212,7 +238,8 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
                                      frl_precision_v1{sizeof(frl_precision_v1), static_cast<int64_t>(precision)}));
   }
 
-  /// `form(TrainingForm&)` returns a Value or Values, and updates the inputs in the mask `statistics`.
+  /// Sets how the op behaves during training, as Dropout differs then. `form(TrainingForm&)` returns a Value or Values,
+  /// and updates the inputs in the mask `statistics`.
   template <class Function>
   OpBuilder& training_form(Function form, uint64_t statistics = 0) {
     return offer(detail::offer_training([form](TrainingForm& request) { return Values{form(request)}; }, statistics));
@@ -224,14 +251,15 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
   }
 #endif
 
-  /// `rule(Gradient&)` returns a Value or Values.
+  /// Sets the gradient rule. `rule(Gradient&)` returns a Value or Values.
   template <class Function>
   OpBuilder& gradient(Function rule) {
     gradient_ = [rule](Gradient& gradient) { return Values{rule(gradient)}; };
     return *this;
   }
 
-  /// `expand(Decomposition&)` returns a Value or Values.
+  /// Defines the op by other ops. `expand(Decomposition&)` returns a Value or Values. It is used where no kernel
+  /// accepts a node, and in the place of a missing `infer` or `gradient`.
   template <class Function>
   OpBuilder& decompose(Function expand) {
     decompose_ = [expand = std::move(expand)](Decomposition& decomposition) { return Values{expand(decomposition)}; };
@@ -255,7 +283,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     return *this;
   }
 
-  /// Valid inputs and attributes, for the checker and the docs.
+  /// Adds an example of valid inputs and attributes, for the checker and the docs.
   OpBuilder& example(std::vector<Sample> inputs, Attrs attrs = {}, int64_t output_count = 0) {
     return example(
         [this, inputs = std::move(inputs), attrs = std::move(attrs), output_count](Editor& editor, uint64_t seed) {
@@ -272,6 +300,7 @@ class OpBuilder final : public detail::Fluent<OpBuilder> {
     return *this;
   }
 
+  /// Registers the op. `Plugin` calls this, so your code does not.
   void hand_over(frl_registrar* registrar) override {
     std::unique_ptr<Builder> owner(this);
     if (adapt_rules_) adapt_rules_(*this);

@@ -6,23 +6,32 @@
 
 namespace ferrule {
 
+/// A pass to run, by its name and with its options.
 struct PassRequest {
   std::string name;
   Attrs options;
 };
 
-/// See `frl_optimize_options`.
+/// Which passes to run, and how to change the graph's signature first. See `frl_optimize_options`.
 struct OptimizeOptions {
+  /// The passes to run, in this order.
   std::vector<PassRequest> passes;
+  /// Whether the default passes run too.
   bool default_passes = true;
+  /// The default passes to skip.
   Strings disabled_passes;
+  /// If any are given, the names of the values to be the outputs. They may be intermediate values.
   Strings outputs;
+  /// The names of constants that become parameters before any pass runs.
   Strings parameters;
+  /// If it is set, it is called after each pass.
   std::function<void(const frl_pass_report&)> observe;
 #if FRL_TARGET_ABI >= 2
+  /// The names of the defaults that become inputs. The other defaults become plain constants.
   Strings fed_defaults;
 #endif
 
+  /// Calls `body` with a pointer to the C struct, which is valid during that call.
   template <class Body>
   auto with_c(Body body) const {
     std::vector<std::vector<const frl_attr*>> options;
@@ -59,6 +68,7 @@ struct OptimizeOptions {
   }
 };
 
+/// Returns a new graph, made by running the clean-up passes and the requested ones.
 inline Graph optimize(const Graph& graph, const OptimizeOptions& options = {}) {
   return options.with_c([&](const frl_optimize_options* raw) {
     return Graph::adopt(detail::get<frl_graph*>(api().graph_optimize, graph.get(), raw));

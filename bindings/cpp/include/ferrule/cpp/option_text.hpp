@@ -9,18 +9,19 @@
 
 namespace ferrule {
 
-/// Text that does not have the expected form.
+/// Thrown for text that does not have the expected form.
 struct ParseError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Joins the parts, with the separator between them.
 inline std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ") {
   std::string text;
   for (const std::string& part : parts) text.append(&part == parts.data() ? "" : separator).append(part);
   return text;
 }
 
-/// Empty text has no parts.
+/// Splits text at each separator. Empty text has no parts.
 inline std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> parts;
   for (size_t begin = 0; !text.empty() && begin <= text.size(); begin += parts.back().size() + 1) {
@@ -29,7 +30,7 @@ inline std::vector<std::string> split(std::string_view text, char separator) {
   return parts;
 }
 
-/// `what` names the number in the error.
+/// Reads a number that fills the whole text, or else throws a `ParseError` in which `what` names the number.
 template <class Number>
 Number parse_number(std::string_view text, const std::string& what) {
   Number number{};
@@ -108,6 +109,7 @@ inline Attr parse_option(const Context& context, std::string_view setting, AttrL
 /// The NAME of NAME[:KEY=VALUE,...].
 inline std::string pass_name(const std::string& request) { return request.substr(0, request.find(':')); }
 
+/// The descriptor of the pass that has this name. If there is none, it throws an error that lists the passes.
 inline const frl_pass_desc& find_pass(const Catalog& catalog, const std::string& name) {
   Strings known;
   for (const frl_pass_desc* pass : catalog.passes()) {

@@ -7,16 +7,17 @@ namespace ferrule {
 
 class Match;
 
-/// One run of a pass on one graph.
+/// The argument of a pass when it runs on one graph. It is also the editor of that graph.
 class Pass : public Editor {
  public:
   explicit Pass(frl_pass_call* raw) : Editor(raw->editor), raw_(raw) {}
 
+  /// The value of one of the pass's options.
   template <class T>
   T option(std::string_view name) const {
     return AttrList(raw_->options, raw_->option_count).at(name).as<T>();
   }
-  /// 0 for the main graph.
+  /// How many subgraphs deep this graph is. It is 0 for the main graph.
   int64_t depth() const { return raw_->depth; }
   /// What is being compiled for, such as "cpu"; empty if the graph is only being optimised.
   std::string_view device() const { return raw_->device != nullptr ? raw_->device : ""; }
@@ -59,10 +60,13 @@ class Match : public Pass {
  public:
   Match(const Pass& pass, frl_match* raw, std::string& reason) : Pass(pass), raw_(raw), reason_(&reason) {}
 
+  /// The value that the replacement will take the place of.
   Value root() const { return Value(raw_->root); }
 #if FRL_TARGET_ABI >= 2
+  /// The value of each root, for a pattern that has several.
   Values roots() const { return detail::wrap<Value>(raw_->roots, raw_->root_count); }
 #endif
+  /// The nodes that the pattern matched.
   std::vector<Node> matched_nodes() const { return detail::wrap<Node>(raw_->nodes, raw_->node_count); }
 
   /// The value that has this name in the pattern; false if it is in a part that was not used.
@@ -73,7 +77,7 @@ class Match : public Pass {
     fail("the pattern has no name \"", name, "\"");
   }
 
-  /// To be returned in place of a replacement. `--explain` shows the reason.
+  /// Return its result in place of a replacement, to leave this occurrence as it is. `--explain` shows the reason.
   template <class... Parts>
   Value decline(const Parts&... reason) const {
     raw_->reason = (*reason_ = concat(reason...)).c_str();
@@ -120,11 +124,12 @@ inline void Pass::rewrite(const std::string& pattern, const std::function<Values
 }
 #endif
 
+/// Declares a graph pass. `Plugin::pass` returns one, and its methods can be chained.
 class PassBuilder final : public detail::WithOptions<PassBuilder> {
  public:
   explicit PassBuilder(std::string name) : WithOptions(std::move(name)) {}
 
-  /// Makes it run by default, in one of the stages FRL_STAGE_*.
+  /// Makes the pass run by default, in one of the stages FRL_STAGE_*. Within a stage, a lower `order` runs first.
   PassBuilder& stage(int32_t stage, int32_t order = 0) {
     stage_ = stage;
     order_ = order;
@@ -143,6 +148,7 @@ class PassBuilder final : public detail::WithOptions<PassBuilder> {
   }
 
 #if FRL_TARGET_ABI >= 2
+  /// The same for a pattern with several roots.
   PassBuilder& rewrite(std::string pattern, std::function<Values(Match&)> replace) {
     return run(
         [pattern = std::move(pattern), replace = std::move(replace)](Pass& pass) { pass.rewrite(pattern, replace); });
@@ -152,12 +158,13 @@ class PassBuilder final : public detail::WithOptions<PassBuilder> {
   PassBuilder& changes_signature() { return flags(FRL_PASS_CHANGES_SIGNATURE); }
 #endif
 
-  /// A graph that the pass changes, for the checker.
+  /// Adds a function that builds a graph which the pass changes. The checker runs the pass on it.
   PassBuilder& example(ExampleGenerator generate) {
     examples_.push_back(std::move(generate));
     return *this;
   }
 
+  /// Registers the pass. `Plugin` calls this, so your code does not.
   void hand_over(frl_registrar* registrar) override {
     std::unique_ptr<Builder> owner(this);
     const auto options = detail::unwrap(attrs_);

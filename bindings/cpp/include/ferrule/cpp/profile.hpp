@@ -5,18 +5,19 @@
 
 namespace ferrule {
 
+/// Collects the time that each node takes, over any number of runs.
 class Profile {
  public:
   Profile() : owner_(detail::get<frl_profile*>(api().profile_create), api().profile_release) {}
 
-  /// The same options, with which each run adds to this profile.
+  /// Returns a copy of `options` that makes each run add to this profile.
   frl_run_options attach(frl_run_options options = {}) const {
     options.struct_size = sizeof options;
     check(api().profile_attach(owner_.get(), &options));
     return options;
   }
 
-  /// Valid until the next such run.
+  /// The totals of each node, as a span of pointers to `frl_profile_row`. They are valid until the next profiled run.
   auto rows() const {
     const auto info = detail::get<frl_profile_info>(api().profile_get_info, owner_.get());
     return std::span(info.rows, info.row_count);
@@ -29,6 +30,7 @@ class Profile {
   }
 #endif
 
+  /// Writes each kernel's run as JSON in the Trace Event format, which Perfetto opens.
   void save_trace(const std::string& path) const { check(api().profile_save_trace(owner_.get(), path.c_str())); }
 
  private:

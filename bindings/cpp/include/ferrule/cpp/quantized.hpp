@@ -1,4 +1,4 @@
-/// The op's side of FRL_QUANTIZED_V1. Define FRL_TARGET_ABI as 2 or more to see it.
+/// How an op works on quantised inputs, through FRL_QUANTIZED_V1. Define FRL_TARGET_ABI as 2 or more to see it.
 #pragma once
 
 #include <ferrule/cpp/offered.hpp>
@@ -6,20 +6,22 @@
 #if FRL_TARGET_ABI >= 2
 namespace ferrule {
 
-/// Bytes, and what they stand for; false for a value that is not quantised. See `frl_quantized_value`.
+/// A quantised value, which stands for `(bytes - zero_point) * scale`. See `frl_quantized_value`.
 struct Quantized {
   Value bytes, scale, zero_point;
+  /// The axis that the scales and zero points run along, if there are several.
   int64_t axis = 0;
 
+  /// False for a value that is not quantised.
   explicit operator bool() const { return scale != Value(); }
 
   /// Whether it is quantised with one scale and zero point for the whole array.
   bool per_tensor() const { return scale && scale.rank() == 0; }
-  /// These two are for such an array.
+  /// The scale and the zero point as numbers, for a value that is quantised `per_tensor`.
   float scale_number() const { return scale.constant().to_vector<float>().at(0); }
   int32_t zero_point_number() const { return zero_point.constant().to_vector<int32_t>().at(0); }
 
-  /// Other bytes that stand for numbers in the same way.
+  /// Other bytes with the same scale, zero point and axis.
   Quantized with(Value other) const { return {other, scale, zero_point, axis}; }
 
   /// Adds the node that gives the float32 value.
@@ -34,6 +36,7 @@ class QuantizedForm : public Rule {
  public:
   explicit QuantizedForm(const frl_quantized_form* raw) : Rule(raw->editor, raw->node), raw_(raw) {}
 
+  /// An input of the node in its quantised form. The result is false if the input is not quantised.
   Quantized quantized_input(int64_t index = 0) const {
     const frl_quantized_value* input = 0 <= index && index < input_count() ? raw_->inputs[index] : nullptr;
     if (input == nullptr) return {};

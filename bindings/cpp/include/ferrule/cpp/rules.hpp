@@ -6,20 +6,26 @@
 
 namespace ferrule {
 
-/// One inference of a node. The dtype and rank of each dense input are known, unless the op has `partial_types`; its
-/// dims may be symbolic. Whatever is not set stays unknown, which means "not yet".
+/// The argument of an op's shape inference, which sets the types of one node's outputs. The dtype and rank of each
+/// dense input are known, unless the op has `partial_types`, but its dims may be symbolic. Whatever the function does
+/// not set stays unknown.
 class Infer : public HasAttrs<Infer> {
  public:
   explicit Infer(frl_infer* raw) : raw_(raw) {}
 
+  /// The C struct.
   frl_infer* get() const { return raw_; }
+  /// The node whose outputs are inferred, and its attributes.
   Node node() const { return Node(raw_->node); }
   AttrList attrs() const { return node().attrs(); }
 
+  /// How many inputs and outputs the node has.
   int64_t input_count() const { return raw_->input_count; }
   int64_t output_count() const { return raw_->output_count; }
+  /// False for an optional input that is left out.
   bool has_input(int64_t index) const { return 0 <= index && index < input_count() && raw_->inputs[index] != nullptr; }
 
+  /// The type of an input, or one part of that type. These throw if the input is left out.
   Type type(int64_t input = 0) const {
     Type given(raw_type(input), raw_->dim_table);
     return view_ ? view_(input, std::move(given)) : given;
@@ -28,19 +34,21 @@ class Infer : public HasAttrs<Infer> {
   Shape shape(int64_t input = 0) const { return type(input).shape; }
   int64_t rank(int64_t input = 0) const { return raw_type(input).rank; }
 
-  /// An output that the node does not have is passed over.
+  /// Sets the type of an output. It does nothing if the node has no such output.
   void set_type(int64_t output, const Type& type) const {
     if (output < output_count()) type.write(*raw_->outputs[output]);
   }
-  /// With the dtype that the schema implies.
+  /// Makes an output a dense array of this shape, with the dtype that the schema implies.
   void set_shape(int64_t output, Shape shape) const {
     if (output < output_count()) set_type(output, {DType{raw_->outputs[output]->dtype}, std::move(shape)});
   }
 
-  /// The contents of an input that the outputs' shapes depend on; false if not known yet. See `frl_infer_require`.
+  /// Says that the outputs' shapes depend on the contents of an input, and returns the contents. The result is false if
+  /// they are not known yet, and inference then runs again for each plan. See `frl_infer_require`.
   Array require_array(int64_t input) const {
     return Array::share(detail::get<frl_array*>(api().infer_require, raw_, input));
   }
+  /// The same as `require_array`, with the contents as integers.
   std::optional<Ints> require_ints(int64_t input) const {
     const Array array = require_array(input);
     return array ? std::optional(array.to_vector<int64_t>()) : std::nullopt;
@@ -52,8 +60,9 @@ class Infer : public HasAttrs<Infer> {
     return numbers ? std::optional(to_shape(*numbers)) : std::nullopt;
   }
 
-  /// What happens to be known of a small integer input, for passing on with `set_elements`.
+  /// What is known of the elements of a small integer input. Unlike `require_dims`, it never asks for the contents.
   std::optional<Shape> elements(int64_t input) const { return node().input(input).elements(); }
+  /// States the elements of a small integer output, so that inference of later nodes can use them.
   void set_elements(int64_t output, const Shape& elements) const {
     check(api().infer_set_elements(raw_, output, detail::unwrap(elements).data(), std::ssize(elements)));
   }
@@ -96,17 +105,19 @@ class Infer : public HasAttrs<Infer> {
   std::function<Type(int64_t, Type)> view_;
 };
 
-/// An editor, and the node that a rule is about.
+/// The argument of a rule that adds nodes for one node, such as a decomposition. It is also the editor to add them to.
 class Rule : public Editor, public HasAttrs<Rule> {
  public:
   Rule(frl_editor* editor, const frl_node* node) : Editor(editor), node_(node) {}
 
+  /// The node that the rule is applied to, and its attributes.
   Node node() const { return node_; }
   AttrList attrs() const { return node_.attrs(); }
-  /// False if it is left out.
+  /// One of the node's inputs. The result is false if it is left out.
   Value input(int64_t index = 0) const { return node_.input(index); }
-  /// The node's, not the graph's.
+  /// The inputs of the node. This hides `Editor::inputs`, which lists those of the graph.
   Values inputs() const { return node_.inputs(); }
+  /// How many inputs and outputs the node has.
   int64_t input_count() const { return node_.input_count(); }
   int64_t output_count() const { return node_.output_count(); }
 
@@ -124,12 +135,15 @@ class Gradient : public Rule {
  public:
   explicit Gradient(const frl_gradient* raw) : Rule(raw->editor, raw->node), raw_(raw) {}
 
+  /// One of the node's outputs, or all of them.
   Value output(int64_t index = 0) const { return node().output(index); }
   Values outputs() const { return node().outputs(); }
-  /// False if it is zero, which that of an op's only output never is.
+  /// The gradient of an output. The result is false if the gradient is zero, which never happens for an op with one
+  /// output.
   Value output_grad(int64_t index = 0) const {
     return Value(0 <= index && index < output_count() ? raw_->output_grads[index] : nullptr);
   }
+  /// Whether the gradient of this input is needed.
   bool wants(int64_t input) const { return 0 <= input && input < input_count() && raw_->wanted[input] != 0; }
 
   /// Sums `grad` over the axes along which `like` was broadcast.

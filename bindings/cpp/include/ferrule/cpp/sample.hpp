@@ -5,9 +5,10 @@
 
 namespace ferrule {
 
-/// An array that is made only when an example is asked for. The default is an optional input left out.
+/// Describes one input of an op's example. The array is made only when the example is asked for. A default-constructed
+/// sample is an optional input that is left out.
 struct Sample {
-  /// Uniform between `low` and `high`, which for integers and bool are both included.
+  /// Random numbers, uniform between `low` and `high`. For integers and bool, both bounds are included.
   static Sample random(Ints dims, double low = -2, double high = 2, DType dtype = DType::float32) {
     return {dtype, std::move(dims), {}, low, high};
   }
@@ -17,16 +18,18 @@ struct Sample {
     if (dtype == DType::boolean) return random(std::move(dims), 0, 1, dtype);
     return random(std::move(dims), kUnsigned.contains(dtype) ? 0 : -3, 3, dtype);
   }
+  /// An array of these values.
   static Sample of(Ints dims, Floats values, DType dtype = DType::float32) {
     return {dtype, std::move(dims), std::move(values)};
   }
+  /// An array of rank 0.
   static Sample scalar(double value, DType dtype = DType::float32) { return of({}, {value}, dtype); }
   /// An int64 vector, of numbers that a double holds exactly.
   static Sample ints(const Ints& values) {
     return of({std::ssize(values)}, Floats(values.begin(), values.end()), DType::int64);
   }
 
-  /// Advances `seed` by what it draws.
+  /// Makes the array, and advances `seed` by the random numbers that it draws.
   Array make(const Context& context, uint64_t& seed) const {
     if (dtype == DType::unknown) return {};
     if (!values.empty()) return Array::from_numbers(context, dtype, dims, values);
@@ -40,12 +43,13 @@ struct Sample {
     return Array::from_numbers(context, dtype, dims, drawn);
   }
 
-  /// The same as a constant of `editor`.
+  /// Makes the array, and adds it to `editor` as a constant.
   Value add_to(const Editor& editor, uint64_t& seed) const {
     const Array array = make(editor.context(), seed);
     return array ? editor.constant(array) : Value();
   }
 
+  /// The array has the elements in `values`. If there are none, it has random ones between `low` and `high`.
   DType dtype = DType::unknown;
   Ints dims;
   Floats values;

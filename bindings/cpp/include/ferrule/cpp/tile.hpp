@@ -1,4 +1,4 @@
-/// Both sides of FRL_ELEMENTWISE_V1.
+/// Tiles, which let elementwise ops run inside fused loops. This wraps the interface FRL_ELEMENTWISE_V1.
 #pragma once
 
 #include <ferrule/cpp/graph.hpp>
@@ -6,11 +6,11 @@
 
 namespace ferrule {
 
-/// A node's function of a run of elements; false if it has none. See `frl_tile`.
+/// An elementwise node's computation on a contiguous run of elements, which fused loops call. See `frl_tile`.
 class Tile {
  public:
   Tile() = default;
-  /// From `function(const void* const* inputs, void* output, int64_t count)`.
+  /// Wraps `function(const void* const* inputs, void* output, int64_t count)`.
   template <std::invocable<const void* const*, void*, int64_t> Function>
   Tile(Function function) : data_(new Function(std::move(function)), detail::destroy<Function>) {
     run_ = [](void* data, const void* const* inputs, void* output, int64_t count) {
@@ -18,7 +18,7 @@ class Tile {
     };
   }
 
-  /// What the node's op offers for it. It must not outlive the node.
+  /// The tile that the node's op offers for it, if any. It must not outlive the node.
   static Tile of(Node node) {
     Tile tile;
     if (const frl_interface* offered = node.find_interface(FRL_ELEMENTWISE_V1)) {
@@ -30,11 +30,14 @@ class Tile {
     return tile;
   }
 
+  /// False if there is no function.
   explicit operator bool() const { return run_ != nullptr; }
+  /// Computes `count` elements of the output.
   void operator()(const void* const* inputs, void* output, int64_t count) const {
     check(run_(data_.get(), inputs, output, count));
   }
 
+  /// Moves the function into a C tile, which then owns it.
   void hand_over(frl_tile& raw) && {
     raw.run = run_;
     raw.destroy_data = data_.get_deleter();

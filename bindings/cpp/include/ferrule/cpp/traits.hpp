@@ -1,4 +1,5 @@
-/// The op's side of the interfaces in traits.h and epilogue.h. Define FRL_TARGET_ABI as 2 or more to see it.
+/// How an op takes part in mixed precision, training, constant folding and epilogues. This wraps the interfaces in
+/// traits.h and epilogue.h. Define FRL_TARGET_ABI as 2 or more to see it.
 #pragma once
 
 #include <ferrule/cpp/offered.hpp>
@@ -6,7 +7,8 @@
 #if FRL_TARGET_ABI >= 2
 namespace ferrule {
 
-/// See FRL_PRECISION_*.
+/// What the pass `mixed_precision` does with an op: it keeps the op in float32, lets it follow its inputs, or casts its
+/// inputs to 16 bits. See FRL_PRECISION_*.
 enum class Precision : uint8_t {
   full = FRL_PRECISION_FULL,
   as_inputs = FRL_PRECISION_AS_INPUTS,
@@ -30,7 +32,8 @@ class TrainingForm : public Rule {
   const frl_training_form* raw_;
 };
 
-/// See `frl_unfolded_v1`.
+/// Asks whether constant folding should leave the node `source` alone. That node reads constants, and gives input
+/// number `input` of `node`, directly or through one further node. See `frl_unfolded_v1`.
 struct Folding {
   Node node;
   int64_t input;

@@ -7,9 +7,11 @@ namespace ferrule::lowering {
 
 /// An operand of attention, as a scaled transposition of an earlier value, which may be a narrower float.
 struct AttentionOperand {
+  /// Whether `x` is a dense array that is known to have rank 4.
   static bool has_four_axes(Value x) { return is_ranked(x) && x.rank() == 4; }
 
-  /// Goes back through one node, if it can.
+  /// Absorbs the node that computes `value`, if it is a transposition, or a scaling or a widening cast that is allowed.
+  /// Returns whether it did.
   bool peel(const NodeTest& may_replace, bool may_scale, bool may_narrow) {
     const Node node = value.producer();
     if (!node || !may_replace(node)) return false;
@@ -31,13 +33,15 @@ struct AttentionOperand {
            go_to(merge.input(), {0, 1, 3, 2});
   }
 
+  /// Makes `earlier` the value, where `step` is the order that transposes it into the present one. Returns true.
   bool go_to(Value earlier, const Ints& step = {0, 1, 2, 3}) {
     value = earlier;
     order = axes::permuted(step, order);
     return true;
   }
 
-  /// If each head of the value is repeated from an earlier one's, that value and how many times.
+  /// If the value repeats each head of an earlier value, as in grouped-query attention, returns that value and the
+  /// number of repeats. Otherwise it returns the value itself and 1.
   std::pair<Value, int64_t> shared_heads() const {
     const Node merge = value.producer(), expand = merge.is("Reshape") ? merge.input().producer() : Node();
     const Node insert = expand.is("Expand") ? expand.input().producer() : Node();
@@ -53,6 +57,7 @@ struct AttentionOperand {
     return repeats ? std::pair(insert.input(), times.value()) : std::pair(value, int64_t{1});
   }
 
+  /// The operand is `value`, transposed by `order` and multiplied by `scale`.
   Value value;
   Ints order{0, 1, 2, 3};
   double scale = 1;
@@ -60,32 +65,37 @@ struct AttentionOperand {
 
 /// One occurrence of `softmax(scale * Q K + mask) V`, with four axes.
 struct Attention {
-  /// The attributes that say this much, as both built-in attention ops name them.
+  /// The scale and the orders, as the attributes that both built-in attention ops take.
   Attrs attrs() const {
     return {{"scale", scale}, {"q_perm", q.order}, {"k_perm", k.order}, {"v_perm", v.order}, {"y_perm", y_order}};
   }
 
+  /// The queries, the keys and the values.
   AttentionOperand q, k, v;
   Ints y_order;  ///< How the result is transposed.
+  /// The whole factor of the scores, which includes the scales of `q` and `k`.
   double scale;
   Value mask;        ///< False if there is none, or it is all zeros.
   bool nan_to_zero;  ///< Whether the model gives zeros for a query that may see no key.
-  std::string name;  ///< Of the Softmax.
+  std::string name;  ///< The name of the Softmax node.
 };
 
+/// What a device tells `rewrite_attention`.
 struct AttentionRules {
+  /// Whether a node may become part of the device's attention op.
   NodeTest may_replace;
   /// Whether the device's kernel widens 16-bit floats itself, so that the Casts between floats may be absorbed.
   bool absorbs_casts = false;
 };
 
-/// An exporter that traces a model writes a mask of zeros where none was given.
+/// Whether a mask is a constant of zeros that changes nothing. An exporter that traces a model writes one where no mask
+/// was given.
 inline bool is_idle_mask(Value mask, const Shape& q, const Shape& k) {
   return mask.constant() && fits_within(mask.shape(), {q[0], q[1], q[2], k[3]}) &&
          std::ranges::all_of(numbers_in(mask), [](double number) { return number == 0; });
 }
 
-/// Replaces each occurrence by what `replace` returns, unless that is false.
+/// Replaces each occurrence of attention by what `replace` returns, unless that is false.
 inline void rewrite_attention(const Pass& pass, const AttentionRules& rules,
                               const std::function<Value(Match&, const Attention&)>& replace) {
   const auto cast = [&](const std::string& pattern) {

@@ -6,15 +6,16 @@
 
 namespace ferrule::lowering {
 
+/// A node and the nodes after it that it has absorbed, such as a convolution with its bias and activation.
 class Chain {
  public:
-  /// Only nodes that pass `may_absorb` are offered.
+  /// Starts a chain at `head`. `next` returns only nodes that pass `may_absorb`.
   Chain(Node head, NodeTest may_absorb) : nodes_{head}, may_absorb_(std::move(may_absorb)) {}
 
   /// The result of the last node so far.
   Value value() const { return nodes_.back().output(); }
 
-  /// The value's only use, or false.
+  /// The only node that uses `value()`, if the chain may absorb it. Otherwise the result is false.
   Node next() const {
     const std::vector<Node> users = value().users();
     return users.size() == 1 && !value().is_output() && may_absorb_(users[0]) ? users[0] : Node();
@@ -30,7 +31,9 @@ class Chain {
     return node ? node.input(node.input(0) == value() ? 1 : 0) : Value();
   }
 
+  /// Adds the next node to the chain. Check `next` first.
   void absorb() { nodes_.push_back(value().users()[0]); }
+  /// Whether the chain has absorbed any node.
   bool has_grown() const { return nodes_.size() > 1; }
 
   /// Adds a node with the name of the first, and returns its output.

@@ -17,13 +17,13 @@ inline int64_t transposition_cost(Value value) {
   return value.constant() ? 0 : static_cast<int64_t>(std::min(size, kLargest) + kCostOfAStep);
 }
 
-/// Whether every order of its axes is the same array.
+/// Whether every dim of the value is 1, so that no order of its axes changes it.
 inline bool is_single(Value value) {
   return std::ranges::all_of(value.shape(), [](Dim dim) { return dim == 1; });
 }
 
-/// Each node with an offer is an item of a minimum cut. A value costs one transposition if any of its users wants
-/// another layout than its producer gives.
+/// Chooses the nodes that move their channels last. Each node with an offer is an item of a minimum cut. A value costs
+/// one transposition if any of its users wants another layout than its producer gives.
 class LayoutChoice {
  public:
   LayoutChoice(const Editor& graph, const std::vector<Node>& nodes, const LayoutOffers& offers) : offers_(offers) {
@@ -42,6 +42,7 @@ class LayoutChoice {
     chosen_ = cut_.solve();
   }
 
+  /// Whether the node was chosen.
   bool contains(Node node) const {
     const auto found = items_.find(node.get());
     return found != items_.end() && chosen_[found->second];
@@ -103,6 +104,7 @@ class LayoutRewriter {
  public:
   LayoutRewriter(const Pass& pass, const LayoutOffers& offers) : pass_(pass), offers_(offers) {}
 
+  /// Replaces a node that has an offer by its form with the channels last.
   void rebuild(Node node) {
     const NodeOffer& offer = *offers_.find(node);
     Values inputs = node.inputs();
@@ -152,7 +154,7 @@ class LayoutRewriter {
   std::unordered_map<const frl_value*, Value> permuted_;
 };
 
-/// The whole pass.
+/// Runs the whole layout pass: it collects the offers, chooses among them, and rebuilds the chosen nodes.
 inline void move_channels_last(const Pass& pass, const LayoutRules& rules) {
   std::vector<Node> nodes = pass.nodes();
   const LayoutOffers offers(nodes, rules);

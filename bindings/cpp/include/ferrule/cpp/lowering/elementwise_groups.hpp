@@ -8,16 +8,20 @@
 
 namespace ferrule::lowering {
 
-/// Nodes, each before those that it uses. Only the first, the root, is used outside.
+/// Elementwise nodes that can run as one loop, each listed before those that it uses. Only the output of the first, the
+/// root, is used outside the group.
 using Group = std::vector<Node>;
 
 /// The key of the metadata that marks the body of a group, since later passes visit that as they do any subgraph.
 inline constexpr const char* kGroupMark = "ferrule.group";
 
+/// What a device tells `for_each_group`.
 struct GroupingRules {
+  /// Whether the device can run a node in a fused loop.
   NodeTest is_elementwise;
+  /// The most nodes that a group may have.
   size_t max_nodes = 32;
-  NodeTest may_be_root;  ///< By default any node may.
+  NodeTest may_be_root;  ///< Whether a group may end in a node. By default any node will do.
   /// Whether a node whose result goes nowhere but into the group may join it; by default any may.
   std::function<bool(const Group&, Node)> may_join;
 };

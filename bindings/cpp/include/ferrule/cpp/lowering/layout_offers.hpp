@@ -8,16 +8,20 @@
 
 namespace ferrule::lowering {
 
+/// What a device tells `move_channels_last`.
 struct LayoutRules {
+  /// The device's name, such as "cpu".
   std::string device;
   NodeTest may_replace;     ///< Whether the node's op may be asked through `frl_layout_v1`.
   NodeTest is_elementwise;  ///< Whether the node works on any layout as it is.
 };
 
+/// One node's offer to work with its channels last.
 struct NodeOffer : LayoutOffer {
+  /// Why a node can change its layout: its op has `frl_layout_v1`, it is elementwise, or it is a Transpose.
   enum class Source : uint8_t { interface, elementwise, transpose };
 
-  /// The input or output arrays that would be permuted, of which an elementwise node's inputs may have a lower rank.
+  /// The entries of `values` that `mask` selects and that are not left out.
   static Values among(const Values& values, uint64_t mask) {
     Values chosen;
     for (int64_t i = 0; const Value value : values) {
@@ -25,20 +29,23 @@ struct NodeOffer : LayoutOffer {
     }
     return chosen;
   }
+  /// The inputs and outputs that would be permuted. An elementwise node's inputs may have a lower rank.
   Values images(Node node) const {
     Values all = among(node.inputs(), inputs);
     std::ranges::copy(among(node.outputs(), outputs), std::back_inserter(all));
     return all;
   }
 
+  /// Where the offer came from, the rank of its images, and the op's interface if that made the offer.
   Source source = Source::interface;
   int64_t rank = 0;
   const frl_interface* offered = nullptr;
 };
 
-/// It keeps the offers of the nodes that gain, and of those that images connect with them.
+/// The offers of the nodes that gain from having their channels last, and of the nodes that images connect with them.
 class LayoutOffers {
  public:
+  /// Asks the nodes. `rules` must outlive this object.
   LayoutOffers(const std::vector<Node>& nodes, const LayoutRules& rules) : rules_(rules) {
     for (const Node node : nodes) {
       if (!node.is_pure() || !node.find_interface(FRL_LAYOUT_V1)) continue;
@@ -50,12 +57,13 @@ class LayoutOffers {
     }
   }
 
-  /// Null for a node that keeps its layout.
+  /// The node's offer, or null if the node keeps its layout.
   const NodeOffer* find(Node node) const {
     const auto found = offers_.find(node.get());
     return found != offers_.end() ? &found->second : nullptr;
   }
 
+  /// Whether the value is a dense array that is known to have three or more axes.
   static bool is_image(Value value) { return is_ranked(value) && value.rank() >= 3; }
 
   /// The question in its C form, which points into `order`.

@@ -7,12 +7,15 @@
 
 namespace ferrule::lowering {
 
+/// Chooses a subset of some items, so that the sum of the charges is as low as it can be.
 class MinCut {
  public:
   /// Two items whose sides are fixed.
   static constexpr size_t kChosen = 0, kRejected = 1;
+  /// A cost that is too high ever to be paid.
   static constexpr int64_t kForbidden = INT64_MAX / 4;
 
+  /// Adds an item, and returns its index.
   size_t add_item() {
     edges_of_.emplace_back();
     return edges_of_.size() - 1;

@@ -7,7 +7,7 @@
 
 namespace ferrule::lowering {
 
-/// A device's test of a node.
+/// A predicate on nodes, which a device's pass supplies.
 using NodeTest = std::function<bool(Node)>;
 
 /// Whether a plugin other than `owner` has given the op a kernel for this device and the node's dtype. Putting another
@@ -22,7 +22,7 @@ inline bool has_foreign_kernel(Node node, std::string_view device, std::string_v
   });
 }
 
-/// Whether it is a dense array whose rank is known.
+/// Whether the value is a dense array whose rank is known.
 inline bool is_ranked(Value value) {
   const Type type = value ? value.type() : Type();
   return type.kind == Kind::dense && type.ranked;
@@ -41,6 +41,7 @@ inline Floats numbers_in(Value constant) {
 
 /// A step `x * factor` or `x / divisor` with a constant, that leaves the shape of `x` as it is.
 struct Scaling {
+  /// The scaling that a Mul or Div node does, if its operand is one constant number.
   static std::optional<Scaling> of(Node node) {
     if (!node.is("Mul") && !node.is("Div")) return std::nullopt;
     const bool is_first = node.is("Mul") && node.input(0).constant();
@@ -52,7 +53,9 @@ struct Scaling {
     return std::isnormal(static_cast<float>(factor)) ? std::optional(Scaling{x, factor}) : std::nullopt;
   }
 
+  /// The value that is scaled.
   Value x;
+  /// What it is multiplied by. For a Div, that is the divisor's reciprocal.
   double factor;
 };
 
