@@ -93,8 +93,9 @@ else:  # A native class allows no second base.
 class Array(_Base):
     """A dense, sparse or string array, a sequence of arrays, an optional one, or a map.
 
-    Its operators run at once in the default context, and give new arrays. NumPy's other everyday methods, such as
-    `squeeze` and `argsort`, work too, and give NumPy arrays.
+    Its arithmetic, bitwise and comparison operators run at once in the default context, and give new arrays. So do the
+    reductions `sum`, `prod`, `mean`, `max` and `min`, which take `axis` and `keepdims`. NumPy's other everyday methods,
+    such as `squeeze` and `argsort`, work too, and give NumPy arrays.
     """
 
     __slots__ = ()
@@ -102,7 +103,8 @@ class Array(_Base):
     if TYPE_CHECKING:  # The native base class implements this.
 
         @property
-        def parts(self) -> tuple[Array, ...]: ...
+        def parts(self) -> tuple[Array, ...]:
+            """The arrays that a sparse, string, sequence, optional or map value is made of. See `frl_array_compose`."""
 
     def __init__(self, source: Any, dtype: Any = None, *, kind: str = "dense", context: Context | None = None) -> None:
         """Shares the memory of `source` where it can. Only Python's own numbers are converted to `dtype`."""
@@ -126,10 +128,12 @@ class Array(_Base):
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, as a NumPy dtype. Strings have the dtype `object`."""
         return numpy_dtype(self._dtype)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     def copy(self, device: str = "cpu", *, context: Context | None = None) -> Array:
@@ -178,9 +182,11 @@ class Array(_Base):
         return getattr(self.numpy(), name)
 
     def item(self) -> Any:
+        """Returns the only element as a Python number or string."""
         return self.numpy().item()
 
     def tolist(self) -> Any:
+        """Returns the elements as nested Python lists. A map gives a dict."""
         if self.kind in MAPS:
             return self.numpy()
         return [part.tolist() for part in self.parts] if self.kind == "sequence" else self.numpy().tolist()

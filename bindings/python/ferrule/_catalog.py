@@ -12,10 +12,10 @@ class PortInfo(NamedTuple):
 
     name: str
     doc: str
-    dtypes: tuple[str, ...]
-    kinds: tuple[str, ...]
-    optional: bool
-    variadic: bool
+    dtypes: tuple[str, ...]  # The names of the dtypes that it accepts.
+    kinds: tuple[str, ...]  # The kinds of array that it accepts, such as "dense".
+    optional: bool  # Whether a node may leave it out.
+    variadic: bool  # Whether it stands for several values.
     dtype_group: int = 0  # Ports with the same group, unless that is 0, have the same dtype.
 
 
@@ -24,27 +24,27 @@ class AttrInfo(NamedTuple):
 
     name: str
     doc: str
-    type: str
-    required: bool
-    default: Any
+    type: str  # "int", "float", "string", "ints", "floats", "strings", "bytes", "array" or "graph".
+    required: bool  # Whether it must be given.
+    default: Any  # None if it has no default.
 
 
 class OpInfo(NamedTuple):
     """An op's schema."""
 
-    domain: str
+    domain: str  # Empty for ONNX's default domain.
     name: str
-    version: int
+    version: int  # The first version of the domain that has this form of the op.
     doc: str
-    plugin: str
+    plugin: str  # The plugin that provides it.
     inputs: tuple[PortInfo, ...]
     outputs: tuple[PortInfo, ...]
     attrs: tuple[AttrInfo, ...]
-    pure: bool
-    has_gradient: bool
-    has_decomposition: bool
-    random: bool
-    stateful: bool
+    pure: bool  # Whether equal inputs give equal outputs, and nothing else happens.
+    has_gradient: bool  # Whether it has a gradient rule of its own.
+    has_decomposition: bool  # Whether it has a definition by other ops.
+    random: bool  # Whether it draws random numbers.
+    stateful: bool  # Whether it keeps state between calls.
 
     @property
     def op(self) -> str:
@@ -53,25 +53,31 @@ class OpInfo(NamedTuple):
 
 
 class PassInfo(NamedTuple):
+    """A graph pass, as `Context.passes` lists it."""
+
     name: str
     doc: str
-    plugin: str
+    plugin: str  # The plugin that provides it.
     options: tuple[AttrInfo, ...]
-    default: bool
+    default: bool  # Whether it runs without being requested.
 
 
 class FormatInfo(NamedTuple):
+    """A file format, as `Context.formats` lists it."""
+
     name: str
     doc: str
-    plugin: str
+    plugin: str  # The plugin that provides it.
     options: tuple[AttrInfo, ...]
-    suffixes: tuple[str, ...]
+    suffixes: tuple[str, ...]  # The endings of its file names, such as ".onnx".
 
 
 class PluginInfo(NamedTuple):
+    """A loaded plugin, as `Context.plugins` lists it."""
+
     name: str
     version: str
-    path: str
+    path: str  # The library that it was loaded from, if any.
 
 
 def port(name: str, doc: str, dtypes: int, kinds: int, flags: int, group: int) -> PortInfo:

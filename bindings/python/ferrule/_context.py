@@ -55,15 +55,25 @@ class Context(_native.Context):
 
     if TYPE_CHECKING:  # The native base class implements these.
 
-        def ops(self) -> tuple[OpInfo, ...]: ...
-        def passes(self) -> tuple[PassInfo, ...]: ...
-        def formats(self) -> tuple[FormatInfo, ...]: ...
-        def plugins(self) -> tuple[PluginInfo, ...]: ...
+        def ops(self) -> tuple[OpInfo, ...]:
+            """Returns the schemas of the ops that are loaded."""
+
+        def passes(self) -> tuple[PassInfo, ...]:
+            """Describes the passes that are loaded."""
+
+        def formats(self) -> tuple[FormatInfo, ...]:
+            """Describes the file formats that are loaded."""
+
+        def plugins(self) -> tuple[PluginInfo, ...]:
+            """Describes the plugins that are loaded."""
 
     def __init__(self, *, threads: int = 0, memory_limit: int = 0, autoload: bool = True) -> None:
-        """By default there is a thread for each CPU that the process may use, and no limit on bytes of memory.
+        """Makes a context that has the built-in ops, passes and formats.
 
-        With `autoload`, Ferrule's own plugins load themselves when a model needs their ops.
+        Args:
+            threads: The default for cached ops. 0 means one for each CPU that the process may use.
+            memory_limit: The most bytes that the context may allocate. 0 means no limit.
+            autoload: Whether Ferrule's own plugins load themselves when a model needs their ops.
         """
         record = _Record(threads, memory_limit, autoload)
         super().__init__(threads, memory_limit, autoload, record)

@@ -26,9 +26,9 @@ class UnknownSizeError(InvalidArgumentError):
 class Type(NamedTuple):
     """What is known of a value. A dim is a number, a `Dim`, a name for `trace`, or None for any size."""
 
-    dtype: Any = None
+    dtype: Any = None  # None if the dtype is unknown.
     shape: Sequence[Any] | None = None  # None if the rank is unknown.
-    kind: str = "dense"
+    kind: str = "dense"  # As in `Array.kind`.
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[[Number, Any], Any]:

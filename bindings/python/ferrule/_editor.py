@@ -24,12 +24,15 @@ class Editor:
     """The graph that a pass is given. New nodes come from `ferrule.ops` and the operators of symbols.
 
     Calling a `Graph` on symbols inlines it. Wherever a method takes a value, an array or a number becomes a constant.
+
+    The methods from `add_input` to `cut` change the graph's inputs and outputs. A pass that calls them must be declared
+    with `changes_signature`.
     """
 
     def __init__(self, loan: _native.Loan, outer: Editor | None = None, *, is_pass: bool = False) -> None:
         # The loan is the native handle to the graph. It identifies values and nodes by their addresses.
         self._loan, self._is_pass = loan, is_pass
-        self.context = cast("Context", loan.context())
+        self.context = cast("Context", loan.context())  # The context that the graph belongs to.
         self.depth = 0  # How many subgraphs deep this graph is.
         self.device: str | None = None  # The target device, or None if the graph is only being optimised.
         self._match_count = 0
@@ -42,18 +45,22 @@ class Editor:
 
     @property
     def inputs(self) -> list[Symbol]:
+        """The graph's inputs, in order."""
         return self._symbols_at(self._loan.inputs())
 
     @property
     def outputs(self) -> list[Symbol]:
+        """The values that are the graph's outputs, in order."""
         return self._symbols_at(self._loan.outputs())
 
     @property
     def output_names(self) -> list[str]:
+        """The names of the outputs, which may differ from the names of their values."""
         return self._loan.output_names()
 
     @property
     def constants(self) -> list[Symbol]:
+        """The graph's constants."""
         return self._symbols_at(self._loan.constants())
 
     @property
@@ -63,6 +70,7 @@ class Editor:
 
     @property
     def metadata(self) -> Mapping[str, str]:
+        """A read-only copy of the model's metadata. Use `set_metadata` to change it."""
         return MappingProxyType(dict(self._loan.metadata()))
 
     def value(self, name: str) -> Symbol:
@@ -95,6 +103,7 @@ class Editor:
         self._loan.replace(self._address_of(value), self._address_of(replacement, value))
 
     def set_input(self, node: LiveNode, index: int, value: Any) -> None:
+        """Makes `value` the node's input number `index`."""
         self._loan.set_input(self._node_address(node), index, self._address_of(value))
 
     def remove(self, node: LiveNode) -> None:
@@ -170,6 +179,7 @@ class Editor:
         return self._symbol_at(self._loan.add_input(name, self._raw_type(type)))
 
     def add_output(self, value: Any, name: str = "") -> None:
+        """Appends an output. Without a name, it takes the name of the value."""
         self._loan.add_output(name, self._address_of(value))
 
     def add_parameter(self, name: str, array: Any) -> Symbol:
@@ -181,6 +191,7 @@ class Editor:
         self._loan.update_parameter(self._address_of(parameter), self._address_of(value))
 
     def rename_input(self, input: Symbol, name: str) -> None:
+        """Gives an input of the graph another name."""
         self._loan.rename_input(self._address_of(input), name)
 
     def retype_input(self, input: Symbol, type: Type) -> None:

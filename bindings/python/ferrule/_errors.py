@@ -8,7 +8,7 @@ class Error(Exception):
     """The base of every error that Ferrule raises."""
 
     __module__ = "ferrule"
-    code: ClassVar[int] = 0
+    code: ClassVar[int] = 0  # The ABI's error code, FRL_ERROR_*. Each subclass has its own.
 
     def __init_subclass__(cls) -> None:
         if cls.__module__ == __name__:
@@ -47,7 +47,7 @@ def from_native(code: int, message: str) -> BaseException:
 
 
 class FailedError(Error):
-    """A failure of no other class; typically a plugin's own."""
+    """A failure that fits no other class, such as an error that a plugin reports."""
 
     code = 1
 
@@ -71,7 +71,7 @@ class AlreadyExistsError(Error):
 
 
 class UnsupportedError(Error):
-    """Valid, but nothing that is loaded can do it."""
+    """The request is valid, but nothing that is loaded can carry it out."""
 
     code = 5
 
@@ -89,7 +89,7 @@ class FileError(Error):
 
 
 class CorruptError(Error):
-    """A file that is not what it should be."""
+    """A file is damaged, or is not in the format that was expected."""
 
     code = 8
 

@@ -22,12 +22,13 @@ class Value(NamedTuple):
     name: str
     type: str  # As text, such as "float32[batch,3]".
     dtype_code: int  # ONNX's number for the dtype, or 0 if the dtype is unknown.
-    kind: str
+    kind: str  # As in `Array.kind`.
     shape: tuple[int | str, ...] | None  # A symbolic dim is text such as "n+5". None if the rank is unknown.
-    constant: Array | None
+    constant: Array | None  # The contents, or None if they may differ between calls.
 
     @property
     def dtype(self) -> DType | None:
+        """The NumPy dtype, or None if it is unknown."""
         return None if self.dtype_code == UNKNOWN else numpy_dtype(self.dtype_code)
 
     def __str__(self) -> str:
@@ -47,12 +48,14 @@ class FrozenAttrs(dict[str, Any]):
 
 
 class Node(NamedTuple):
+    """A read-only snapshot of one node of a `Graph`."""
+
     name: str
     op: str  # Such as "Relu" or "com.example::Swish".
     inputs: tuple[Value | None, ...]  # An optional input that is left out is None.
     outputs: tuple[Value | None, ...]
     attrs: dict[str, Any]  # These include the defaults from the op's schema.
-    given_attrs: tuple[str, ...]
+    given_attrs: tuple[str, ...]  # The names of the attributes that are not defaults from the schema.
     plugin: str | None  # The plugin that provides the op, or None if no loaded plugin does.
 
     def __str__(self) -> str:
@@ -65,10 +68,10 @@ class PassReport(NamedTuple):
     """What one run of a pass did."""
 
     name: str
-    matches: int
+    matches: int  # How many changes it counted.
     misses: tuple[str, ...]  # Where its patterns came closest to matching, and why it declined.
-    before: Graph
-    after: Graph
+    before: Graph  # The graph that it was given.
+    after: Graph  # The graph that it made.
 
     def __str__(self) -> str:
         count = f"{self.name}: {self.matches} {'match' if self.matches == 1 else 'matches'}"
@@ -86,16 +89,28 @@ class Graph(_native.Graph):
     if TYPE_CHECKING:  # The native base class implements these.
 
         @property
-        def context(self) -> Context: ...
+        def context(self) -> Context:
+            """The context that the graph belongs to."""
+
         @property
-        def inputs(self) -> tuple[Value, ...]: ...
+        def inputs(self) -> tuple[Value, ...]:
+            """The graph's inputs, in order."""
+
         @property
-        def outputs(self) -> tuple[Value, ...]: ...
+        def outputs(self) -> tuple[Value, ...]:
+            """The graph's outputs, in order. Each has the output's name, which may differ from that of its value."""
+
         @property
-        def constants(self) -> tuple[Value, ...]: ...
+        def constants(self) -> tuple[Value, ...]:
+            """The graph's constants, such as its weights."""
+
         @property
-        def defaults(self) -> tuple[Value, ...]: ...
-        def value(self, name: str, /) -> Value: ...
+        def defaults(self) -> tuple[Value, ...]:
+            """The constants that a caller may feed, as ONNX allows for an initializer that is also an input."""
+
+        def value(self, name: str, /) -> Value:
+            """Returns the value or output that has this name, or raises `NotFoundError`."""
+
         def _outputs(self) -> tuple[Value, ...]: ...
         def _nodes(self) -> tuple[Node, ...]: ...
 
@@ -111,6 +126,7 @@ class Graph(_native.Graph):
 
     @property
     def metadata(self) -> dict[str, str]:
+        """A copy of the model's metadata."""
         return dict(self._metadata())
 
     def infer(self, inputs: Mapping[str, Any]) -> Graph:

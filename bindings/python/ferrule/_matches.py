@@ -11,7 +11,11 @@ N = TypeVar("N")
 
 
 class Match(Generic[V, N]):
-    """One occurrence of a pattern. `match["x"]` is the value with that name, or None in a part that was not used."""
+    """One occurrence of a pattern, as `Graph.find` and `Editor.find` return it.
+
+    `match["x"]` is the value with that name, or None if the name is in a part of the pattern that was not used.
+    `values` is a dict of all the named values, `roots` has the value of each root, and `nodes` has the matched nodes.
+    """
 
     def __init__(
         self, roots: Sequence[V], nodes: Sequence[N], names: Sequence[str], values: Sequence[V | None]
@@ -20,6 +24,7 @@ class Match(Generic[V, N]):
 
     @property
     def root(self) -> V:
+        """The value of the pattern's first root."""
         return self.roots[0]
 
     def __getitem__(self, name: str) -> V | None:
@@ -34,6 +39,6 @@ class Match(Generic[V, N]):
 
 @dataclass(frozen=True)
 class Decline:
-    """For a rewrite to return in place of a replacement. `Graph.explain` shows the reason."""
+    """Return this from a rewrite, in place of a replacement, to leave a match as it is. `Graph.explain` shows why."""
 
     reason: str

@@ -9,38 +9,51 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 DTYPE_CODES: dict[str, int]
-VERSION: str
+VERSION: str  # The release of Ferrule.
 
 _RawMatch = tuple[Sequence[Any], Sequence[Any], list[str], Sequence[Any]]
 
 class Context:
     def __init__(self, threads: int, memory_limit: int, autoload: bool, record: object, /) -> None: ...
     @property
-    def threads(self) -> int: ...
+    def threads(self) -> int:
+        """The default number of threads for cached ops."""
     @property
-    def memory_in_use(self) -> int: ...
+    def memory_in_use(self) -> int:
+        """The bytes of host memory that arrays, arenas and packed weights now hold."""
     @property
-    def memory_peak(self) -> int: ...
+    def memory_peak(self) -> int:
+        """The highest that `memory_in_use` has been."""
     @property
     def _address(self) -> int: ...
     def _load_plugin(self, library: bytes, override: bool, /) -> str: ...
     def _find_op(self, domain: str, name: str, /) -> Any: ...  # An OpInfo, or None.
     def _unload_plugin(self, name: str, /) -> None: ...
-    def holders(self, plugin: str, /) -> list[str]: ...
-    def devices(self) -> tuple[str, ...]: ...
+    def holders(self, plugin: str, /) -> list[str]:
+        """Describes the live objects that keep a plugin's library loaded."""
+    def devices(self) -> tuple[str, ...]:
+        """Returns the names of the devices that are loaded."""
 
 class Array:
     def __init__(self, other: Array, /) -> None: ...
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of elements."""
     @property
-    def kind(self) -> str: ...
+    def kind(self) -> str:
+        """How the value is stored.
+
+        One of "dense", "csr", "row_sparse", "sequence", "optional", "optional_sequence", "int_map" or "string_map".
+        """
     @property
-    def read_only(self) -> bool: ...
+    def read_only(self) -> bool:
+        """Whether the elements must not be written."""
     @property
-    def contiguous(self) -> bool: ...
+    def contiguous(self) -> bool:
+        """Whether the elements are in row-major order, with no gaps."""
     @property
     def _dtype(self) -> int: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
@@ -52,9 +65,11 @@ class Array:
 
 class Graph:
     @property
-    def input_names(self) -> list[str]: ...
+    def input_names(self) -> list[str]:
+        """The names of the inputs, in order."""
     @property
-    def output_names(self) -> list[str]: ...
+    def output_names(self) -> list[str]:
+        """The names of the outputs, in order."""
     def _check_kernels(self) -> None: ...
     def _find(self, pattern: str, /) -> tuple[_RawMatch, ...]: ...
     def _explain(self, settings: dict[str, Any], /) -> tuple[tuple[Any, ...], ...]: ...
@@ -122,26 +137,34 @@ class Profile:
     def _save(self, path: bytes, /) -> None: ...
 
 class CancelToken:
-    cancelled: bool
+    """Setting `cancelled`, from any thread, ends each run that has it as `cancel=`."""
+
+    cancelled: bool  # While it is true, such runs raise `CancelledError`.
 
 class State:
     def __init__(self, op: CachedOp, source: State | None) -> None: ...
-    def reset(self) -> None: ...
+    def reset(self) -> None:
+        """Returns ops to their fresh state, tied inputs to their initial arrays, and parameters to the op's values."""
     def _set(self, name: str, value: Array, /) -> None: ...
     def _reserve(self, input: str, axis: int, capacity: int) -> None: ...
     def _tie(self, output: str, input: str, initial: Array, /) -> None: ...
 
 class CachedOp:
     @property
-    def device(self) -> str: ...
+    def device(self) -> str:
+        """The device that the graph was compiled for."""
     @property
-    def threads(self) -> int: ...
+    def threads(self) -> int:
+        """How many threads a call may use."""
     @property
-    def plan_count(self) -> int: ...
+    def plan_count(self) -> int:
+        """How many plans are now cached for the main graph."""
     @property
-    def plans_made(self) -> int: ...
+    def plans_made(self) -> int:
+        """How many plans have ever been made, including those for subgraphs."""
     @property
-    def parameter_names(self) -> list[str]: ...
+    def parameter_names(self) -> list[str]:
+        """The names that `parameter` and `set_parameters` take."""
     def _set_parameters(self, names: list[str], values: list[Array], /) -> None: ...
     def __call__(
         self,
@@ -153,7 +176,8 @@ class CachedOp:
         profile: Profile | None = None,
         timeout: float | None = None,
         cancel: CancelToken | None = None,
-    ) -> Any: ...
+    ) -> Any:
+        """Runs the graph on inputs that are given in order, and returns its one output or a tuple of them."""
 
 def add_plugin(context: Context, plugin: object, override: bool, /) -> None: ...
 def offer_to_xla(key: int, op: CachedOp, is_seeded: bool, /) -> None: ...

@@ -148,9 +148,11 @@ class Operators:
         return (self[i] for i in range(len(self)))
 
     def astype(self, dtype: Any) -> Any:
+        """Converts the elements to another dtype, as the op Cast does."""
         return _op("Cast", to=dtype_code(dtype))(self)
 
     def reshape(self, *shape: Any) -> Any:
+        """Gives the elements another shape, in which one -1 stands for whatever size is left."""
         return _op("Reshape", allowzero=1)(self, _unpacked(shape))
 
     def transpose(self, *axes: Any) -> Any:
@@ -160,9 +162,11 @@ class Operators:
 
     @property
     def T(self) -> Any:
+        """The transpose, which has the axes in reverse order."""
         return self.transpose()
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        """Returns the indices of the largest elements along `axis`, or by default in the flattened array."""
         if axis is None:
             return self.reshape(-1).argmax(0).reshape([1] * (self.ndim if keepdims else 0))
         return _op("ArgMax", axis=axis, keepdims=keepdims)(self)

@@ -41,6 +41,7 @@ class Plugin:
     """
 
     def __init__(self, name: str) -> None:
+        """Makes an empty plugin. Its decorators add ops and passes to it."""
         self.name = name
         self.__module__ = sys._getframe(1).f_globals.get("__name__", "__main__")
         self._ops: dict[str, _Op] = {}

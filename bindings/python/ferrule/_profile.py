@@ -8,29 +8,29 @@ from ferrule._context import Path
 
 
 class _Totals(NamedTuple):
-    node: str
+    node: str  # The node's name.
     op: str
-    plugin: str  # The kernel's owner.
-    device: str
-    calls: int
-    seconds: float  # Without the kernels of the subgraphs that it ran.
+    plugin: str  # The plugin that provides the kernel.
+    device: str  # Where the kernel ran.
+    calls: int  # How many times the kernel ran.
+    seconds: float  # The total time, not counting the kernels of the subgraphs that the node ran.
     operations: float  # Multiplications and additions, where the kernel states them.
 
 
 class ProfileRow(_Totals):
     """The totals of one node."""
 
-    remark: str = ""  # If the node is part of a decomposition that runs in a kernel's place, of which op and why.
+    remark: str = ""  # If the node is part of a decomposition that replaces a kernel, this says which op and why.
 
 
 class Profile(_native.Profile):
-    """Each run that is given it as `profile=` adds to it, one run at a time."""
+    """Collects the time that each node takes. Pass it to runs as `profile=`, one run at a time."""
 
     __slots__ = ()
 
     @property
     def rows(self) -> list[ProfileRow]:
-        """In the order in which the nodes first finished."""
+        """The totals of each node, in the order in which the nodes first finished."""
         rows = []
         for node, domain, op, plugin, device, calls, nanoseconds, operations, remark in self._rows():
             name = f"{domain}::{op}".removeprefix("::")

@@ -22,7 +22,7 @@ class Outputs(list[Array]):
     """What `CachedOp.run` returns: a list, in which an output can also be looked up by its name."""
 
     __slots__ = ("names",)
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # The name of each output, in order.
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, str):
@@ -55,8 +55,12 @@ class CachedOp(_native.CachedOp):
     if TYPE_CHECKING:  # The native base class implements these.
 
         @property
-        def graph(self) -> Graph: ...
-        def parameter(self, name: str, /) -> Array: ...
+        def graph(self) -> Graph:
+            """The graph after all passes."""
+
+        def parameter(self, name: str, /) -> Array:
+            """Returns the value of a parameter, as a read-only array in host memory."""
+
         def _export(self, model: Graph, state: _native.State | None) -> Graph: ...
         def run(
             self,
@@ -69,9 +73,11 @@ class CachedOp(_native.CachedOp):
             profile: _native.Profile | None = None,
             timeout: float | None = None,
             cancel: _native.CancelToken | None = None,
-        ) -> Outputs: ...
+        ) -> Outputs:
+            """Runs the graph on inputs that are given by name or in order. `CachedOp` describes the keywords."""
 
     def create_state(self) -> State:
+        """Makes a fresh `State`, to pass to calls as `state=`."""
         return State(self)
 
     def set_parameters(self, values: Mapping[str, Any]) -> None:
@@ -129,8 +135,9 @@ class State(_native.State):
         def _get(self, name: str, /) -> Array: ...
 
     def __init__(self, op: CachedOp, source: State | None = None) -> None:
+        """Makes a fresh state for `op`, or a copy of `source`. `op.create_state()` and `clone()` do the same."""
         super().__init__(op, source)
-        self.op = op
+        self.op = op  # The cached op that this state is for.
         # These map the name of a tied input to the output that feeds it, and to the axis and capacity of its cache.
         self._ties: dict[str, str] = dict(source._ties) if source else {}
         self._caches: dict[str, tuple[int, int]] = dict(source._caches) if source else {}
@@ -154,6 +161,7 @@ class State(_native.State):
         return self._get(name)
 
     def __setitem__(self, name: str, value: Any) -> None:
+        """Copies `value` into a parameter that the graph updates, or into a tied input."""
         self._set(name, self.op._array_for(name, value))
 
     def clone(self) -> State:
@@ -224,8 +232,8 @@ def compile(
     Args:
         graph: A graph, or a model's path or bytes, which are loaded into the default context.
         device: A name with an optional index, such as "cuda:1".
-        threads: By default, the context's.
-        passes: To run in order: each a name, or a pair of a name and options.
+        threads: How many threads a call may use. By default, the context's number.
+        passes: The passes to run, in order. Each is a name, or a pair of a name and options.
         optimize: Whether the default passes run too.
         disabled_passes: Default passes to skip.
         outputs: The names of values to be the outputs, intermediate ones too.

@@ -55,6 +55,9 @@ class SymbolOwner(Protocol):
 class Symbol(Operators, Traced):
     """A value of a graph that is being built. Its operators, and `ferrule.ops`, add nodes.
 
+    It has NumPy's arithmetic, bitwise and comparison operators, and the reductions `sum`, `prod`, `mean`, `max` and
+    `min`, which take `axis` and `keepdims`.
+
     A value has one symbol, so `a is b` says whether two are the same value.
     """
 
@@ -66,6 +69,7 @@ class Symbol(Operators, Traced):
 
     @property
     def type(self) -> Type:
+        """What is known so far of the dtype, the shape and the kind."""
         loan = self._editor._loan
         return wrap_type(loan, loan.value_type(self._address), lambda axis: apply("Shape", [self])[0][axis])
 
@@ -81,12 +85,14 @@ class Symbol(Operators, Traced):
 
     @property
     def ndim(self) -> int:
+        """The number of axes. It is an error while the rank is unknown."""
         if (shape := self.shape) is None:
             raise InvalidArgumentError(f"the rank of {self} is not known")
         return len(shape)
 
     @property
     def name(self) -> str:
+        """The value's name, which may be empty until the graph is finished."""
         return self._editor._loan.value_info(self._address)[0]
 
     @property
@@ -102,6 +108,7 @@ class Symbol(Operators, Traced):
 
     @property
     def users(self) -> list[LiveNode]:
+        """The nodes that read this value, with one entry for each use."""
         return [LiveNode(self._editor, user) for user in self._editor._loan.value_info(self._address)[3]]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -176,7 +183,7 @@ class LiveAttrs(dict[str, Any]):
 
 
 class LiveNode:
-    """A node in an editor."""
+    """A node of the graph in an `Editor`. Unlike a `Node`, it reflects later changes to the graph."""
 
     __slots__ = ("_address", "_editor", "_name", "_op")
 
@@ -186,10 +193,12 @@ class LiveNode:
 
     @property
     def name(self) -> str:
+        """The node's name, which may be empty."""
         return self._name
 
     @property
     def op(self) -> str:
+        """The name of its op, such as "Relu" or "com.example::Swish"."""
         return self._op
 
     @property
@@ -199,6 +208,7 @@ class LiveNode:
 
     @property
     def outputs(self) -> list[Any]:
+        """A new list of symbols, with None for an output that is left out."""
         return self._editor._symbols_at(self._info()[3])
 
     @property

@@ -23,7 +23,10 @@ _MAX_CHANGES = 2  # A weight that has changed this often is from then on an ordi
 
 
 def backend(graph: fx.GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None) -> Any:
-    """For inference on the CPU. The options are `plugins`, to load into the default context, and `passes`."""
+    """The back end "ferrule" of `torch.compile`, for inference on the CPU.
+
+    Its options are `plugins`, to load into the default context, and `passes`, to run on each graph.
+    """
     from torch._decomp import core_aten_decompositions
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch.aot_autograd import make_boxed_func

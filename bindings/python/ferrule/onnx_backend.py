@@ -12,8 +12,10 @@ _NEWEST_OPSET = 29  # That the reader knows.
 
 
 class BackendRep(base.BackendRep):
+    """A compiled model, as `prepare` returns it."""
+
     def __init__(self, op: ferrule.CachedOp) -> None:
-        self.op = op
+        self.op = op  # The cached op that runs the model.
         self._outputs = base.namedtupledict("Outputs", op.graph.output_names)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -23,10 +25,13 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
+    """Ferrule as a back end of the onnx package. The module also has its class methods as functions."""
+
     @classmethod
     def prepare(
         cls, model: onnx.ModelProto, device: str = "CPU", context: ferrule.Context | None = None, **kwargs: Any
     ) -> BackendRep:
+        """Loads and compiles a model. Further keywords go to `ferrule.compile`."""
         graph = ferrule.load(model.SerializeToString(), format="onnx", context=context)
         return BackendRep(ferrule.compile(graph, device=device.lower(), **kwargs))
 
@@ -49,11 +54,12 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Returns whether the device is the CPU, or one that the default context has loaded."""
         return device.lower().partition(":")[0] in {"cpu", *ferrule.default_context().devices()}
 
 
-is_compatible = Backend.is_compatible
-prepare = Backend.prepare
-run_model = Backend.run_model
-run_node = Backend.run_node
-supports_device = Backend.supports_device
+is_compatible = Backend.is_compatible  # Inherited from the onnx package, whose version accepts every model.
+prepare = Backend.prepare  # Loads and compiles a model.
+run_model = Backend.run_model  # Prepares a model and runs it once.
+run_node = Backend.run_node  # Runs one node.
+supports_device = Backend.supports_device  # Whether a device is available.

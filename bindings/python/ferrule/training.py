@@ -25,11 +25,12 @@ class SGD:
 
     learning_rate: float
     momentum: float = 0.0
-    nesterov: bool = False
+    nesterov: bool = False  # Whether the momentum is Nesterov's.
     weight_decay: float = 0.0
 
     @property
     def name(self) -> str:
+        """The optimizer's name in the options of the pass `train`."""
         return "momentum" if self.momentum else "sgd"
 
 
@@ -38,11 +39,11 @@ class Adam:
     """Adam. The weight decay is decoupled, as in AdamW."""
 
     learning_rate: float = 1e-3
-    beta1: float = 0.9
-    beta2: float = 0.999
+    beta1: float = 0.9  # The decay rate of the gradient's running mean.
+    beta2: float = 0.999  # The decay rate of the squared gradient's running mean.
     epsilon: float = 1e-8
     weight_decay: float = 0.0
-    name: ClassVar[str] = "adam"
+    name: ClassVar[str] = "adam"  # The optimizer's name in the options of the pass `train`.
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,17 @@ class _Loss:
 
 
 class CrossEntropy(_Loss):
-    """Of scores [batch, classes, ...] against int64 class indices.
+    """The cross entropy of scores, of the shape `[batch, classes, ...]`, against int64 class indices.
 
-    For an output that declares a cross entropy of its own, as MXNet's SoftmaxOutput does, it is that one.
+    If the output declares a cross entropy of its own, as MXNet's SoftmaxOutput does, that one is used.
     """
 
     kind = "cross_entropy"
 
 
 class MeanSquaredError(_Loss):
+    """The mean of the squared differences between the prediction and the target."""
+
     kind = "mean_squared_error"
 
 
@@ -73,11 +76,12 @@ class Trainer:
     """Trains the constants of `model` that `weights` names. It serves one thread at a time.
 
     Args:
-        loss: A loss to add, or the name of a value of the model. An output that declares a loss stands for that.
+        loss: A loss to add, or the name of the model's value that is the loss. If that value is an output which
+            declares a loss, the declared loss is used.
         training_mode: Whether Dropout drops, and BatchNormalization uses and tracks the batch's statistics.
         precision: "bfloat16" or "float16" to compute products in that dtype. The weights stay in float32.
             In float16 the loss is scaled dynamically, so that small gradients do not vanish.
-        passes: To run on the training graph, such as "data_parallel".
+        passes: The passes to run on the training graph, such as "data_parallel".
     """
 
     def __init__(
@@ -93,6 +97,7 @@ class Trainer:
         device: str = "cpu",
         threads: int = 0,
     ) -> None:
+        """Adds the loss, the gradients and the optimizer's update to the model, and compiles the result."""
         self._model, graph, weights = model, model, _options.names(weights)
         added = _Declared(loss) if isinstance(loss, str) and f"training.loss.{loss}" in model.metadata else loss
         if not isinstance(added, str):
@@ -128,6 +133,7 @@ class Trainer:
 
     @property
     def learning_rate(self) -> float:
+        """The learning rate of the next step. Set it to follow a schedule."""
         return float(self.state["optimizer.learning_rate"].numpy())
 
     @learning_rate.setter
@@ -147,5 +153,6 @@ class Trainer:
         return self.state._values()
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        """Continues from the arrays that `checkpoint` returned."""
         for name, value in checkpoint.items():
             self.state[name] = value

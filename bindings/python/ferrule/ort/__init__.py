@@ -62,21 +62,25 @@ def _module(name: str, **members: Any) -> ModuleType:
 
 
 def get_available_providers() -> list[str]:
+    """Returns `["CPUExecutionProvider"]`."""
     return [PROVIDER]
 
 
-get_all_providers = get_available_providers
+get_all_providers = get_available_providers  # Another name for the same function.
 
 
 def get_device() -> str:
+    """Returns "CPU"."""
     return "CPU"
 
 
 def get_version_string() -> str:
+    """Returns the release of ONNX Runtime whose behaviour this module follows."""
     return __version__
 
 
 def get_build_info() -> str:
+    """Returns "Ferrule" and its version."""
     return f"Ferrule {ferrule.__version__}"
 
 

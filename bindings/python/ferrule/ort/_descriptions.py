@@ -18,12 +18,15 @@ def tensor_type(dtype_code: int) -> str:
 
 @dataclass(frozen=True)
 class NodeArg:
+    """Describes an input or an output of a model."""
+
     name: str
-    type: str
-    shape: list[int | str | None]
+    type: str  # In ONNX's notation, such as "tensor(float)".
+    shape: list[int | str | None]  # A symbolic dim is its name, and an unknown dim is None.
 
     @staticmethod
     def of(value: ferrule.Value) -> NodeArg:
+        """Describes a value of one of Ferrule's graphs. ONNX Runtime has no such method."""
         type = tensor_type(value.dtype_code)
         if value.kind.endswith("_map"):
             type = f"map({'int64' if value.kind == 'int_map' else 'string'},{type})"
@@ -33,6 +36,8 @@ class NodeArg:
 
 
 class ModelMetadata:
+    """The descriptive fields of an ONNX model, as `InferenceSession.get_modelmeta` returns them."""
+
     def __init__(self, metadata: dict[str, str]) -> None:
         self.producer_name = metadata.get("onnx.producer_name", "")
         self.domain = metadata.get("onnx.domain", "")

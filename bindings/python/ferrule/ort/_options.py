@@ -15,6 +15,8 @@ from ferrule.ort._values import OrtValue
 
 
 class GraphOptimizationLevel(IntEnum):
+    """`ORT_DISABLE_ALL` turns Ferrule's default passes off. Every other level runs all of them."""
+
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -23,11 +25,15 @@ class GraphOptimizationLevel(IntEnum):
 
 
 class ExecutionMode(IntEnum):
+    """The values of `SessionOptions.execution_mode`, which has no effect in Ferrule."""
+
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
 class ExecutionOrder(IntEnum):
+    """The values of `SessionOptions.execution_order`, which has no effect in Ferrule."""
+
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
@@ -44,11 +50,13 @@ _REFUSED_ENTRIES = {
 
 @dataclass(slots=True, eq=False)
 class SessionOptions:
+    """The options of a session. The attributes from `enable_cpu_mem_arena` onwards are accepted and ignored."""
+
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
-    intra_op_num_threads: int = 0
-    optimized_model_filepath: str = ""
-    enable_profiling: bool = False
-    profile_file_prefix: str = "onnxruntime_profile_"
+    intra_op_num_threads: int = 0  # How many threads a run may use. 0 means the context's number.
+    optimized_model_filepath: str = ""  # If it is set, the session saves the optimised model there, as ONNX.
+    enable_profiling: bool = False  # Whether to profile runs until `InferenceSession.end_profiling`.
+    profile_file_prefix: str = "onnxruntime_profile_"  # The start of the profile's path.
 
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
@@ -68,17 +76,23 @@ class SessionOptions:
     _sizes: dict[str, int] = field(default_factory=dict)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
+        """Stores an entry. Most have no effect, and a few that Ferrule cannot honour raise `errors.NotImplemented`.
+
+        "ferrule.plugins" lists plugins to load, separated by colons. "ferrule.passes" lists passes to run, separated by
+        semicolons.
+        """
         if _REFUSED_ENTRIES.get(key) == value:
             raise errors.NotImplemented(f"Ferrule does not support {key}={value}")
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
+        """Returns a stored entry, or raises `RuntimeError`."""
         if key not in self._entries:
             raise RuntimeError(f"SessionOptions does not have configuration with key: {key}")
         return self._entries[key]
 
     def register_custom_ops_library(self, path: Path) -> None:
-        """The session loads the library through the plugin ort_ops."""
+        """Makes the session load a custom-op library of ONNX Runtime's, through the plugin `ort_ops`."""
         if not os.path.isfile(path):  # noqa: PTH113
             raise errors.Fail(f"Failed to load library {os.fspath(path)}: there is no such file")
         self._libraries.append(os.path.abspath(path))  # noqa: PTH100
@@ -88,21 +102,27 @@ class SessionOptions:
         self._initializers[name] = value.numpy()
 
     def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """Calls `add_initializer` for each name and value."""
         for name, value in zip(names, values, strict=True):
             self.add_initializer(name, value)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Fixes the size of the inputs' symbolic dim that has this name."""
         self._sizes[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> NoReturn:
+        """Raises `errors.NotImplemented`. Use `add_free_dimension_override_by_name` instead."""
         raise errors.NotImplemented("Ferrule keeps no denotations; use add_free_dimension_override_by_name")
 
     def has_providers(self) -> bool:
+        """Returns False."""
         return False
 
 
 @dataclass(slots=True, eq=False)
 class RunOptions:
+    """The options of a run. Only `terminate` has an effect; the others are accepted and ignored."""
+
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
@@ -121,12 +141,15 @@ class RunOptions:
         self._token.cancelled = bool(value)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
+        """Stores an entry, which has no effect on runs."""
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
+        """Returns a stored entry, or raises `RuntimeError`."""
         if key not in self._entries:
             raise RuntimeError(f"RunOptions does not have configuration with key: {key}")
         return self._entries[key]
 
     def add_active_adapter(self, adapter: Any) -> NoReturn:
+        """Raises `errors.NotImplemented`. Feed the adapter's weights as inputs instead."""
         raise errors.NotImplemented("Ferrule does not read ONNX Runtime's adapters; feed their weights as inputs")

@@ -45,6 +45,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **_keywords: Any,
     ) -> None:
+        """Loads and compiles an ONNX model, from a path or from bytes. A path may also name a .ferrule file."""
         self._options = options = sess_options or SessionOptions()
         self.set_providers(providers, provider_options)
         passes = [name for name in options._entries.get("ferrule.passes", "").split(";") if name]
@@ -67,24 +68,31 @@ class InferenceSession:
         self._converters = [np.asarray if _is_plain(value) else _to_python for value in graph.outputs]
 
     def get_inputs(self) -> list[NodeArg]:
+        """Describes the inputs that have no initializer."""
         return [NodeArg.of(value) for value in self._inputs]
 
     def get_outputs(self) -> list[NodeArg]:
+        """Describes the outputs."""
         return list(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
+        """Describes the initializers that a run may replace by feeding them."""
         return [NodeArg.of(value) for value in self._defaults]
 
     def get_modelmeta(self) -> ModelMetadata:
+        """Returns the model's metadata."""
         return self._metadata
 
     def get_session_options(self) -> SessionOptions:
+        """Returns the options that the session was made with."""
         return self._options
 
     def get_providers(self) -> list[str]:
+        """Returns `["CPUExecutionProvider"]`."""
         return [PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """Returns an empty dict of options for the CPU provider."""
         return {PROVIDER: {}}
 
     def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
@@ -97,14 +105,14 @@ class InferenceSession:
                 )
 
     def disable_fallback(self) -> None:
-        """There is no other provider to fall back on."""
+        """Does nothing, because there is no other provider to fall back on."""
 
-    enable_fallback = disable_fallback
+    enable_fallback = disable_fallback  # This method does nothing either.
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
     ) -> list[Any]:
-        """The named outputs, or with no names all of them, as NumPy arrays."""
+        """Runs the model, and returns the named outputs as NumPy arrays. With no names, it returns all outputs."""
         outputs = self._run(input_feed, run_options, None)
         if not output_names:
             return [convert(output) for convert, output in zip(self._converters, outputs)]
@@ -117,6 +125,7 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
+        """Works as `run` does, but takes and returns `OrtValue`s."""
         feeds = {name: value.numpy() for name, value in input_dict_ort_values.items()}
         return [OrtValue(output) for output in self.run(output_names, feeds, run_options)]
 
@@ -141,9 +150,11 @@ class InferenceSession:
         threading.Thread(target=work).start()
 
     def io_binding(self) -> IOBinding:
+        """Makes an empty `IOBinding`, for `run_with_iobinding`."""
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Runs the model on the bound inputs, and leaves the bound outputs in `iobinding`."""
         targets = iobinding._targets
         positions = [self._position_of(name) for name in targets]
         outputs = self._run(iobinding._inputs, run_options, targets)
@@ -160,6 +171,7 @@ class InferenceSession:
         return path
 
     def get_profiling_start_time_ns(self) -> int:
+        """Returns the time at which the session was made, in nanoseconds since the epoch."""
         return self._start_time
 
     def _position_of(self, name: str) -> int:
