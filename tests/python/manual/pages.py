@@ -12,7 +12,7 @@ from pathlib import Path
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^ *(?P<fence>```+|~~~+)(?P<info>.*)\n(?P<text>(?:.*\n)*?) *(?P=fence)$", re.MULTILINE)
 IN_ENVIRONMENT = re.compile(r"(?<!\S)\./dev (run|languages) ")  # The tests are inside it already.
 
