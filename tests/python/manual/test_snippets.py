@@ -16,6 +16,7 @@ QUOTABLE = re.compile(
     r"\.ci/run$|(include|src|plugins|bindings|examples/extensions)/|examples/clients/run_model|tests/(?!large/|mxnet/)"
 )
 NEEDS = {"gpu", "download", "pytorch", "jax", "mxnet", "minutes"}
+REFERENCES = {ROOT / "docs" / "cpp-reference.md", ROOT / "docs" / "python-reference.md"}
 
 # Two ranks on any one machine, as any user, through shared memory.
 MPI = {
@@ -55,6 +56,8 @@ def fault_of(block, before, after):
             return None if any(later.is_run for later in after) else "no block that is run follows this file"
         case "output":
             return None if before and before[-1].is_run else "the block before this output is not run"
+        case "generated":  # Another test checks that these pages are current.
+            return None if block.page in REFERENCES else "no tool generates this page"
         case "needs" if block.argument not in NEEDS:
             return f"`needs` takes one of {sorted(NEEDS)}"
         case "needs":
@@ -96,6 +99,7 @@ def block(language, mark="", argument="", text="true"):
     [
         block(""),
         block("cpp"),
+        block("cpp", "generated"),
         block("sh", "skip"),
         block("sh", "needs", "luck"),
         block("sh", "needs", "gpu", "echo ("),
