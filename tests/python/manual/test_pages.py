@@ -83,6 +83,7 @@ def test_the_python_reference_has_each_member_that_a_class_has_at_run_time(modul
     for name in importlib.import_module(module).__all__:
         exported = getattr(importlib.import_module(module), name)
         for base in (base for base in getattr(exported, "__mro__", ()) if base.__module__.startswith("ferrule")):
-            members = (member for member in vars(base) if member[0] != "_" and f"`{member}`" not in exported.__doc__)
+            doc = exported.__doc__ or ""  # It may describe some members in their place.
+            members = (member for member in vars(base) if member[0] != "_" and f"`{member}`" not in doc)
             missing += [member for member in members if f"{module}.{name}.{member}" not in listed]
     assert not missing
