@@ -27,8 +27,8 @@ frl_error* frl_graph_place(const frl_graph* graph, const frl_compile_options* op
                            frl_error* (*visit)(void* user_data, const frl_placement* placement), void* user_data) {
   return guard([&] {
     if (visit == nullptr) invalid("visit is NULL");
-    survey_placement(finished_graph(graph), options,
-                     [&](const frl_placement& placement) { check(visit(user_data, &placement)); });
+    visit_device_placement(finished_graph(graph), options,
+                           [&](const frl_placement& placement) { check(visit(user_data, &placement)); });
   });
 }
 

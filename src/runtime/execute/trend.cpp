@@ -1,5 +1,7 @@
 #include "runtime/execute/trend.hpp"
 
+#include "runtime/plan/selection.hpp"
+
 namespace frl {
 namespace {
 
@@ -9,9 +11,8 @@ constexpr size_t kRecentLengths = 8;
 bool may_grow(const Value& input) {
   return std::ranges::any_of(input.users, [&](const Node* user) {
     const size_t index = std::ranges::find(user->inputs, &input) - user->inputs.begin();
-    return std::ranges::any_of(user->spec->op->kernels, [&](const frl_kernel_desc* kernel) {
-      return contains(kernel->growing_inputs, std::min<size_t>(index, 63));
-    });
+    return std::ranges::any_of(user->spec->op->kernels,
+                               [&](const frl_kernel_desc* kernel) { return takes_growing_input(*kernel, index); });
   });
 }
 

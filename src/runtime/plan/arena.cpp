@@ -9,7 +9,7 @@
 namespace frl {
 namespace {
 
-/// Best fit, with neighbouring gaps merged.
+/// The free ranges of an arena. It allocates by best fit, and merges neighbouring ranges when they are freed.
 class Gaps {
  public:
   int64_t size() const { return end_; }
@@ -21,22 +21,31 @@ class Gaps {
       if (length > size) insert(offset + size, length - size);
       return offset;
     }
-    // The arena grows, from the start of any gap at its end.
+    // No gap is large enough, so the arena grows. If it ends in a gap, the new block starts there.
     int64_t offset = end_;
     if (!by_offset_.empty()) {
       const auto last = std::prev(by_offset_.end());
-      if (last->first + last->second == end_) offset = last->first, erase(last);
+      if (last->first + last->second == end_) {
+        offset = last->first;
+        erase(last);
+      }
     }
     if (__builtin_add_overflow(offset, size, &end_)) fail(FRL_ERROR_OUT_OF_MEMORY, "out of memory: the sizes overflow");
     return offset;
   }
 
   void give_back(int64_t offset, int64_t size) {
-    if (const auto after = by_offset_.find(offset + size); after != by_offset_.end())
-      size += after->second, erase(after);
+    if (const auto after = by_offset_.find(offset + size); after != by_offset_.end()) {
+      size += after->second;
+      erase(after);
+    }
     if (auto before = by_offset_.lower_bound(offset); before != by_offset_.begin()) {
       --before;
-      if (before->first + before->second == offset) offset = before->first, size += before->second, erase(before);
+      if (before->first + before->second == offset) {
+        offset = before->first;
+        size += before->second;
+        erase(before);
+      }
     }
     insert(offset, size);
   }
@@ -51,8 +60,8 @@ class Gaps {
     by_offset_.erase(gap);
   }
 
-  std::map<int64_t, int64_t> by_offset_;
-  std::set<std::pair<int64_t, int64_t>> by_size_;
+  std::map<int64_t, int64_t> by_offset_;           // From each gap's offset to its size.
+  std::set<std::pair<int64_t, int64_t>> by_size_;  // The same gaps, as (size, offset).
   int64_t end_ = 0;
 };
 

@@ -6,7 +6,7 @@
 namespace frl {
 namespace {
 
-/// The planner's choice, as far as it can be made while sizes are symbols.
+/// Predicts where the planner will put the node, as far as that can be known while sizes are still symbols.
 frl_placement place(const Node& node, const DeviceEntry* device) {
   const auto at = [&](int32_t place, const frl_kernel_desc* kernel = nullptr) {
     return frl_placement{.struct_size = sizeof(frl_placement),
@@ -27,7 +27,7 @@ void visit_all(const Graph& graph, const DeviceEntry* device, const std::functio
   for (const Node* node : graph.nodes) {
     const frl_placement placement = place(*node, device);
     visit(placement);
-    // A kernel that only queues work calls no subgraph: it has compiled that into itself.
+    // A capture-safe kernel only queues device work. It never calls its subgraphs, so their nodes are not reported.
     if (placement.place == FRL_PLACE_DEVICE && (find_kernel(*node, device)->flags & FRL_KERNEL_CAPTURE_SAFE) != 0)
       continue;
     for (const Graph* subgraph : node->spec->subgraphs()) visit_all(*subgraph, device, visit);
@@ -36,8 +36,8 @@ void visit_all(const Graph& graph, const DeviceEntry* device, const std::functio
 
 }  // namespace
 
-void survey_placement(const Graph& graph, const frl_compile_options* raw,
-                      const std::function<void(const frl_placement&)>& visit) {
+void visit_device_placement(const Graph& graph, const frl_compile_options* raw,
+                            const std::function<void(const frl_placement&)>& visit) {
   const frl_compile_options options = read_options(raw, "the compile options");
   check_flags(options.flags, FRL_COMPILE_NO_CPU_FALLBACK | FRL_COMPILE_NO_REPLAY, "the compile options");
   const Context::NamedDevice named = Context::of(*graph.environment).find_device(options.device);

@@ -9,7 +9,8 @@
 
 namespace frl {
 
-void survey_placement(const Graph& graph, const frl_compile_options* options,
-                      const std::function<void(const frl_placement&)>& visit);
+/// Lowers the graph as compiling would, and calls `visit` with the placement of each node of the result.
+void visit_device_placement(const Graph& graph, const frl_compile_options* options,
+                            const std::function<void(const frl_placement&)>& visit);
 
 }  // namespace frl

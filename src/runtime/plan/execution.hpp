@@ -1,5 +1,5 @@
-/// What planning needs from the layers above it, which define these. The two are recursive by nature: a plan may hold
-/// subgraphs that are planned when they run, and it folds small values by running their nodes.
+/// The functions that planning needs from the layers above it, which define them. Planning and execution call each
+/// other: a plan may hold subgraphs that are planned when they run, and planning folds small values by running nodes.
 #pragma once
 
 #include "runtime/plan/segment.hpp"
@@ -17,7 +17,7 @@ frl_error* run_copy(void* unused, const frl_call* call);
 /// Runs a subgraph on the call's inputs, into its outputs.
 frl_error* run_subgraph(void* executable, const frl_call* call);
 
-/// The length of the caches, in a call of a plan that serves all lengths.
+/// The current length of the KV caches. The call must belong to a plan that serves all lengths.
 int64_t cache_length(const frl_call* call);
 
 }  // namespace frl

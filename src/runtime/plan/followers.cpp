@@ -14,7 +14,7 @@ bool may_absorb(const Node& node, const Node& follower, const std::vector<int64_
          node.spec->op->find_interface(FRL_EPILOGUE_V1) != nullptr && mutated_input(node.spec->op->schema, 0) < 0;
 }
 
-/// The node that `follower` may become a part of, or null.
+/// Returns the node whose kernel could also compute `follower`, or null.
 const Node* leader_of(const Node& follower, const std::vector<int64_t>& uses) {
   if (!follower.spec->pure || follower.outputs.size() != 1 || follower.outputs[0] == nullptr) return nullptr;
   const Value* first = follower.inputs.empty() ? nullptr : follower.inputs[0];
@@ -28,7 +28,7 @@ Followers pair_with_followers(std::vector<const Node*>& nodes, const std::vector
   Followers followers;
   std::map<const Node*, const Node*> leaders;
   for (const Node* node : nodes) {
-    // An op that could lead is never made to follow, so that pairs do not overlap.
+    // An op that can take an epilogue never becomes a follower itself, so no node is in two pairs.
     const Node* leader = leader_of(*node, uses);
     if (leader == nullptr || node->spec->op->find_interface(FRL_EPILOGUE_V1) != nullptr) continue;
     followers.emplace(leader, node);

@@ -1,4 +1,5 @@
-/// Finding the node that each kernel may absorb. See `frl_prepare.follower`.
+/// Pairing nodes for epilogue fusion. A node's follower is the only reader of its output, and the node's kernel may
+/// choose to compute both. See `frl_prepare.follower`.
 #pragma once
 
 #include <map>
@@ -9,8 +10,8 @@ namespace frl {
 
 using Followers = std::map<const Node*, const Node*>;
 
-/// Gives the follower of each node that has one, and delays that node until just before it, when all of the follower's
-/// other inputs are ready. `nodes` are in running order, and `uses` has how often each value is read.
+/// Returns the follower of each node that has one. It also moves each such node to just before its follower, where all
+/// of the follower's other inputs are ready. `nodes` are in running order, and `uses` counts the reads of each value.
 Followers pair_with_followers(std::vector<const Node*>& nodes, const std::vector<int64_t>& uses);
 
 }  // namespace frl

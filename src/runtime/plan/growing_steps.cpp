@@ -8,14 +8,15 @@
 namespace frl {
 namespace {
 
-/// A small integer array whose elements are expressions in the length.
-struct Formula {
+/// A small integer array whose elements are expressions in the cache length, such as the shape of a KV cache.
+struct ShapeExpression {
   static frl_error* run(void* self, const frl_call* raw) {
     return guard([&] {
-      const auto& [table, symbol, elements] = *static_cast<const Formula*>(self);
+      const auto& [table, symbol, elements] = *static_cast<const ShapeExpression*>(self);
       Dim numbers[FRL_MAX_RANK];
       const auto evaluate = [&](Dim dim) { return table->evaluate(dim, symbol, cache_length(raw)); };
-      store_elements({numbers, std::ranges::transform(elements, numbers, evaluate).out}, *raw->outputs[0]);
+      Dim* const end = std::ranges::transform(elements, numbers, evaluate).out;
+      store_elements({numbers, end}, *raw->outputs[0]);
     });
   }
 
@@ -26,13 +27,14 @@ struct Formula {
 
 bool is_unsized(const Value* value) { return value != nullptr && !value->type.is_resolved(); }
 
+/// Whether the node's CPU kernel accepts any size for each input whose size is not known yet.
 bool has_growing_kernel(const Node& node) {
   const auto mutates = [&](const frl_port& port) { return (port.flags & FRL_PORT_MUTATES) != 0; };
   if (!has_typed_inputs(node) || std::ranges::any_of(node.spec->op->schema.outputs, mutates)) return false;
   const frl_kernel_desc* kernel = find_kernel(node, nullptr);
   if (kernel == nullptr || kernel->growing_inputs == 0) return false;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (is_unsized(node.inputs[i]) && !contains(kernel->growing_inputs, std::min<size_t>(i, 63))) return false;
+    if (is_unsized(node.inputs[i]) && !takes_growing_input(*kernel, i)) return false;
   }
   return true;
 }
@@ -41,24 +43,26 @@ bool has_growing_kernel(const Node& node) {
 
 GrowingSteps::GrowingSteps(Program& program, Plan& plan, Placement& placement, const Specialization& specialized)
     : program_(program), plan_(plan), placement_(placement), specialized_(specialized) {
-  for (const Value* value : specialized.formulas()) {
-    if (placement.reads_left(*value) > 0) add_formula(*value);
+  for (const Value* value : specialized.shape_expressions()) {
+    if (placement.reads_left(*value) > 0) add_shape_expression(*value);
   }
 }
 
-void GrowingSteps::add_formula(const Value& value) {
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a formula is its elements.
-  const auto formula = std::make_shared<Formula>(value.graph->dims, specialized_.length(), value.elements.value());
-  plan_.dependencies.push_back(formula);
+void GrowingSteps::add_shape_expression(const Value& value) {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a shape expression always has elements.
+  const std::vector<Dim>& elements = value.elements.value();
+  const auto expression = std::make_shared<ShapeExpression>(value.graph->dims, specialized_.length(), elements);
+  plan_.dependencies.push_back(expression);
   placement_.add_step({.output_name = value.name,
-                       .run = Formula::run,
-                       .prepared = {formula.get(), nullptr},
+                       .run = ShapeExpression::run,
+                       .prepared = {expression.get(), nullptr},
                        .outputs = {placement_.allocate(value, false)},
                        .output_count = 1});
 }
 
 bool GrowingSteps::must_wait(const Node& node) const {
-  // Inference may have gone by symbolic elements, which `prepare` would then expect to be a constant.
+  // An input with symbolic elements varies too. Inference may have used them, and `prepare` would then expect a
+  // constant.
   const auto varies = [](const Value* input) {
     return is_unsized(input) || (input && input->elements && !input->constant);
   };
@@ -72,12 +76,14 @@ void GrowingSteps::flush() {
   for (const Node* node : nodes) {
     for (const Value* input : node->inputs) ++inner_reads[input];
   }
+  // The subgraph's results are the values that something outside it reads.
   std::vector<Value*> results;
   Names names;
   for (const Node* node : nodes) {
     for (Value* output : node->outputs) {
       if (output == nullptr || output->constant || placement_.reads_left(*output) == inner_reads[output]) continue;
-      names.push_back(results.emplace_back(output)->name);
+      results.push_back(output);
+      names.push_back(output->name);
     }
   }
   std::vector<bool> chosen(specialized_.graph().nodes.size());

@@ -11,7 +11,8 @@ void append_bytes(std::string& key, const T* items, int64_t count = 1) {
 
 void append_text(std::string& key, std::string_view text) { append_bytes(key, text.data(), std::ssize(text)); }
 
-/// Equal for two nodes only if they do the same. Arrays and graphs in attributes count by their addresses.
+/// Two nodes have equal keys only if they compute the same function. Array and graph attributes are compared by
+/// address.
 std::string key_of(const Node& node) {
   const NodeSpec& spec = *node.spec;
   std::string key =
@@ -38,11 +39,11 @@ std::string key_of(const Node& node) {
 
 }  // namespace
 
-GraphPtr sharing_nodes(Program& program, const NodeSpec& owner, GraphPtr graph) {
+GraphPtr reuse_node_specs(Program& program, const NodeSpec& owner, GraphPtr graph) {
   if (std::ranges::count(owner.subgraphs(), graph.get()) > 0) return graph;
   std::optional<Editor> editor;
   for (const Node* node : graph->nodes) {
-    if (!node->spec->pure) continue;  // Copies of a node would share its state too.
+    if (!node->spec->pure) continue;  // Nodes that share a spec would also share their state.
     SpecPtr first = program.inner_nodes.get({&owner, node->id, key_of(*node)}, [&] { return node->spec; });
     if (first == node->spec) continue;
     if (!editor) editor.emplace(*graph);

@@ -1,12 +1,12 @@
-/// Graphs that are built anew for each plan: by a kernel's `prepare`, or by a decomposition that needs numbers.
+/// Graphs that are rebuilt for each plan, by a kernel's `prepare` or by a decomposition that needs actual sizes.
 #pragma once
 
 #include "runtime/plan/plan.hpp"
 
 namespace frl {
 
-/// Packed weights are shared by the copies of one node. This makes each node of `graph` a copy of the equal one that
-/// stood at its place when an earlier plan built a graph for `owner`.
-GraphPtr sharing_nodes(Program& program, const NodeSpec& owner, GraphPtr graph);
+/// Returns `graph`, with each pure node using the `NodeSpec` of the equal node at the same position in a graph that an
+/// earlier plan built for `owner`. Packed weights are cached by `NodeSpec`, so this lets the plans share them.
+GraphPtr reuse_node_specs(Program& program, const NodeSpec& owner, GraphPtr graph);
 
 }  // namespace frl

@@ -9,44 +9,46 @@ Cache::Cache(std::shared_ptr<Memory> memory, const View& contents, int64_t axis,
   }
   std::vector<int64_t> dims(contents.dims, contents.dims + contents.rank);
   dims[axis] = std::max(dims[axis], capacity);
-  room_ = Array::allocate(memory_, contents.dtype, dims);
-  contents_ = first(contents.dims[axis]);
+  storage_ = Array::allocate(memory_, contents.dtype, dims);
+  contents_ = prefix(contents.dims[axis]);
   copy_elements(contents, contents_->view());
 }
 
-Ref<Array> Cache::first(int64_t length) const {
-  View view = room_->view();
+Ref<Array> Cache::prefix(int64_t length) const {
+  View view = storage_->view();
   int64_t dims[FRL_MAX_RANK], strides[FRL_MAX_RANK];
   write_strides(dims_of(view), strides);
   std::ranges::copy(dims_of(view), dims);
   dims[axis_] = length;
-  view.dims = dims, view.strides = strides;
-  room_->retain();
-  return Array::wrap(view, {room_.get(), [](void* room) { static_cast<Array*>(room)->release(); }});
+  view.dims = dims;
+  view.strides = strides;
+  storage_->retain();
+  return Array::wrap(view, {storage_.get(), [](void* storage) { static_cast<Array*>(storage)->release(); }});
 }
 
 Ref<Array> Cache::extended(int64_t axis, int64_t length) const {
-  return axis == axis_ && length <= capacity() ? first(length) : nullptr;
+  return axis == axis_ && length <= capacity() ? prefix(length) : nullptr;
 }
 
 bool Cache::has_room_for(const View& contents) const {
-  const View& room = room_->view();
-  if (!is_plain(contents) || !on_host(contents) || contents.dtype != room.dtype || contents.rank != room.rank)
+  const View& storage = storage_->view();
+  if (!is_plain(contents) || !on_host(contents) || contents.dtype != storage.dtype || contents.rank != storage.rank)
     return false;
-  for (int64_t i = 0; i < room.rank; ++i) {
-    if (i == axis_ ? contents.dims[i] > room.dims[i] : contents.dims[i] != room.dims[i]) return false;
+  for (int64_t i = 0; i < storage.rank; ++i) {
+    if (i == axis_ ? contents.dims[i] > storage.dims[i] : contents.dims[i] != storage.dims[i]) return false;
   }
   return true;
 }
 
 Cache Cache::with(const View& contents) const {
-  const bool in_place = contents.data == room_->view().data;
+  const bool in_place = contents.data == storage_->view().data;
+  // Filled positions must not be overwritten, so contents from elsewhere need new storage unless the cache is empty.
   if (!has_room_for(contents) || (!in_place && length() > 0)) {
     const bool outgrown = axis_ < contents.rank && contents.dims[axis_] > capacity();
     return {memory_, contents, axis_, outgrown ? 2 * capacity() : capacity()};
   }
   Cache next = *this;
-  next.contents_ = first(contents.dims[axis_]);
+  next.contents_ = prefix(contents.dims[axis_]);
   if (!in_place) copy_elements(contents, next.contents_->view());
   return next;
 }

@@ -1,4 +1,4 @@
-/// Tied inputs that grow from call to call, and how a plan comes to serve all of their lengths.
+/// KV caches, which are tied inputs that grow from call to call, and what one plan needs to serve all of their lengths.
 #pragma once
 
 #include "core/array.hpp"
@@ -6,50 +6,51 @@
 
 namespace frl {
 
-/// The first positions along one axis of a host array that has room for more. Those never change, so a run may append
-/// in place, and still leave the cache as it was if it fails.
+/// A host array with spare capacity along one axis. The positions that are already filled never change, so a run can
+/// append in place and still leave the cache intact if it fails.
 class Cache {
  public:
   /// Holds a copy of `contents`.
   Cache(std::shared_ptr<Memory> memory, const View& contents, int64_t axis, int64_t capacity);
 
-  /// It may have strides.
+  /// The filled positions, as a view of the storage that may have strides.
   const Array& contents() const { return *contents_; }
   int64_t axis() const { return axis_; }
   int64_t length() const { return contents_->view().dims[axis_]; }
 
-  /// The contents and what follows them, up to `length`. Null if there is no such room.
+  /// A view of the first `length` positions, for a kernel to append to. Null for another axis, or beyond the capacity.
   Ref<Array> extended(int64_t axis, int64_t length) const;
-  /// The same cache with other contents, which are copied unless they came from `extended`.
+  /// Returns a cache that holds `contents`. They are copied unless they came from `extended`.
   Cache with(const View& contents) const;
-  /// A cache in memory of its own.
+  /// Returns a copy that shares no memory with this cache.
   Cache clone() const { return {memory_, contents_->view(), axis_, capacity()}; }
 
  private:
-  int64_t capacity() const { return room_->view().dims[axis_]; }
+  int64_t capacity() const { return storage_->view().dims[axis_]; }
   bool has_room_for(const View& contents) const;
-  Ref<Array> first(int64_t length) const;
+  Ref<Array> prefix(int64_t length) const;
 
   std::shared_ptr<Memory> memory_;
   int64_t axis_;
-  Ref<Array> room_, contents_;
+  Ref<Array> storage_, contents_;
 };
 
-/// The inputs of a call with caches, in terms of their length.
+/// The input types of a call with KV caches, with each growing dim written as the cache length plus a constant.
 struct Growth {
-  /// In `types`, stands for a size that is `excess` above the length.
+  /// Encodes the dim `length + excess` for `types`, as a negative number.
   static Dim above_length(int64_t excess) { return -1 - excess; }
   static bool grows(Dim dim) { return dim < 0; }
   static int64_t excess_of(Dim dim) { return -1 - dim; }
 
   int64_t length = 0;  // Of the shortest cache.
   std::vector<Type> types;
-  /// By input. One that has been extended is null, since its room is taken.
+  /// The cache behind each input, or null. An entry is cleared once a kernel extends it, so that only one appends to
+  /// it.
   std::vector<const Cache*> caches;
 };
 
-/// The sizes that a plan for all lengths takes for numbers, although they are expressions in the length. A slice of a
-/// table of positions has such a size: it is 1 until the length reaches the table's end.
+/// Dims that depend on the cache length, but that a plan treats as constants for as long as their values hold. For
+/// example, a slice of a position table has size 1 until the length reaches the end of the table.
 struct SteadySizes {
   bool hold_at(int64_t length) const {
     return std::ranges::all_of(
@@ -58,7 +59,7 @@ struct SteadySizes {
 
   std::shared_ptr<const DimTable> table;
   Dim length_symbol = FRL_DIM_UNKNOWN;
-  std::map<Dim, int64_t> numbers;
+  std::map<Dim, int64_t> numbers;  // The value that the plan assumes for each expression.
 };
 
 }  // namespace frl

@@ -9,7 +9,8 @@ Placement::Placement(Program& program, Plan& plan, std::vector<int64_t> uses)
 
 size_t Placement::add_block(int64_t size, bool in_arena, bool on_device) {
   const int64_t now = std::ssize(plan_.steps);
-  blocks_.push_back({{size, now, now}, in_arena, on_device});
+  blocks_.push_back(
+      {.lifetime = {.size = size, .first = now, .last = now}, .in_arena = in_arena, .on_device = on_device});
   return blocks_.size() - 1;
 }
 
@@ -23,7 +24,9 @@ SlotId Placement::add_slot(Slot slot, size_t block) {
 SlotId Placement::assign(const Value& value, Slot slot, size_t block) {
   slot.type = value.type.without_symbols();
   blocks_[block].reads_left += uses_[value.id];
-  return slots_of_[value.id][blocks_[block].on_device] = add_slot(std::move(slot), block);
+  const SlotId id = add_slot(std::move(slot), block);
+  slots_of_[value.id][blocks_[block].on_device] = id;
+  return id;
 }
 
 void Placement::add_input(const Value& value, const View& view, int64_t update) {
@@ -59,7 +62,8 @@ SlotId Placement::find(const Value& value, bool on_device) {
 
 SlotId Placement::find_anywhere(const Value& value) {
   const auto [host, device] = slots_of_[value.id];
-  return device != kNoSlot ? device : host != kNoSlot ? host : add_constant(value, false);
+  if (device != kNoSlot) return device;
+  return host != kNoSlot ? host : add_constant(value, false);
 }
 
 SlotId Placement::allocate(const Value& value, bool on_device) {
@@ -77,7 +81,7 @@ SlotId Placement::alias(const Value& value, SlotId other) {
 
 SlotId Placement::copy(const Value& value, SlotId from, bool on_device) {
   const SlotId to = allocate(value, on_device);
-  // When the plan is replayed, inputs are uploaded before all of it.
+  // A replay uploads all inputs before the first step, so the copy's memory must be reserved from the start.
   if (on_device && !plan_.slots[from].on_device && plan_.slots[from].home == Slot::Home::input) {
     blocks_.back().lifetime.first = 0;
   }
@@ -128,7 +132,7 @@ void Placement::release_inputs(const Node& node) {
 }
 
 void Placement::finish(bool as_outputs) {
-  // An update goes where its parameter is, which steps may still be reading while it is computed.
+  // A parameter's next value is not written straight into the parameter, because steps may still read the old one.
   std::vector<bool> direct(plan_.results.size(), as_outputs);
   for (const Block& block : blocks_) {
     if (as_outputs && block.update >= 0) direct[block.update] = false;
@@ -141,7 +145,7 @@ void Placement::finish(bool as_outputs) {
   for (const bool on_device : {false, true}) {
     std::vector<Lifetime*> lifetimes;
     for (Block& block : blocks_) {
-      // With a device, the caller's array may be in the other memory, so the block needs a place all the same.
+      // With a device, the caller's array may be on the other side, so even an output needs a place in the arena.
       const bool needs_place = block.output < 0 || program_.device;
       if (block.in_arena && block.on_device == on_device && needs_place) lifetimes.push_back(&block.lifetime);
     }

@@ -1,4 +1,4 @@
-/// Which memory each value of a plan is in, and which values share some.
+/// Memory planning: where each value of a plan is stored, and which values share memory.
 #pragma once
 
 #include "runtime/plan/arena.hpp"
@@ -9,41 +9,43 @@ namespace frl {
 /// Makes a plan's slots while its steps are added in order.
 class Placement {
  public:
-  /// `uses` has, by a value's id, how many times steps and results will read it.
+  /// `uses` is indexed by value id, and counts how often the steps and the results will read each value.
   Placement(Program& program, Plan& plan, std::vector<int64_t> uses);
 
+  /// If the input is a parameter that the graph updates, `update` is the output that holds its next value. Otherwise
+  /// -1.
   void add_input(const Value& value, const View& view, int64_t update);
 
-  /// The slot of `value` in that memory. If it is only in the other, this adds a step that copies it.
+  /// Returns the slot of `value` on the device or on the host. If it is only on the other side, adds a step to copy it.
   SlotId find(const Value& value, bool on_device);
-  /// A slot that `value` is in already.
+  /// Returns a slot that holds `value` without a copy, preferring one on the device.
   SlotId find_anywhere(const Value& value);
 
-  /// A slot of its own: in the arena, or dynamic if its size is not known or it is made of parts.
+  /// Gives `value` a new slot in the arena, or a dynamic slot if its size is unknown or it is made of parts.
   SlotId allocate(const Value& value, bool on_device);
-  /// A slot over the memory of another.
+  /// Gives `value` a slot that shares the memory of `other`.
   SlotId alias(const Value& value, SlotId other);
-  /// A slot of its own, and a step that fills it from another.
+  /// Gives `value` a new slot, and adds a step that copies `from` into it.
   SlotId copy(const Value& value, SlotId from, bool on_device);
   SlotId allocate_scratch(int64_t size, bool on_device);
 
   bool share_memory(SlotId a, SlotId b) const { return block_of_[a] == block_of_[b]; }
-  /// Whether the plan owns the slot's memory, and only this many more reads of it remain.
+  /// Whether the slot's memory is in the arena, and exactly `reads` reads of it remain.
   bool is_free_after(SlotId slot, int64_t reads) const;
 
-  /// The same for one read by an op that mutates the slot, as it may also do to a parameter that the graph updates.
+  /// Whether the slot's only remaining reader may mutate it. The memory must be in the arena, or an updated
+  /// parameter's.
   bool may_mutate(SlotId slot) const;
-  /// If the slot's memory is that of such a parameter, the output that will be written there. Otherwise -1.
+  /// If the slot's memory belongs to an updated parameter, returns the output that will be written there. Otherwise -1.
   int64_t update_of(SlotId slot) const { return blocks_[block_of_[slot]].update; }
 
-  /// Appends a step, which keeps its slots alive until then.
+  /// Appends a step, and extends the lifetimes of its slots to include it.
   void add_step(Step step);
   /// Counts the node's reads as done.
   void release_inputs(const Node& node);
   int64_t reads_left(const Value& value) const { return uses_[value.id]; }
 
-  /// Lays out the arenas. With `as_outputs`, the results are computed straight into the caller's arrays where they can
-  /// be.
+  /// Lays out the arenas. With `as_outputs`, results are written straight into the caller's arrays where possible.
   void finish(bool as_outputs);
 
  private:
@@ -53,8 +55,8 @@ class Placement {
     bool in_arena = false;
     bool on_device = false;
     int64_t reads_left = 0;
-    int32_t output = -1;
-    int64_t update = -1;
+    int32_t output = -1;  // See `Slot::output`.
+    int64_t update = -1;  // See `update_of`.
   };
 
   size_t add_block(int64_t size, bool in_arena, bool on_device);

@@ -10,42 +10,44 @@ namespace frl {
 using SlotId = int32_t;
 constexpr SlotId kNoSlot = -1;
 
-/// One value in one memory, the host's or the device's.
+/// Where one value is stored, on the host or on the device. A value that is needed on both has two slots.
 struct Slot {
   enum class Home : uint8_t {
-    arena,     // At `offset`, unless the call's `output` can take its place.
-    input,     // Wherever the input `index` is.
-    growing,   // The same, where each call may give it another size, and strides.
-    constant,  // `view` is complete.
-    dynamic,   // In the frame's array `index`, which its kernel makes.
+    arena,     // In the arena at `offset`, unless it is written straight into the caller's array for `output`.
+    input,     // In the caller's array for the input `index`.
+    growing,   // Like `input`, but its size may differ in each call, and it may have strides.
+    constant,  // In a constant array, which `view` already points to.
+    dynamic,   // In the frame's dynamic array `index`, which a kernel allocates during the run.
   };
 
   bool is_sized() const { return home != Home::dynamic && home != Home::growing; }
 
   Home home = Home::arena;
   bool on_device = false;
-  int32_t output = -1;
+  int32_t output = -1;  // The graph output that shares this slot's memory, or -1.
   int64_t index = 0;
   int64_t offset = 0;
-  Type type;  // With no symbols. A dynamic slot's may be partly unknown.
+  Type type;  // It has no symbols. The type of a dynamic slot may be partly unknown.
   View view{};
 };
 
+/// One call in a plan: a node's kernel, or work of the host's own, such as a copy or a subgraph.
 struct Step {
-  SpecPtr spec;  // Null for a step of the host's own. First, so that the plugin outlives `prepared`.
+  /// Null for a step that stands for no single node. It is declared first so that the plugin outlives `prepared`.
+  SpecPtr spec;
   std::string output_name;
-  const frl_kernel_desc* kernel = nullptr;  // Null for a copy or a decomposition.
-  const Node* stateful_node = nullptr;      // In `Plan::graph`.
+  const frl_kernel_desc* kernel = nullptr;  // Null unless the step runs an op's kernel.
+  const Node* stateful_node = nullptr;      // Set if the op keeps state. The node belongs to `Plan::graph`.
 
   frl_run_fn run = nullptr;
   UserData prepared;
-  double operations = 0;
+  double operations = 0;  // The kernel's count of arithmetic operations, for the profiler.
   bool on_device = false;
   bool makes_arrays = false;  // Whether it has dynamic outputs.
 
-  std::vector<SlotId> inputs, outputs;  // Padded as `frl_call` promises.
+  std::vector<SlotId> inputs, outputs;  // Padded with kNoSlot to the schema's counts, as `frl_call` promises.
   int64_t input_count = 0, output_count = 0;
-  /// Where in `inputs` those of an absorbed follower start, or 0.
+  /// If the kernel also computes the next node (its follower), the index in `inputs` of that node's inputs. Else 0.
   int64_t follower_offset = 0;
   SlotId scratch = kNoSlot;
 
@@ -53,7 +55,7 @@ struct Step {
 };
 
 struct Plan {
-  /// Whether this is the plan for these inputs. It compares all that the plan depends on: there is no hash to collide.
+  /// Whether the plan is valid for these inputs. It compares the whole signature, not a hash that could collide.
   bool matches(std::span<const View* const> views, const Growth* growth) const {
     if (growth != nullptr ? growth->types != growing_types : !growing_types.empty()) return false;
     if (growth != nullptr && !steady_sizes.hold_at(growth->length)) return false;
@@ -69,22 +71,22 @@ struct Plan {
     });
   }
 
-  // What the steps point at. These come first, so that they go last.
+  // The steps point into these members. They are declared before the steps so that they are destroyed after them.
   std::vector<std::shared_ptr<const void>> dependencies;
   std::vector<Ref<Array>> constants;
   GraphPtr graph;  // The graph with this plan's shapes, if a step needs it.
 
-  /// The inputs whose contents determine shapes.
+  /// The index and a copy of each input whose contents determine shapes, and so are part of the signature.
   std::vector<std::pair<size_t, Ref<Array>>> keyed_inputs;
   std::vector<Type> growing_types;  // See `Growth`. Empty for a plan of one size.
   SteadySizes steady_sizes;
-  double postponed_share = 0;  // Of its nodes, which are then planned for each length.
-  std::vector<Slot> slots;     // The inputs' are the first.
+  double postponed_share = 0;  // The fraction of nodes that must still be planned for each cache length.
+  std::vector<Slot> slots;     // The inputs' slots come first.
   std::vector<Step> steps;
   int64_t arena_size[2] = {};  // On the host and on the device.
   int64_t dynamic_count = 0;
 
-  /// The graph's outputs, or if there is a `rest`, its inputs.
+  /// The slots of the graph's outputs or, if there is a `rest`, of the inputs of `rest`.
   std::vector<SlotId> results;
   /// The nodes that had to wait for a shape that depends on data. They have plans of their own.
   std::shared_ptr<Executable> rest;

@@ -14,7 +14,7 @@
 namespace frl {
 namespace {
 
-/// The nodes that have to run to give `results`, in order. `uses` gets how often each value is read.
+/// Returns the nodes that must run to compute `results`, in order. Fills `uses` with how often each value is read.
 std::vector<const Node*> needed_nodes(const Graph& graph, std::span<const Value* const> results,
                                       std::vector<int64_t>& uses) {
   uses.assign(graph.values.size(), 0);
@@ -47,7 +47,7 @@ class Scheduler {
   Scheduler(Program& program, Plan& plan, Placement& placement)
       : program_(program), plan_(plan), placement_(placement) {}
 
-  /// The kernel may absorb `follower`, which may be null. That must be the next node to be added.
+  /// Adds the steps for `node`. Its kernel may also compute `follower`, which is null or the next node to be added.
   void add(const Node& node, bool prefers_host, const Node* follower) {
     follower_ = follower;
     if (&node != absorbed_) within([&] { return node.label(); }, [&] { choose(node, prefers_host); });
@@ -55,7 +55,8 @@ class Scheduler {
   }
 
  private:
-  /// The device's kernels, then the decomposition, then the CPU's.
+  /// Prefers a kernel on the device, then the op's decomposition, and falls back to a CPU kernel last.
+  /// With `prefers_host`, a CPU kernel comes first.
   void choose(const Node& node, bool prefers_host) {
     const bool has_device = program_.device != nullptr;
     const DeviceEntry* device = has_device ? &program_.device->entry() : nullptr;
@@ -110,7 +111,7 @@ class Scheduler {
     step.input_count = std::ssize(node.inputs);
     step.inputs.assign(std::max(node.inputs.size(), schema.inputs.size()), kNoSlot);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const bool on_host = i < 64 && contains(kernel.host_inputs, i);
+      const bool on_host = i < kInputMaskBits && contains(kernel.host_inputs, i);
       if (node.inputs[i] != nullptr) step.inputs[i] = placement_.find(*node.inputs[i], on_device && !on_host);
     }
     if (preparation.absorbs_follower != 0) add_follower_inputs(step);
@@ -127,6 +128,7 @@ class Scheduler {
     placement_.add_step(std::move(step));
   }
 
+  /// Appends the follower's inputs to the step's. Its first input has no slot, since the kernel computes that itself.
   void add_follower_inputs(Step& step) {
     step.inputs.resize(std::max<size_t>(step.inputs.size(), 1), kNoSlot);
     step.follower_offset = std::ssize(step.inputs);
@@ -136,28 +138,34 @@ class Scheduler {
     }
   }
 
-  SlotId place_output(const Node& node, const Value& own, Step& step) {
-    const Value& output = step.follower_offset > 0 && own.output_index == 0 ? *follower_->outputs[0] : own;
+  /// Chooses the slot of one output. It reuses an input's memory if the op mutates that input or can work in place.
+  SlotId place_output(const Node& node, const Value& node_output, Step& step) {
+    const bool is_replaced_by_follower = step.follower_offset > 0 && node_output.output_index == 0;
+    const Value& output = is_replaced_by_follower ? *follower_->outputs[0] : node_output;
     if (const int64_t index = mutated_input(node.spec->op->schema, output.output_index); index >= 0) {
       if (!output.type.is_plain() || output.type != node.inputs[index]->type) {
         fail(FRL_ERROR_PLUGIN, "output ", output.output_index,
              " must be a dense array of the type of the input that it mutates");
       }
-      // The kernel sees one array as both, whether or not the host had to copy.
+      // The kernel gets one array as both input and output. That array is a copy if the input must be preserved.
       SlotId& input = step.inputs[index];
       const bool reusable = placement_.may_mutate(input) && plan_.slots[input].on_device == step.on_device;
-      return input = reusable ? placement_.alias(output, input) : placement_.copy(output, input, step.on_device);
+      input = reusable ? placement_.alias(output, input) : placement_.copy(output, input, step.on_device);
+      return input;
     }
-    for (size_t i = 0; output.output_index == 0 && i < std::min<size_t>(node.inputs.size(), 64); ++i) {
-      if (may_overwrite(node, step, i)) return placement_.alias(output, step.inputs[i]);
+    if (output.output_index == 0) {
+      for (size_t i = 0; i < std::min(node.inputs.size(), kInputMaskBits); ++i) {
+        if (may_overwrite(node, step, i)) return placement_.alias(output, step.inputs[i]);
+      }
     }
     return placement_.allocate(output, step.on_device);
   }
 
-  /// Whether the kernel allows it for every input in that memory, and nothing reads the memory afterwards.
+  /// Whether output 0 may reuse the memory of input `index`. The kernel must allow that for every input that shares
+  /// the memory, and no later step may read it.
   bool may_overwrite(const Node& node, const Step& step, size_t index) const {
     const auto allowed = [&](size_t i) {
-      return i < 64 && contains(step.kernel->in_place, i) && node.inputs[i]->type == node.outputs[0]->type;
+      return i < kInputMaskBits && contains(step.kernel->in_place, i) && node.inputs[i]->type == node.outputs[0]->type;
     };
     const SlotId slot = step.inputs[index];
     if (slot == kNoSlot || !allowed(index) || plan_.slots[slot].on_device != step.on_device) return false;
@@ -170,7 +178,7 @@ class Scheduler {
     return placement_.is_free_after(slot, reads);
   }
 
-  /// A decomposition that needed this plan's numbers runs as a subgraph, with the node's constants inside it.
+  /// Adds a step that runs the node's decomposition as a subgraph. Constant inputs become constants of that subgraph.
   void add_expansion(const Node& node, const Expansion& expansion) {
     Step step = step_for(node, program_.device != nullptr);
     Editor editor(node.graph->environment);
@@ -195,7 +203,7 @@ class Scheduler {
     step.output_count = std::ssize(step.outputs);
 
     program_.remarks->add(node, kind_of(program_.device ? &program_.device->entry() : nullptr));
-    const auto executable = make_executable(program_, Segment(sharing_nodes(program_, *node.spec, editor.finish())));
+    const auto executable = make_executable(program_, Segment(reuse_node_specs(program_, *node.spec, editor.finish())));
     plan_.dependencies.push_back(executable);
     step.run = run_subgraph;
     step.prepared = {executable.get(), nullptr};
@@ -235,7 +243,7 @@ std::shared_ptr<const Plan> make_plan(Program& program, const Segment& source, s
     placement.add_input(*specialized.graph().inputs[i], *inputs[i], source.inputs[i]->update);
   }
   Scheduler scheduler(program, *plan, placement);
-  const std::vector<bool> for_shapes = find_shape_arithmetic(nodes, specialized.awaited());
+  const std::vector<bool> is_shape_arithmetic = find_shape_arithmetic(nodes, specialized.awaited());
   GrowingSteps growing(program, *plan, placement, specialized);
   const auto must_wait = [&](const Node* node) { return growth != nullptr && growing.must_wait(*node); };
   for (const Node* node : nodes) {
@@ -248,15 +256,16 @@ std::shared_ptr<const Plan> make_plan(Program& program, const Segment& source, s
     growing.flush();
     const auto pair = followers.find(node);
     const Node* follower = pair != followers.end() && !must_wait(pair->second) ? pair->second : nullptr;
-    scheduler.add(*node, !for_shapes.empty() && for_shapes[node->id], follower);
+    scheduler.add(*node, !is_shape_arithmetic.empty() && is_shape_arithmetic[node->id], follower);
   }
   growing.flush();
   for (const Value* result : results) {
     SlotId slot =
         specialized.awaited().contains(result) ? placement.find(*result, false) : placement.find_anywhere(*result);
-    // A parameter's memory is about to be overwritten, so nothing but the parameter itself may be left there.
+    // An updated parameter's memory is about to be overwritten, so any other result that is there needs a copy.
     const int64_t update = placement.update_of(slot);
-    if (update >= 0 && (plan->rest ? !result->is_input : update != std::ssize(plan->results))) {
+    const bool is_parameter_itself = plan->rest ? result->is_input : update == std::ssize(plan->results);
+    if (update >= 0 && !is_parameter_itself) {
       slot = placement.copy(*result, slot, plan->slots[slot].on_device);
     }
     plan->results.push_back(slot);

@@ -5,7 +5,7 @@
 
 namespace frl {
 
-/// `growth` is null unless the plan is to serve every length of a state's caches.
+/// Plans `source` for these inputs. With a `growth`, the plan serves every length of the KV caches among them.
 std::shared_ptr<const Plan> make_plan(Program& program, const Segment& source, std::span<const View* const> inputs,
                                       const Growth* growth, Segments& segments);
 

@@ -2,6 +2,7 @@
 
 #include "runtime/plan/execution.hpp"
 #include "runtime/plan/inner_graphs.hpp"
+#include "runtime/plan/selection.hpp"
 
 namespace frl {
 
@@ -36,11 +37,12 @@ const void* Preparation::pack(const frl_pack_desc& desc) {
   check_flags(desc.flags, FRL_PACK_ANY_NODE, "the pack");
   Derived packed{node_.spec};
   Derived::Key key{desc.flags == FRL_PACK_ANY_NODE ? nullptr : node_.spec.get(), &kernel_, desc.variant, desc.size};
-  for (size_t i = 0; i < std::min<size_t>(node_.inputs.size(), 64); ++i) {
+  for (size_t i = 0; i < std::min(node_.inputs.size(), kInputMaskBits); ++i) {
     const Value* input = node_.inputs[i];
     const bool wanted = input != nullptr && contains(desc.inputs, i);
     if (wanted && !input->constant) fail(FRL_ERROR_PLUGIN, "its kernel packs input ", i, ", which is not a constant");
-    key.sources.push_back(packed.sources.emplace_back(wanted ? input->constant : Ref<Array>()).get());
+    packed.sources.push_back(wanted ? input->constant : Ref<Array>());
+    key.sources.push_back(packed.sources.back().get());
   }
   const auto shared = program_.derived.get(key, [&] {
     packed.bytes = Array::allocate(program_.memory(false), FRL_DTYPE_UINT8, {&desc.size, 1});
@@ -54,7 +56,7 @@ const void* Preparation::pack(const frl_pack_desc& desc) {
 
 Executable& Preparation::subgraph(const Graph& graph) {
   if (graph.environment.get() != program_.context.get()) invalid("the subgraph belongs to another context");
-  const GraphPtr own = sharing_nodes(program_, *node_.spec, &graph);
+  const GraphPtr own = reuse_node_specs(program_, *node_.spec, &graph);
   const auto shared = program_.subgraphs.get(own.get(), [&] { return make_executable(program_, Segment(own)); });
   plan_.dependencies.push_back(shared);
   return *shared;

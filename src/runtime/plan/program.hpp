@@ -1,4 +1,4 @@
-/// What all the plans of one cached op share, those of its subgraphs and segments included.
+/// The settings and caches that all plans of one cached op share, including the plans of its subgraphs and segments.
 #pragma once
 
 #include "graph/graph.hpp"
@@ -13,7 +13,7 @@ class Executable;
 /// Bytes that were derived from constants: packed weights, or a constant's copy on the device.
 struct Derived {
   struct Key {
-    const NodeSpec* node;  // Null if any node may use them.
+    const NodeSpec* node;  // Null if any node may use the bytes.
     const frl_kernel_desc* kernel;
     int64_t variant;
     int64_t size;
@@ -22,6 +22,7 @@ struct Derived {
     auto operator<=>(const Key&) const = default;
   };
 
+  // These references keep the addresses in the key valid.
   SpecPtr node;
   std::vector<Ref<Array>> sources;
   Ref<Array> bytes;
@@ -47,8 +48,8 @@ struct Program {
 
   WeakCache<Derived::Key, const Derived> derived;
   WeakCache<const Graph*, Executable> subgraphs;
-  /// The nodes of the graphs that are made anew for each plan: by the node that they stand for, their position, and
-  /// their description.
+  /// The specs that `reuse_node_specs` shares. The key is the node that owns the inner graph, the position of the inner
+  /// node, and a description of it.
   WeakCache<std::tuple<const NodeSpec*, size_t, std::string>, const NodeSpec> inner_nodes;
   std::shared_ptr<Remarks> remarks = std::make_shared<Remarks>();
   std::atomic<int64_t> plans_made{0};

@@ -1,4 +1,4 @@
-/// Why decompositions run in the place of kernels, for the profile.
+/// Notes for the profile that say why a node was decomposed instead of running a kernel.
 #pragma once
 
 #include <map>
@@ -7,12 +7,12 @@
 
 namespace frl {
 
-/// A remark goes by the name of its node, which the nodes of the decomposition inherit, and keep when they are fused.
+/// Remarks are keyed by node name. The nodes of a decomposition inherit that name, and keep it when they are fused.
 class Remarks {
  public:
   /// Notes that the node is being decomposed, if its op has some kernel for this kind of device.
   void add(const Node& node, std::string_view device);
-  /// The remark on a node that runs, or "". It lives as long as this.
+  /// Returns the remark for a node that runs, or "". The text lives as long as this object.
   const char* find(const NodeSpec& spec) const;
 
  private:

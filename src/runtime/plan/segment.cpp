@@ -10,17 +10,18 @@ Segment::Segment(GraphPtr whole)
 Segment::Segment(GraphPtr graph, std::vector<bool> chosen, std::vector<Value*> results, const Names& names)
     : graph(std::move(graph)), chosen(std::move(chosen)), outputs(std::move(results)), output_names(names) {
   std::vector<bool> is_input(this->graph->values.size());
-  const auto bring = [&](std::span<Value* const> values) {
+  const auto add_outside_values = [&](std::span<Value* const> values) {
     for (Value* value : values) {
       if (value == nullptr || value->constant || is_input[value->id]) continue;
       if (value->producer != nullptr && contains(*value->producer)) continue;
-      is_input[inputs.emplace_back(value)->id] = true;
+      inputs.push_back(value);
+      is_input[value->id] = true;
     }
   };
   for (const Node* node : this->graph->nodes) {
-    if (contains(*node)) bring(node->inputs);
+    if (contains(*node)) add_outside_values(node->inputs);
   }
-  bring(outputs);
+  add_outside_values(outputs);
 }
 
 }  // namespace frl

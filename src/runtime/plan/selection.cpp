@@ -8,6 +8,7 @@
 namespace frl {
 namespace {
 
+/// The dtype that `frl_kernel_desc.dtypes` is matched against: the first input's, or else the first output's.
 DType deciding_dtype(const Node& node) {
   const auto arguments = node.arguments();
   const Value* value = !arguments.empty() && arguments[0] != nullptr ? arguments[0] : node.outputs[0];
@@ -23,12 +24,12 @@ bool accepts(const frl_kernel_desc& kernel, const Node& node) {
 
 /// Whether a kernel that declines the node now might accept it once a plan gives numbers for its symbols.
 bool may_accept_later(const Node& node, const DeviceEntry* device) {
-  const auto is_open = [](const Value* input) { return input != nullptr && !input->type.is_resolved(); };
+  const auto is_unresolved = [](const Value* input) { return input != nullptr && !input->type.is_resolved(); };
   const auto looks_at_sizes = [&](const frl_kernel_desc* kernel) {
     return kernel->device == std::string_view(kind_of(device)) && takes_types(*kernel, node) &&
            (kernel->flags & FRL_KERNEL_IGNORES_SIZES) == 0;
   };
-  return std::ranges::any_of(node.inputs, is_open) && std::ranges::any_of(node.spec->op->kernels, looks_at_sizes);
+  return std::ranges::any_of(node.inputs, is_unresolved) && std::ranges::any_of(node.spec->op->kernels, looks_at_sizes);
 }
 
 }  // namespace
@@ -80,23 +81,24 @@ const frl_kernel_desc* find_kernel(const Node& node, const DeviceEntry* device) 
 }
 
 bool gains_by_decomposing(const Node& node, const Graph& parts, const DeviceEntry* device) {
-  const auto has_same_lack = [&](const Node* part) {
+  const auto is_same_op_without_kernel = [&](const Node* part) {
     return !part->removed && part->spec->op && &part->spec->op->schema == &node.spec->op->schema &&
            has_typed_inputs(*part) && find_kernel(*part, device) == nullptr;
   };
-  return device == nullptr || std::ranges::none_of(parts.nodes, has_same_lack) || find_kernel(node, nullptr) == nullptr;
+  return device == nullptr || std::ranges::none_of(parts.nodes, is_same_op_without_kernel) ||
+         find_kernel(node, nullptr) == nullptr;
 }
 
 std::vector<bool> find_shape_arithmetic(std::span<const Node* const> nodes, std::set<const Value*> shapes) {
   if (shapes.empty() || nodes.empty()) return {};
-  const auto is_few = [](const Value* value) {
+  const auto is_shape_sized = [](const Value* value) {
     return value == nullptr || (value->type.is_plain() && value->type.is_resolved() &&
                                 value->type.byte_size() <= FRL_MAX_RANK * sizeof(Dim));
   };
   std::vector<bool> found(nodes.front()->graph->nodes.size());
   for (const Node* node : nodes | std::views::reverse) {
     if (std::ranges::none_of(node->outputs, [&](const Value* output) { return shapes.contains(output); }) ||
-        !std::ranges::all_of(node->inputs, is_few) || !std::ranges::all_of(node->outputs, is_few)) {
+        !std::ranges::all_of(node->inputs, is_shape_sized) || !std::ranges::all_of(node->outputs, is_shape_sized)) {
       continue;
     }
     found[node->id] = true;

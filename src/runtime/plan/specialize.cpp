@@ -6,9 +6,9 @@
 namespace frl {
 namespace {
 
-/// The most that a plan keeps of an input, or of a value that it has folded.
+/// The largest input or folded value that a plan keeps a copy of. It bounds the memory that cached plans hold.
 constexpr int64_t kSmallBytes = 64 << 10;
-/// The most that it folds in all, apart from values that are no larger than a shape.
+/// A plan stops folding once it has folded this much in total, except for values that are no larger than a shape.
 constexpr int64_t kFoldedBytes = 1 << 20;
 constexpr int64_t kShapeBytes = FRL_MAX_RANK * sizeof(Dim);
 
@@ -27,11 +27,13 @@ Specialization::Specialization(Program& program, const Segment& source, std::spa
       deferred_(source.graph->nodes.size()) {
   editor_.require_contents = [this](Value& value) { return require(value); };
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Value& input = *(map_[source.inputs[i]->id] = &editor_.add_input({}, input_type(i)));
+    Value& input = editor_.add_input({}, input_type(i));
+    map_[source.inputs[i]->id] = &input;
     input.name = source.inputs[i]->name;
   }
   for (const Node* original : source.graph->nodes) {
-    if (!source.contains(*original) || (is_ready(*original) && try_add(*original))) continue;
+    if (!source.contains(*original)) continue;
+    if (is_ready(*original) && try_add(*original)) continue;
     deferred_[original->id] = true;
     effect_deferred_ = effect_deferred_ || !original->spec->pure;
   }
@@ -46,7 +48,7 @@ Type Specialization::input_type(size_t index) {
   return type;
 }
 
-bool Specialization::is_formula(const Node& node) const {
+bool Specialization::is_shape_expression(const Node& node) const {
   const Value* output = node.spec->pure && node.outputs.size() == 1 ? node.outputs[0] : nullptr;
   if (output == nullptr || output->constant || !output->elements) return false;
   return std::ranges::all_of(*output->elements,
@@ -72,11 +74,12 @@ bool Specialization::try_add(const Node& original) {
   if (waiting_) waiting_nodes_.insert(&node);
   if (growth_ != nullptr) settle_steady_sizes(node);
   fold(node);
-  if (is_formula(node)) map_[original.outputs[0]->id] = &editor_.add_input_like(*node.outputs[0]);
+  if (is_shape_expression(node)) map_[original.outputs[0]->id] = &editor_.add_input_like(*node.outputs[0]);
   return true;
 }
 
-/// An input is at hand, and joins the plan's signature. Anything else becomes an input of the next segment.
+/// Called when inference needs the contents of a value. An input in host memory is copied, and its contents become
+/// part of the plan's signature. For any other small value, the node has to wait until that value is computed.
 Array* Specialization::require(Value& value) {
   if (!is_small(value.type)) return nullptr;
   if (value.id >= inputs_.size() || !on_host(*inputs_[value.id])) {
@@ -90,7 +93,8 @@ Array* Specialization::require(Value& value) {
   return value.constant.get();
 }
 
-/// A size that is the same at this length and the next two becomes a number, so that later nodes can be prepared.
+/// Replaces a dim with a number if it has the same value at this cache length and the next two, so that later nodes
+/// can be prepared. `steady_sizes` records the assumption, and each call checks it.
 void Specialization::settle_steady_sizes(Node& node) {
   for (Value* output : node.outputs) {
     if (output == nullptr) continue;
@@ -101,9 +105,11 @@ void Specialization::settle_steady_sizes(Node& node) {
       if (!is_number(size) || size < 0 || after(1) != size || after(2) != size) continue;
       steady_sizes.table = graph().dims;
       steady_sizes.length_symbol = length_;
-      steady_sizes.numbers.emplace(std::exchange(dim, size), size);
+      steady_sizes.numbers.emplace(dim, size);
+      dim = size;
     }
-    if (output->type.is_plain() && output->type.is_resolved()) element_count(output->type.dims);  // It may overflow.
+    // The count is not needed, but computing it fails if the new sizes overflow.
+    if (output->type.is_plain() && output->type.is_resolved()) element_count(output->type.dims);
   }
 }
 
@@ -125,7 +131,7 @@ void Specialization::fold(Node& node) {
   }
 }
 
-/// Only what follows from this plan's shapes: what follows from the graph's own constants is for a pass to fold, once.
+/// A plan folds only values that follow from its shapes. A pass folds those that follow from constants alone, once.
 bool Specialization::is_worth_evaluating(const Node& node) const {
   using std::ranges::all_of, std::ranges::any_of;
   const auto is_constant = [](const Value* value) { return value == nullptr || value->constant; };

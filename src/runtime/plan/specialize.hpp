@@ -9,22 +9,22 @@ namespace frl {
 
 class Specialization {
  public:
-  /// With `growth`, the caches' length stays a symbol, and no node is deferred, whatever is unknown about it.
+  /// With a `growth`, the cache length stays a symbol and no node is deferred. `GrowingSteps` postpones nodes instead.
   Specialization(Program& program, const Segment& source, std::span<const View* const> inputs, const Growth* growth);
 
   /// The nodes that can be planned now. Their inputs have resolved types, and outputs that were folded are constants.
   Graph& graph() const { return editor_.graph(); }
   Value& value_for(const Value& original) { return *editor_.mapped(&original, map_); }
 
-  /// By the id of a source node: whether it waits for a shape, or for contents, that only running the others gives.
+  /// Marks, by id, the source nodes that need a shape or contents that are known only after the other nodes have run.
   const std::vector<bool>& deferred() const { return deferred_; }
   /// The values whose contents a deferred node's inference asked for.
   const std::set<const Value*>& awaited() const { return awaited_; }
 
-  // With growth.
+  // These three apply only with a `growth`.
   Dim length() const { return length_; }
-  /// Further inputs of `graph`, whose elements follow from the length.
-  std::span<Value* const> formulas() const { return std::span(graph().inputs).subspan(inputs_.size()); }
+  /// The extra inputs of `graph`: small integer arrays whose elements are expressions in the cache length.
+  std::span<Value* const> shape_expressions() const { return std::span(graph().inputs).subspan(inputs_.size()); }
   /// Whether the node's inference asked for contents that only a call gives.
   bool is_waiting(const Node& node) const { return waiting_nodes_.contains(&node); }
 
@@ -34,7 +34,7 @@ class Specialization {
 
  private:
   Type input_type(size_t index);
-  bool is_formula(const Node& node) const;
+  bool is_shape_expression(const Node& node) const;
   bool is_ready(const Node& original) const;
   bool try_add(const Node& original);
   Array* require(Value& value);
@@ -49,9 +49,9 @@ class Specialization {
   Dim length_;
   ValueMap map_;
   std::vector<bool> deferred_;
-  bool effect_deferred_ = false;
+  bool effect_deferred_ = false;  // Once an impure node is deferred, all later ones are too, to keep their order.
   int64_t folded_bytes_ = 0;
-  bool waiting_ = false;
+  bool waiting_ = false;  // Whether the node being added has asked for contents that are not available.
   std::set<const Value*> awaited_;
   std::set<const Node*> waiting_nodes_;
 };

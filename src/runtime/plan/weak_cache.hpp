@@ -1,4 +1,4 @@
-/// A way for plans to share things without outliving their last user.
+/// A cache through which plans share objects. It does not keep an object alive after its last user has gone.
 #pragma once
 
 #include <map>
@@ -20,6 +20,7 @@ class WeakCache {
     std::shared_ptr<Value> value = make();
 
     const std::scoped_lock lock(mutex_);
+    // Expired entries are swept only when the map has doubled, which keeps the amortised cost of an insertion low.
     if (entries_.size() >= sweep_size_) {
       std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
       sweep_size_ = 2 * entries_.size() + 16;
