@@ -1,5 +1,5 @@
-// Products of a few rows, such as a decoder makes for each token. Reading the right operand is most of what they cost,
-// so it is read once, where it lies.
+// GEMM with only a few rows, such as a decoder runs for each token. Reading `b` is most of the cost, so `b` is read
+// once and never packed.
 #include <array>
 #include <utility>
 
@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kRowsAtOnce = kRegisters >= 32 ? 6 : 3;
 constexpr int64_t kSumFloats = 6 * 1024;  // Stays in the first-level cache.
 
-/// In bytes from where a tile starts to read: the place that it fetches first, and how far that moves with each step.
+/// The byte offset of a tile's first prefetch from where it starts to read, and the bytes that each step adds to it.
 struct Fetch {
   int64_t offset, advance;
 };
@@ -109,8 +109,8 @@ constexpr auto list_dots(std::integer_sequence<int, kIndex...> /*all*/) {
   return std::array{dot_columns<kIndex + 1, T>...};
 }
 
-// The rows of `a` are cut into even groups, each of which reads the same part of `b`. The groups share the fetching
-// of the next part, so that memory is kept evenly busy.
+// The rows of `a` are cut into even groups, each of which reads the same part of `b`. Each group also prefetches a
+// share of the next part, which spreads the memory traffic evenly.
 
 /// For `b` with contiguous rows, a block of which is read at a time.
 template <class T>

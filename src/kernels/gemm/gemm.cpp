@@ -6,26 +6,28 @@
 namespace ferrule::kernels {
 namespace {
 
-constexpr int64_t kPanelFloats = 6 * 1024;    // Stays in the first-level cache.
-constexpr int64_t kCachedFloats = 64 * 1024;  // May well be in the second-level cache.
+constexpr int64_t kPanelFloats = 6 * 1024;    // Packed panels of up to this total size stay in the L1 cache.
+constexpr int64_t kCachedFloats = 64 * 1024;  // A `b` of up to this size is likely to be in the L2 cache.
 
 void multiply_packed(const Gemm& g, Span rows, Span columns) {
   const int64_t width = panel_width();
   if (g.k * columns.size() <= kPanelFloats && columns.size() > width && g.k > 0) {
-    // All panels stay in the cache, so each tile of rows meets them in turn, and the output is written in order.
+    // All panels fit the L1 cache, so each tile of rows is multiplied by all of them, and `c` is written in order.
     const int64_t panels = columns.size() / width;
     const Span rest{columns.begin + panels * width, columns.end};
-    const int64_t step = rest.size() > 0 ? 8 * kTileRows : rows.size();
+    // A partial last panel needs a call of its own. A few tiles at a time keeps their rows of `a` cached for that call.
+    constexpr int64_t kRowsPerCall = 8 * kTileRows;
+    const int64_t step = rest.size() > 0 ? kRowsPerCall : rows.size();
     for (int64_t row = rows.begin; row < rows.end; row += step) {
       const Span some{row, std::min(row + step, rows.end)};
-      const Panel first{g.packed_b + columns.begin * g.k, width, nullptr, width * g.k};
+      const Panel first{.data = g.packed_b + columns.begin * g.k, .stride = width, .step = width * g.k};
       multiply_pass(g, some, {0, g.k}, {columns.begin, columns.begin + width}, first, panels);
       if (rest.size() > 0)
         multiply_pass(g, some, {0, g.k}, rest, {g.packed_b + rest.begin * g.k, panel_stride(rest.size())});
     }
     return;
   }
-  // Each further pass reads the output again, which costs more than a panel that spills into the next cache.
+  // Passes are deep, because reading `c` again costs more than letting a panel spill from L1 into L2.
   for_each_pass(g, rows, kPassDepth, [&](Span slab, Span depth) {
     for (int64_t j = columns.begin; j < columns.end; j += width) {
       const auto stride_at = [&](int64_t column) { return column + width <= g.n ? width : panel_stride(g.n - column); };
@@ -36,13 +38,16 @@ void multiply_packed(const Gemm& g, Span rows, Span columns) {
   });
 }
 
-/// For few rows and short rows of `b`, which threads would read in stutters if they shared out the columns. Each takes
-/// some of the depth instead, and their sums are then added. False if those do not fit.
+/// Split-K, for a product with few rows: each thread takes a part of the depth, and the partial sums are then added.
+/// Splitting the columns instead would make each thread read `b` in short, scattered runs. Returns false, having done
+/// nothing, if there is too little work to split or the partial sums do not fit on the stack.
 template <class T>
-bool share_depth(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
+bool try_split_depth(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
   constexpr int64_t kPartialFloats = 16 * 1024;
-  const int64_t parts = std::min<int64_t>(parallel.threads, 4 * g.n * g.k / kTaskWork), size = g.m * g.n;
-  if (parts < 2 || size == 0 || parts * size > kPartialFloats || g.k < 64 * parts) return false;
+  constexpr int64_t kLeastDepthPerPart = 64;  // Adding the partial sums must be cheap next to computing them.
+  const int64_t parts = std::min<int64_t>(parallel.threads, kLeastCostedRows * g.n * g.k / kTaskWork);
+  const int64_t size = g.m * g.n;
+  if (parts < 2 || size == 0 || parts * size > kPartialFloats || g.k < kLeastDepthPerPart * parts) return false;
   alignas(64) float partial[kPartialFloats];
   parallel(parts, 1, [&](int64_t begin, int64_t end, int32_t) {
     for (int64_t part = begin; part < end; ++part) {
@@ -56,6 +61,7 @@ bool share_depth(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
       multiply_few_rows(some, b.from(depth.begin, 0), {0, g.n});
     }
   });
+  // Multiplying by a row of ones adds the partial sums and applies the epilogue in one step.
   constexpr float kOne = 1;
   for (int64_t i = 0; i < g.m; ++i) {
     const Gemm total{.m = 1,
@@ -72,7 +78,7 @@ bool share_depth(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
 
 /// The memory of a block of `b`. It is empty unless the block's rows or its columns are contiguous.
 template <class T>
-Upcoming memory_of(MatrixOf<T> b, Span depth, Span columns) {
+PrefetchBlock memory_of(MatrixOf<T> b, Span depth, Span columns) {
   constexpr int64_t kBytes = sizeof(T);
   const auto address = reinterpret_cast<uintptr_t>(b.from(depth.begin, columns.begin).data);
   if (b.column_stride == 1) return {address, depth.size(), columns.size() * kBytes, b.row_stride * kBytes};
@@ -80,7 +86,8 @@ Upcoming memory_of(MatrixOf<T> b, Span depth, Span columns) {
   return {};
 }
 
-/// Each piece of a panel is widened just before all rows of a slab use it, while the next is fetched.
+/// For a packed 16-bit `b`. Each piece of a panel is converted to float32 just before a slab uses it, and the next
+/// piece is prefetched meanwhile.
 template <class T>
 void multiply_packed_halves(const Gemm& g, const T* packed, Span rows, Span columns) {
   constexpr int64_t kPieceFloats = 16 * 1024;
@@ -97,8 +104,10 @@ void multiply_packed_halves(const Gemm& g, const T* packed, Span rows, Span colu
                         : j + width < g.n    ? packed + (j + width) * g.k + depth.begin * panel_stride(g.n - j - width)
                                              : from;
         pack_panel(MatrixOf<T>{from, 0}, 1, some.size() * stride, piece, 0);
-        multiply_pass(g, slab, some, {j, std::min(j + width, columns.end)},
-                      {piece, stride, reinterpret_cast<const float*>(next), 0, 2});
+        // The next piece still has 16-bit elements, so it is half the size of a float32 panel.
+        const Panel widened{
+            .data = piece, .stride = stride, .next = reinterpret_cast<const float*>(next), .next_divisor = 2};
+        multiply_pass(g, slab, some, {j, std::min(j + width, columns.end)}, widened);
       }
     }
   });
@@ -107,9 +116,10 @@ void multiply_packed_halves(const Gemm& g, const T* packed, Span rows, Span colu
 }  // namespace
 
 int64_t slab_size() {
-  // A quarter of the second-level cache, but no less than suits one of 512 KiB.
+  // A slab takes a quarter of the L2 cache, but at least 224 KiB, which still leaves room in an L2 cache of 512 KiB.
+  constexpr int64_t kLeastSlabFloats = 56 * 1024;
   static const int64_t floats =
-      std::max<int64_t>(platform::second_level_cache_size() / 4 / int64_t{sizeof(float)}, 56 * 1024);
+      std::max<int64_t>(platform::second_level_cache_size() / 4 / int64_t{sizeof(float)}, kLeastSlabFloats);
   return floats;
 }
 
@@ -139,27 +149,30 @@ bool packing_pays(int64_t m, int64_t k, int64_t n) { return m >= kTileRows || k 
 template <class T>
 void gemm(const Gemm& g, MatrixOf<T> b, const Parallel& parallel) {
   const bool is_cached = g.k * g.n <= kCachedFloats;
-  const bool few = b.column_stride == 1 ? g.m <= (is_cached ? kFewRows : kMostRowsInPlace)
-                                        : g.m <= kFewRows && b.row_stride == 1 && g.a.column_stride == 1;
-  if (few && b.column_stride == 1 && share_depth(g, b, parallel)) return;
-  share_out(g, parallel, [&](Span rows, Span columns) {
-    if (few) return multiply_few_rows(g, b, columns);
+  const bool reads_in_place = b.column_stride == 1 ? g.m <= (is_cached ? kFewRows : kMostRowsInPlace)
+                                                   : g.m <= kFewRows && b.row_stride == 1 && g.a.column_stride == 1;
+  if (reads_in_place && b.column_stride == 1 && try_split_depth(g, b, parallel)) return;
+  for_each_gemm_block(g, parallel, [&](Span rows, Span columns) {
+    if (reads_in_place) return multiply_few_rows(g, b, columns);
     const auto pack = [&](Span depth, Span panel, float* to) {
       pack_panel(b.from(depth.begin, panel.begin), depth.size(), panel.size(), to, panel_width());
     };
-    const auto locate = [&](Span depth, Span block) { return is_cached ? Upcoming() : memory_of(b, depth, block); };
+    const auto locate = [&](Span depth, Span block) {
+      return is_cached ? PrefetchBlock() : memory_of(b, depth, block);
+    };
     multiply_packing(g, rows, columns, pack, locate);
   });
 }
 
 void gemm(const Gemm& g, const Parallel& parallel) {
   if (g.packed_b == nullptr) return gemm(g, g.b, parallel);
-  share_out(g, parallel, [&](Span rows, Span columns) { multiply_packed(g, rows, columns); });
+  for_each_gemm_block(g, parallel, [&](Span rows, Span columns) { multiply_packed(g, rows, columns); });
 }
 
 template <HalfFloat T>
 void gemm(const Gemm& g, const T* packed_b, const Parallel& parallel) {
-  share_out(g, parallel, [&](Span rows, Span columns) { multiply_packed_halves(g, packed_b, rows, columns); });
+  for_each_gemm_block(g, parallel,
+                      [&](Span rows, Span columns) { multiply_packed_halves(g, packed_b, rows, columns); });
 }
 
 template void pack_b(int64_t, int64_t, MatrixOf<Float16>, Float16*);

@@ -63,8 +63,8 @@ HWY_INLINE void write_tile(const PanelProduct& p, int64_t row, int64_t column, V
   FERRULE_EACH_SUM hn::StoreU(sums[i][j], kFloats, c + i * stride + j * kLanes);
 }
 
-/// Fetches a tile of the output or the residual while its sums are computed. The rows are too many streams for the
-/// hardware to follow.
+/// Prefetches a tile of the output or the residual while its sums are computed. Each row is a separate stream, and that
+/// is too many for the hardware prefetcher.
 template <int kRows, int kVectors>
 HWY_INLINE void prefetch_tile(const float* first, int64_t stride) {
   FERRULE_EACH_SUM {
@@ -81,11 +81,12 @@ HWY_INLINE void prefetch_results(const PanelProduct& p, int64_t row, int64_t col
   }
 }
 
-/// One register tile. Each step of depth also prefetches at `ahead`, which then advances by `ahead_step`.
+/// The microkernel: computes one register tile. Each step of depth also prefetches at `ahead`, which then advances by
+/// `ahead_step` floats.
 template <int kRows, int kVectors>
 HWY_INLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t panel, const float* ahead,
                               int64_t ahead_step) {
-  // A small tile takes several steps at once into separate sums, or it would wait on the latency of each addition.
+  // A small tile has too few sums to hide the latency of a multiply-add, so it keeps several independent sets of them.
   constexpr int kChains = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 6 ? 2 : 1;
   Vector sums[kChains][kRows][kVectors];
   FERRULE_UNROLL for (auto& chain : sums) { FERRULE_EACH_SUM chain[i][j] = hn::Zero(kFloats); }
@@ -108,7 +109,7 @@ HWY_INLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t panel,
       for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes) step(0, a + k, b);
     }
   } else if (dense && kVectors == kPanelVectors && kRows >= 3 && p.b.upcoming && p.b.upcoming->runs > 0) {
-    Upcoming upcoming = *p.b.upcoming;
+    PrefetchBlock upcoming = *p.b.upcoming;
     for (int64_t k = 0; k < depth;) {
       if (upcoming.runs > 0) upcoming.fetch_run();
 #pragma GCC unroll 2
@@ -148,11 +149,12 @@ HWY_INLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t panel,
   write_tile(p, row, panel * kWidth, sums[0]);
 }
 
-/// The tiles of some rows across all panels. Their streams of `a` are too short for the hardware to prefetch, so each
-/// of the first tiles fetches some rows for the next call.
+/// Computes `kRows` rows across all panels. The rows of `a` are too short for the hardware prefetcher, so the first few
+/// tiles each prefetch some of the rows that the next call will read.
 template <int kRows, int kVectors>
 void multiply_rows(const PanelProduct& p, int64_t row, const float* ahead, int64_t ahead_step) {
-  const bool fetch = p.depth > 64 && p.panels > 1 && p.a.column_stride == 1 && row + kRows < p.rows;
+  constexpr int64_t kPrefetchAboveDepth = 64;  // Shorter rows span too few cache lines to be worth the instructions.
+  const bool fetch = p.depth > kPrefetchAboveDepth && p.panels > 1 && p.a.column_stride == 1 && row + kRows < p.rows;
   for (int64_t panel = 0; panel < p.panels; ++panel) {
     for (int64_t i = panel; fetch && i < kTileRows; i += p.panels) {
       for (int64_t k = 0; k < p.depth; k += kMaxLanes) prefetch(p.a.data, (row + kRows + i) * p.a.row_stride + k);
@@ -161,17 +163,21 @@ void multiply_rows(const PanelProduct& p, int64_t row, const float* ahead, int64
   }
 }
 
+/// Up to this depth, the work around a tile's loop is a large part of its time, and `multiply_shallow` is used.
 constexpr int64_t kShallowDepth = 192;
+/// The limit for a panel that is one vector wide. Its six sums cannot hide the latency of a multiply-add unless the
+/// next tile starts soon.
+constexpr int64_t kNarrowShallowDepth = kShallowDepth / 6;
 
+/// Whether the product is shallow, and needs none of the cases that `multiply_shallow` leaves out.
 bool is_shallow(const PanelProduct& p) {
-  // Six sums alone wait on the latency of each addition, unless the next tile starts soon.
-  return p.depth <= (p.columns > kLanes ? kShallowDepth : kShallowDepth / 6) && p.columns % kLanes == 0 &&
+  return p.depth <= (p.columns > kLanes ? kShallowDepth : kNarrowShallowDepth) && p.columns % kLanes == 0 &&
          p.columns > 0 && p.a.column_stride == 1 && p.b.stride == p.columns && p.epilogue.alpha == 1 &&
          p.epilogue.row_bias == nullptr && p.b.upcoming == nullptr;
 }
 
-/// The first `rows`, in whole tiles. A shallow tile is over so soon that whatever surrounds its loop counts, so the
-/// sums start from the bias, and all else is decided once.
+/// Computes the first `rows` rows, which must be whole tiles, with as little work as possible around the inner loop.
+/// The sums start from the bias, and everything else is decided once for all tiles.
 // NOLINTBEGIN(modernize-loop-convert): the loops are FERRULE_EACH_SUM's.
 template <int kVectors>
 HWY_NOINLINE void multiply_shallow(const PanelProduct& p, int64_t rows) {
@@ -179,7 +185,7 @@ HWY_NOINLINE void multiply_shallow(const PanelProduct& p, int64_t rows) {
   const Epilogue& e = p.epilogue;
   const bool has_min = e.clamp.min != Clamp{}.min, has_max = e.clamp.max != Clamp{}.max;
   const int64_t a_row = p.a.row_stride, c_row = p.c_stride, depth = p.depth, end = p.panels * p.columns;
-  const int64_t wanted = p.b.next ? depth * p.columns / p.b.next_share : 0, share = ceil_div(wanted * kRows, rows);
+  const int64_t wanted = p.b.next ? depth * p.columns / p.b.next_divisor : 0, share = ceil_div(wanted * kRows, rows);
   for (int64_t row = 0, fetched = 0; row < rows; row += kRows) {
     for (const int64_t last = std::min(fetched + share, wanted); fetched < last; fetched += kMaxLanes)
       prefetch_to_second_level(reinterpret_cast<uintptr_t>(p.b.next) + fetched * sizeof(float));
@@ -222,9 +228,16 @@ HWY_NOINLINE void multiply_shallow(const PanelProduct& p, int64_t rows) {
 
 #undef FERRULE_EACH_SUM
 
-constexpr int64_t kThinColumns = kLanes / 2, kThinDepth = 512;
+/// A panel is thin if it would leave at least half of a vector's lanes empty.
+constexpr int64_t kThinColumns = kLanes / 2;
+/// The greatest depth of a thin panel, which is transposed into a buffer on the stack.
+constexpr int64_t kThinDepth = 512;
+/// Each dot product ends in a sum across lanes, so more columns need more depth to pay for those sums.
+constexpr int64_t kThinDepthPerColumn = 32;
+/// With fewer rows, transposing the panel does not pay.
+constexpr int64_t kThinLeastRows = 2 * kTileRows;
 
-/// A panel that would leave most lanes empty, as dot products along contiguous rows of `a`.
+/// Computes a thin panel as dot products along the contiguous rows of `a`, which fills the vectors.
 HWY_NOINLINE void multiply_thin(const PanelProduct& p) {
   HWY_ALIGN float columns[kThinColumns][kThinDepth];
   for (int64_t j = 0; j < p.columns; ++j) {
@@ -252,7 +265,7 @@ HWY_NOINLINE void multiply_thin(const PanelProduct& p) {
   }
 }
 
-/// The loops for each size of tile, by its vectors and then by its rows.
+/// A table of `multiply_rows` for every size of tile, at the index `(vectors - 1) * kTileRows + (rows - 1)`.
 template <int... kIndex>
 constexpr auto list_tiles(std::integer_sequence<int, kIndex...> /*all*/) {
   return std::array{multiply_rows<kIndex % kTileRows + 1, kIndex / kTileRows + 1>...};
@@ -268,27 +281,30 @@ int64_t panel_width() { return kWidth; }
 int64_t vector_lanes() { return kLanes; }
 
 void multiply_panel(const PanelProduct& p) {
-  if (p.columns <= kThinColumns && p.rows >= 2 * kTileRows && p.a.column_stride == 1 && p.depth >= 32 * p.columns &&
-      p.depth <= kThinDepth && p.runs == 1) {
+  if (p.columns <= kThinColumns && p.rows >= kThinLeastRows && p.a.column_stride == 1 &&
+      p.depth >= kThinDepthPerColumn * p.columns && p.depth <= kThinDepth && p.runs == 1) {
     return multiply_thin(p);
   }
-  // The last rows are left for two middling tiles, where a sliver would remain.
-  const int64_t sliver = p.rows % kTileRows, whole = p.rows - sliver - (sliver > 0 && sliver < 4 ? kTileRows : 0);
+  // Two medium tiles are faster than a full tile and a very short one. So if fewer than this many rows would be left
+  // over, the last full tile is shortened to this many.
+  constexpr int64_t kMediumRows = 4;
+  const int64_t leftover = p.rows % kTileRows;
+  const int64_t whole = p.rows - leftover - (leftover > 0 && leftover < kMediumRows ? kTileRows : 0);
   const int64_t done = whole > 0 && is_shallow(p) ? whole : 0;
   const int64_t vectors = std::max<int64_t>(ceil_div(p.columns, kLanes), 1);
   if (done > 0) kShallowTiles[vectors - 1](p, done);
 
   const auto* tiles = &kTiles[(vectors - 1) * kTileRows];
-  // The tiles share the fetching of the next panel, which evens out the demand on memory.
-  const int64_t wanted = vectors * kLanes / p.b.next_share;
+  // Each tile prefetches a part of the next panel, which spreads the memory traffic evenly. `wanted`, `fetched` and
+  // `ahead_step` count floats for each step of depth.
+  const int64_t wanted = vectors * kLanes / p.b.next_divisor;
   const int64_t ahead_step =
-      p.b.next ? std::clamp<int64_t>(ceil_div(wanted, ceil_div(p.rows, kTileRows)), 4 / p.b.next_share, 2 * kMaxLanes)
+      p.b.next ? std::clamp<int64_t>(ceil_div(wanted, ceil_div(p.rows, kTileRows)), 4 / p.b.next_divisor, 2 * kMaxLanes)
                : 0;
   const float* ahead = p.b.next ? p.b.next : p.b.data;
   for (int64_t row = done, fetched = done > 0 ? wanted : 0; row < p.rows; fetched += ahead_step) {
-    // Two middling tiles are faster than a full one and a sliver.
     const int64_t left = p.rows - row;
-    const int64_t rows = left <= kTileRows ? left : left < kTileRows + 4 ? 4 : kTileRows;
+    const int64_t rows = left <= kTileRows ? left : left < kTileRows + kMediumRows ? kMediumRows : kTileRows;
     const bool more = fetched < wanted;
     tiles[rows - 1](p, row, more ? ahead + fetched * p.depth : ahead, more ? ahead_step : 0);
     row += rows;

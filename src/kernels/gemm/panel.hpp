@@ -1,5 +1,8 @@
-// The layer beneath every matrix product. The right operand is cut into panels, a few vectors wide, whose rows
-// the register tile loads; the left operand is only ever broadcast, so it is read where it lies.
+// The blocking and the microkernel interface that every GEMM uses: `c[m, n] = a[m, k] * b[k, n]`, where k is the depth.
+//
+// The right operand `b` is cut into panels, each a few vectors wide. The microkernel keeps a tile of `c` in registers,
+// loads rows of a panel as vectors, and broadcasts elements of `a`. So `a` never needs packing. A slab is a block of
+// `a` that fits the L2 cache, and a pass multiplies one slab with the matching rows of the panels.
 #pragma once
 
 #include <algorithm>
@@ -11,41 +14,45 @@ namespace ferrule::kernels {
 
 /// Rows of the register tile. Its width depends on the target.
 inline constexpr int64_t kTileRows = 6;
-/// Up to this many rows, a product is bound by reading its right operand, which is not worth packing for one call.
+/// A product with at most this many rows is limited by reading `b`, so packing `b` for a single call does not pay.
 inline constexpr int64_t kFewRows = 8;
-/// Up to this many, a large right operand that is not packed is read where it lies, if its rows are contiguous.
+/// If `b` is large and has contiguous rows, a product with at most this many rows also reads it without packing.
 inline constexpr int64_t kMostRowsInPlace = 32;
-/// The depth of one pass over packed panels. Each further pass reads the output again.
+/// The greatest depth of one pass over packed panels. It is large because each further pass must read `c` again.
 inline constexpr int64_t kPassDepth = 768;
 /// Floats in the widest vector of any target.
 inline constexpr int64_t kMaxLanes = 16;
-/// Multiply-adds that repay waking another thread.
+/// A product with fewer rows than this is limited by reading `b`, so its work is estimated as if it had this many.
+inline constexpr int64_t kLeastCostedRows = 4;
+/// The least work, in multiply-adds, that is worth waking another thread for.
 inline constexpr int64_t kTaskWork = int64_t{1} << 16;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
-/// Fetches the cache line at an address, which may be outside any array, without crowding the first-level cache.
+/// Prefetches a cache line into L2, so that it does not crowd L1. The address may be outside any array.
 inline void prefetch_to_second_level(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// The size of the most even pieces, none above `limit`, that `total` can be cut into. At least 1.
+/// The piece size that cuts `total` as evenly as possible into the fewest pieces of at most `limit`. It is at least 1.
 constexpr int64_t even_piece(int64_t total, int64_t limit) {
   return total <= limit ? std::max<int64_t>(total, 1) : ceil_div(total, ceil_div(total, std::max<int64_t>(limit, 1)));
 }
 
-/// The grain for items of `work` multiply-adds each.
+/// The `grain` to give `Parallel` for items that take `work` multiply-adds each.
 constexpr int64_t grain_for(int64_t work) { return ceil_div(kTaskWork, std::max<int64_t>(work, 1)); }
 
 /// Into how many parts to cut each of `units` pieces of work, so that all threads stay busy to the end.
 constexpr int64_t parts_for(int64_t units, int32_t threads) {
-  return units == 0 || units % threads == 0 || units >= 4 * threads ? 1 : threads;
+  // With this many units for each thread, an uneven last round wastes little.
+  constexpr int64_t kEnoughUnitsPerThread = 4;
+  return units == 0 || units % threads == 0 || units >= kEnoughUnitsPerThread * threads ? 1 : threads;
 }
 
-/// The block of an unpacked operand that will be packed next, as runs of bytes. A product fetches one run after every
-/// few steps of its depth, so that memory delivers them while it computes.
-struct Upcoming {
+/// The block of an unpacked `b` that will be packed next, as contiguous runs of bytes. The microkernel prefetches one
+/// run every `steps_per_run` steps of depth, so that the memory traffic overlaps the arithmetic.
+struct PrefetchBlock {
   void fetch_run() {
     constexpr uintptr_t kLine = 64;
     for (uintptr_t line = address & -kLine; line < address + run_bytes; line += kLine) prefetch_to_second_level(line);
@@ -62,10 +69,10 @@ struct Upcoming {
 struct Panel {
   const float* data;
   int64_t stride;
-  const float* next = nullptr;   ///< A packed panel to fetch into the cache meanwhile.
-  int64_t step = 0;              ///< From one panel to the next, in a product over several.
-  int64_t next_share = 1;        ///< Only this fraction of a panel is fetched at `next`.
-  Upcoming* upcoming = nullptr;  ///< What to fetch where the next panel is not packed yet.
+  const float* next = nullptr;        ///< The next packed panel, to prefetch during this product.
+  int64_t step = 0;                   ///< Floats from one panel to the next, in a product over several.
+  int64_t next_divisor = 1;           ///< Only `1 / next_divisor` of a panel is prefetched at `next`.
+  PrefetchBlock* upcoming = nullptr;  ///< What to prefetch instead if the next panel is not packed yet.
 };
 
 /// One panel's share of a product: `c[rows, columns] = epilogue(a[rows, depth] * b)`.
@@ -77,7 +84,8 @@ struct PanelProduct {
   int64_t c_stride;
   Epilogue epilogue;
   int64_t panels = 1;  ///< Repeats the product for neighbouring panels, which must all be whole.
-  /// A row of `a` may go on in further runs of `depth`, each `run_stride` after the last, all contiguous and packed.
+  /// A row of `a` may consist of several contiguous runs of `depth` floats, `run_stride` apart, as the rows of a
+  /// convolution's window do. `b` must then be packed, with `runs * depth` rows.
   int64_t runs = 1, run_stride = 0;
 };
 
@@ -89,8 +97,8 @@ int64_t vector_lanes();
 
 void multiply_panel(const PanelProduct& product);
 
-/// The floats in a row of a packed panel with so many columns left. The last panel is no wider than it must be, or a
-/// narrow one would use only some sets of the cache.
+/// The row stride of a packed panel when `columns` columns remain. The last panel is only as wide as it needs to be:
+/// at the full stride, a narrow panel would use only some of the cache's sets.
 inline int64_t panel_stride(int64_t columns) { return std::min(round_up(columns, vector_lanes()), panel_width()); }
 
 /// Copies `b[depth, columns]` to rows that are `stride` apart, and initialises each to the end of its last vector.
@@ -128,7 +136,7 @@ inline Epilogue pass_epilogue(const Gemm& product, int64_t row, int64_t column, 
   return pass;
 }
 
-/// The floats of a left operand that stay in the second-level cache beside the panels and the output.
+/// How many floats of `a` can stay in the L2 cache together with the panels and the output.
 int64_t slab_size();
 
 /// Calls `pass(rows, depth)` for slabs of the left operand that fit the second-level cache. Each depth starts at a
@@ -147,30 +155,40 @@ void for_each_pass(const Gemm& product, Span rows, int64_t max_depth, Pass pass)
   }
 }
 
-/// One pass of `product` over `panels` panels, of which `columns` is the first.
+/// Computes one pass of `product` over `panels` neighbouring panels. `columns` are those of the first panel.
 inline void multiply_pass(const Gemm& product, Span rows, Span depth, Span columns, Panel b, int64_t panels = 1) {
-  multiply_panel({rows.size(), columns.size(), depth.size(), product.a.from(rows.begin, depth.begin), b,
-                  product.c + rows.begin * product.c_stride + columns.begin, product.c_stride,
-                  pass_epilogue(product, rows.begin, columns.begin, depth), panels});
+  multiply_panel({.rows = rows.size(),
+                  .columns = columns.size(),
+                  .depth = depth.size(),
+                  .a = product.a.from(rows.begin, depth.begin),
+                  .b = b,
+                  .c = product.c + rows.begin * product.c_stride + columns.begin,
+                  .c_stride = product.c_stride,
+                  .epilogue = pass_epilogue(product, rows.begin, columns.begin, depth),
+                  .panels = panels});
 }
 
-/// Computes some columns of a product of at most `kMostRowsInPlace` rows, on this thread. The rows of `b` are
-/// contiguous, or else its columns and the rows of `a` are.
+/// Computes some columns of a product of at most `kMostRowsInPlace` rows, on this thread. Either the rows of `b` must
+/// be contiguous, or both the columns of `b` and the rows of `a`.
 void multiply_few_rows(const Gemm& product, Matrix b, Span columns);
 void multiply_few_rows(const Gemm& product, MatrixOf<Float16> b, Span columns);
 void multiply_few_rows(const Gemm& product, MatrixOf<BFloat16> b, Span columns);
 
-/// Calls `multiply(rows, columns)` for a block of a product. If that has a finisher, the block is cut into pieces that
-/// stay in the cache until they are finished. They are still wide, as the finisher costs a call for each of their rows.
+/// Calls `multiply(rows, columns)` for a block of a product. If the product has a finisher, the block is cut into
+/// pieces, and each piece is finished while it is still in the cache.
 template <class Multiply>
 void multiply_and_finish(const Gemm& product, Span rows, Span columns, Multiply multiply) {
-  constexpr int64_t kPieceRows = 252, kPieceColumns = 256, kSmallOutputFloats = 4096, kSmallWeightFloats = 6 * 1024;
+  // A piece should fit the L2 cache. It should also be wide, because the finisher makes a call for each row.
+  constexpr int64_t kPieceRows = 252, kPieceColumns = 256;
+  // If `b` is small enough to stay in L1, the pieces are made small enough to stay there with it.
+  constexpr int64_t kSmallWeightFloats = 6 * 1024, kSmallOutputFloats = 4096;
   const Finisher* finisher = product.epilogue.finisher;
   if (finisher == nullptr) return multiply(rows, columns);
-  // A deep product would lose more by reading its left operand again, and few rows read whole rows of the right one.
-  const bool is_cut = product.k <= kPassDepth && product.m > kFewRows;
-  const int64_t width = is_cut ? round_up(even_piece(columns.size(), kPieceColumns), panel_width()) : columns.size();
-  // Where the weights fit the first-level cache, so should the piece.
+  // The columns are not cut if the product is deep, where reading `a` again would cost more than it saves, or if it has
+  // few rows, where it is fastest to read whole rows of `b`.
+  const bool cuts_columns = product.k <= kPassDepth && product.m > kFewRows;
+  const int64_t width =
+      cuts_columns ? round_up(even_piece(columns.size(), kPieceColumns), panel_width()) : columns.size();
   const bool is_small = product.k * columns.size() <= kSmallWeightFloats;
   const int64_t most_rows =
       is_small ? std::max(kSmallOutputFloats / std::min(width, columns.size()), 4 * kTileRows) : kPieceRows;
@@ -184,25 +202,28 @@ void multiply_and_finish(const Gemm& product, Span rows, Span columns, Multiply 
   }
 }
 
-/// Calls `multiply(rows, columns)` for blocks that cover a product: one to a thread, unless that would be so long that
-/// the run could not be stopped in time.
+/// Splits a product into blocks, and calls `multiply(rows, columns)` for each, in parallel. Each thread normally gets
+/// one block. A very large product gets more, because a run can be cancelled only between blocks.
 template <class Multiply>
-void share_out(const Gemm& product, const Parallel& parallel, Multiply multiply) {
-  constexpr int64_t kLongestBlock = int64_t{1} << 30, kBlockRows = 512;
+void for_each_gemm_block(const Gemm& product, const Parallel& parallel, Multiply multiply) {
+  constexpr int64_t kLongestBlock = int64_t{1} << 30;  // In multiply-adds. It bounds the delay of a cancellation.
+  constexpr int64_t kBlockRows = 512;  // Extra blocks come from cutting rows to about this many, and then columns.
+  // With this many panels for each thread, splitting by columns is even enough whatever the number of rows.
+  constexpr int64_t kEnoughPanelsPerThread = 8;
   const int64_t m = product.m, n = product.n;
   if (m == 0 || n == 0) return;
-  // A thin product is bound by reading `b`, and costs about as much as one of a few rows.
-  const int64_t work = std::max<int64_t>(m, 4) * n * product.k;
+  const int64_t work = std::max(m, kLeastCostedRows) * n * product.k;
   if (work < (parallel.threads == 1 ? kLongestBlock : 2 * kTaskWork))
     return multiply_and_finish(product, {0, m}, {0, n}, multiply);
 
-  // Threads that share out the columns each read only their part of `b`, but they need enough panels to be even.
+  // Splitting by columns is preferred, since each thread then reads only its own part of `b`.
   const int64_t width = panel_width(), threads = std::min<int64_t>(parallel.threads, work / kTaskWork);
-  const bool by_columns = n >= 8 * width * threads || (n >= m && n >= width * threads) || m <= kFewRows;
-  const int64_t pieces = ceil_div(work / threads, kLongestBlock),
-                row_pieces = std::min(pieces, ceil_div(m, kBlockRows));
-  const int64_t down = row_pieces * (by_columns ? 1 : threads),
-                across = ceil_div(pieces, row_pieces) * (by_columns ? threads : 1);
+  const bool by_columns =
+      n >= kEnoughPanelsPerThread * width * threads || (n >= m && n >= width * threads) || m <= kFewRows;
+  const int64_t pieces = ceil_div(work / threads, kLongestBlock);
+  const int64_t row_pieces = std::min(pieces, ceil_div(m, kBlockRows));
+  const int64_t down = row_pieces * (by_columns ? 1 : threads);
+  const int64_t across = ceil_div(pieces, row_pieces) * (by_columns ? threads : 1);
   parallel(down * across, 1, [&](int64_t begin, int64_t end, int32_t) {
     for (int64_t i = begin; i < end; ++i) {
       const Span rows = share(m, kTileRows, by_columns ? i % down : i / across, down);
@@ -212,30 +233,33 @@ void share_out(const Gemm& product, const Parallel& parallel, Multiply multiply)
   });
 }
 
-/// Computes a block of `product` on this thread, with `pack(depth, columns, panel)` in place of its right operand.
+/// Computes a block of `product` on this thread, and calls `pack(depth, columns, panel)` to get each panel of `b`.
 /// Several panels are packed at a time, so that a tile of `a` is reused and the output is written in longer runs.
 /// Each depth starts at a multiple of 16. `locate(depth, columns)` gives the memory that `pack` will read for a block.
 template <class Pack, class Locate>
 void multiply_packing(const Gemm& product, Span rows, Span columns, Pack pack, Locate locate) {
-  constexpr int64_t kBufferFloats = 16 * 1024, kMaxDepth = 256;
+  constexpr int64_t kBufferFloats = 16 * 1024;  // 64 KiB of stack.
+  constexpr int64_t kMaxDepth = 256;            // One panel of the widest target fills the buffer at this depth.
+  // Up to this depth, a quarter of the buffer holds enough panels for long runs of output, and it fits the L1 cache.
+  constexpr int64_t kShallowPanelDepth = 64;
   alignas(64) float buffer[kBufferFloats + kMaxLanes];
   const int64_t width = panel_width();
   for_each_pass<kMaxLanes>(product, rows, kMaxDepth, [&](Span slab, Span depth) {
     const int64_t panel_size = std::max<int64_t>(depth.size(), 1) * width;
-    // Shallow panels still give long runs from a part of the buffer that fits the first-level cache.
-    const int64_t most = (depth.size() <= 64 ? kBufferFloats / 4 : kBufferFloats) / panel_size;
+    const int64_t most = (depth.size() <= kShallowPanelDepth ? kBufferFloats / 4 : kBufferFloats) / panel_size;
     for (int64_t column = columns.begin; column < columns.end;) {
       const int64_t step = std::min(width, columns.end - column), first = column;
       int64_t panels = 0;
       for (; panels < most && column + step <= columns.end; ++panels, column += step) {
         pack(depth, Span{column, column + step}, buffer + panels * panel_size);
       }
-      // After the last columns comes the next depth, and after the last depth, probably the columns beyond these.
+      // Predict the next block to pack. After the last columns it is at the next depth, and after the last depth it is
+      // probably in the columns that follow this block.
       const bool is_last = column == columns.end, goes_deeper = is_last && depth.end < product.k;
       const int64_t next_k = goes_deeper ? depth.end : is_last ? 0 : depth.begin;
       const int64_t next_column = goes_deeper ? columns.begin : column;
-      Upcoming upcoming = locate(Span{next_k, std::min(next_k + depth.size(), product.k)},
-                                 Span{next_column, std::min(next_column + most * width, product.n)});
+      PrefetchBlock upcoming = locate(Span{next_k, std::min(next_k + depth.size(), product.k)},
+                                      Span{next_column, std::min(next_column + most * width, product.n)});
       const bool fetches = upcoming.runs > 0 && upcoming.run_bytes > 0;
       if (fetches) {
         const int64_t steps = std::max<int64_t>(slab.size() / kTileRows, 1) * panels * depth.size();
@@ -250,7 +274,7 @@ void multiply_packing(const Gemm& product, Span rows, Span columns, Pack pack, L
 
 template <class Pack>
 void multiply_packing(const Gemm& product, Span rows, Span columns, Pack pack) {
-  multiply_packing(product, rows, columns, pack, [](Span, Span) { return Upcoming(); });
+  multiply_packing(product, rows, columns, pack, [](Span, Span) { return PrefetchBlock(); });
 }
 
 }  // namespace ferrule::kernels

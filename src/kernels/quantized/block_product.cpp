@@ -261,14 +261,14 @@ void BlockProduct::run(void* scratch, const Parallel& parallel) const {
     parallel(m, grain_for(16 * b.k), [&](int64_t begin, int64_t end, int32_t) {
       for (int64_t i = begin; i < end; ++i) round_row(b, a + i * b.k, arranged + i * row_floats);
     });
-    return share_out(product, parallel,
-                     [&](Span rows, Span columns) { multiply_rounded(*this, arranged, rows, columns); });
+    return for_each_gemm_block(product, parallel,
+                               [&](Span rows, Span columns) { multiply_rounded(*this, arranged, rows, columns); });
   }
   parallel(p.by_panels ? 0 : m, grain_for(16 * b.k), [&](int64_t begin, int64_t end, int32_t) {
     for (int64_t i = begin; i < end; ++i)
       HWY_DYNAMIC_DISPATCH(arrange_row)(p, a + i * b.k, arranged + i * p.row_floats);
   });
-  share_out(product, parallel, [&](Span rows, Span columns) {
+  for_each_gemm_block(product, parallel, [&](Span rows, Span columns) {
     if (!p.by_panels) return HWY_DYNAMIC_DISPATCH(multiply_arranged)(p, arranged, rows, columns);
     multiply_packing(product, rows, columns, [&](Span depth, Span panel, float* to) {
       HWY_DYNAMIC_DISPATCH(expand_panel)(p, depth, panel, to);

@@ -53,17 +53,18 @@ size_t packed_b_size(int64_t k, int64_t n);
 
 /// Lays out a right operand that many products will use, whatever their `m`. `packed` is aligned to 64 bytes.
 void pack_b(int64_t k, int64_t n, Matrix b, float* packed);
-/// The same in half the bytes.
+/// Packs a 16-bit operand without converting it, which takes half of `packed_b_size`.
 template <HalfFloat T>
 void pack_b(int64_t k, int64_t n, MatrixOf<T> b, T* packed);
 
-/// Whether `gemm` gains from `pack_b`. A few rows read a large operand faster as it is.
+/// Whether `gemm` gains from `pack_b`. A product with few rows reads a large `b` faster if it is not packed.
 bool packing_pays(int64_t m, int64_t k, int64_t n);
 
 /// Needs no scratch, so that a parallel task can call it with the default `parallel`. Uses up to 100 KiB of stack.
 void gemm(const Gemm& product, const Parallel& parallel = {});
 
-/// The same with `b` as the right operand. Halves are widened piece by piece as they are used.
+/// These take the right operand as an argument. 16-bit elements are converted to float32 piece by piece as they are
+/// used.
 template <class T>
 void gemm(const Gemm& product, MatrixOf<T> b, const Parallel& parallel = {});
 template <HalfFloat T>
