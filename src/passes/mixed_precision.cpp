@@ -38,19 +38,20 @@ class Narrowing {
                                [&](const std::string& entry) { return entry == node.op() || entry == node.name(); });
   }
 
-  bool suits(Node node) const {
+  /// Whether the node should compute in 16 bits. An op that follows its inputs does so if they are 16-bit already.
+  bool should_convert(Node node) const {
     const Precision precision = precision_of(node);
     Values inputs = node.inputs();
     std::erase_if(inputs, std::not_fn(is_wide));
     const auto fits = [&](Value input) { return input.type().kind == Kind::dense && is_in_range(input.constant()); };
     if (precision == Precision::full || inputs.empty() || !std::ranges::all_of(inputs, fits)) return false;
     if (precision == Precision::narrow || std::ranges::all_of(inputs, is_large_table)) return true;
-    if (node.is("Mul") && inputs[0] == inputs[1]) return false;  // A square overflows from 256 on.
+    if (node.is("Mul") && inputs[0] == inputs[1]) return false;  // In float16, the square of 256 already overflows.
     std::erase_if(inputs, is_weight);
     return !inputs.empty() && std::ranges::all_of(inputs, [&](Value input) { return widened_.contains(input.get()); });
   }
 
-  /// Its outputs are cast back, for whichever users stay in float32.
+  /// Replaces the node with a 16-bit copy. Its outputs are cast back to float32 for the users that still need that.
   void convert(Node node) {
     Values inputs = node.inputs();
     for (Value& input : inputs) {
@@ -78,9 +79,10 @@ class Narrowing {
   }
 
  private:
-  /// A mask of -1e9, say, would become infinite in float16.
+  /// Whether a constant fits the 16-bit dtype. An attention mask of -1e9, for example, would be infinite in float16.
   bool is_in_range(const Array& constant) const {
-    const auto overflows = [](float x) { return std::abs(x) > 65504 && std::isfinite(x); };
+    constexpr float kLargestFloat16 = 65504;
+    const auto overflows = [](float x) { return std::abs(x) > kLargestFloat16 && std::isfinite(x); };
     return dtype_ != DType::float16 || !constant || std::ranges::none_of(constant.span<const float>(), overflows);
   }
 
@@ -100,13 +102,13 @@ class Narrowing {
 
 void mix_precision(Pass& pass) {
   Narrowing narrowing(pass);
-  // ONNX Runtime would fuse one together with the Cast before it, and then refuse its own result.
+  // Given an unfused layer norm, ONNX Runtime would fuse it with the Cast before it, and then reject its own result.
   fuse_layer_norm(pass);
   for (const Node node : pass.nodes()) {
     if (narrowing.keeps(node)) continue;
-    const bool suits = narrowing.suits(node);
-    if (suits) narrowing.convert(node);
-    if (suits || narrowing.compress_weights(node)) pass.count_match();
+    const bool converts = narrowing.should_convert(node);
+    if (converts) narrowing.convert(node);
+    if (converts || narrowing.compress_weights(node)) pass.count_match();
   }
 }
 

@@ -20,7 +20,7 @@ HWY_INLINE Vector load_every(const float* from) {
   return kStride == 1 ? first : hn::ConcatEven(kFloats, hn::LoadU(kFloats, from + kLanes), first);
 }
 
-// Everything below writes whole vectors at rising addresses, so what spills past one run the next overwrites.
+// These write whole vectors in order of address, so the next run overwrites whatever spills past the end of this one.
 
 HWY_INLINE void fill(Vector value, float* to, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes) hn::StoreU(value, kFloats, to + i);
@@ -101,7 +101,10 @@ void pack_band(const Bands& b, const Band& band, const float* staged, Span depth
     const int64_t length = std::min(kLanes, band.columns - x);
     done += length;
     x += length;
-    if (x == band.columns) x = 0, ++row;
+    if (x == band.columns) {
+      x = 0;
+      ++row;
+    }
   }
   const int64_t* offsets = b.offsets.data() + depth.begin;
   switch (pieces) {
@@ -137,13 +140,15 @@ Bands::Bands(const Window& window, int64_t channel_floats, int64_t max_outputs)
   phases = std::min(x.stride, x.extent());
   row_step = std::min(y.stride, y.extent());
 
+  // A band may exceed its cache budget to reach these sizes, since a tiny band would spend its time on staging.
+  constexpr int64_t kLeastColumns = 256, kLeastOutputs = 64;
   const int64_t budget = channel_floats / (planes * phases);
-  const int64_t fitting_columns = std::clamp<int64_t>(budget / y.extent(), 256, kMaxColumns);
+  const int64_t fitting_columns = std::clamp<int64_t>(budget / y.extent(), kLeastColumns, kMaxColumns);
   columns_ = x.output <= fitting_columns ? std::max<int64_t>(x.output, 1)
                                          : round_up(even_piece(x.output, fitting_columns), 2 * kMaxLanes);
   pitch = columns_ + (x.extent() - 1) / x.stride;
   const int64_t fitting_rows = (budget / pitch - y.extent()) / row_step + 1;
-  const int64_t rows = std::min(max_outputs / columns_, std::max(fitting_rows, ceil_div(64, columns_)));
+  const int64_t rows = std::min(max_outputs / columns_, std::max(fitting_rows, ceil_div(kLeastOutputs, columns_)));
   rows_ = columns_ < x.output ? 1 : std::min(std::max<int64_t>(y.output, 1), round_up(even_piece(y.output, rows), 4));
   row_bands_ = ceil_div(y.output, rows_);
   column_bands_ = ceil_div(x.output, columns_);
@@ -165,8 +170,9 @@ void Bands::lay_out(int64_t stacked, int64_t indexed) {
 }
 
 Bands Bands::across_channels(const Window& window, int64_t channels) {
-  constexpr int64_t kFloats = 64 * 1024;  // Half of a second-level cache.
-  Bands bands(window, kFloats / std::max<int64_t>(channels, 1), 2048);
+  constexpr int64_t kFloats = 64 * 1024;  // Half of an L2 cache of 512 KiB.
+  constexpr int64_t kMostOutputs = 2048;  // Even with few channels, a large image makes enough bands to share.
+  Bands bands(window, kFloats / std::max<int64_t>(channels, 1), kMostOutputs);
   bands.lay_out(channels, channels);
   return bands;
 }

@@ -1,7 +1,7 @@
 // Convolutions and pools work on bands: runs of output that are small enough for their input to stay in cache.
-// That input is first staged: copied with its padding written out, and its columns dealt into one phase for each
-// remainder of the stride. Every tap is then a fixed offset, and neighbouring outputs read neighbouring floats, so
-// the loops that follow know nothing of edges, strides, dilations or rank.
+// That input is first staged: it is copied with its padding written out, and its columns are split into one phase for
+// each remainder modulo the stride. Every tap is then a fixed offset, and neighbouring outputs read neighbouring
+// floats, so the inner loops need not handle edges, strides, dilations or rank.
 #pragma once
 
 #include <cstddef>

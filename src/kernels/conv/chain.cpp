@@ -9,8 +9,10 @@ ConvChain::ConvChain(std::span<const ConvShape> shapes) {
     RowRing input{shape.window[0].input, shape.window[1].input * shape.input_channels};
     const int64_t band = band_floats_;
     if (!stages_.empty()) {
-      // The gap keeps rows whose size is a power of two out of each other's cache sets.
-      input = {std::min(input.count, shape.window[0].extent()), round_up(input.pitch, kMaxLanes) + 11 * kMaxLanes};
+      // Padding between rows keeps those whose size is a power of two out of each other's cache sets.
+      constexpr int64_t kRowGap = 11 * kMaxLanes;
+      input = {.count = std::min(input.count, shape.window[0].extent()),
+               .pitch = round_up(input.pitch, kMaxLanes) + kRowGap};
       band_floats_ += input.count * input.pitch;
     }
     stages_.push_back({shape, plan_conv(shape, false), input, band});
@@ -26,7 +28,7 @@ bool ConvChain::can_run() const {
 
 void ConvChain::run(std::span<const ConvArrays> arrays, void* scratch, const Parallel& parallel) const {
   const ConvShape& last = stages_.back().shape;
-  // A part computes the rows around its ends again, so each thread gets as few parts as can be.
+  // Neighbouring parts both compute the intermediate rows at their border, so an image is cut into as few as possible.
   const int64_t parts = parts_for(last.batch, parallel.threads);
   parallel(last.batch * parts, 1, [&](int64_t begin, int64_t end, int32_t worker) {
     for (int64_t i = begin; i < end; ++i) {
@@ -37,7 +39,8 @@ void ConvChain::run(std::span<const ConvArrays> arrays, void* scratch, const Par
   });
 }
 
-/// Computes those of a stage's rows that it has not yet, each after the rows of the stage before that it reads.
+/// Computes the rows in `[begin, end)` that stage `index` has not done yet, each after the rows that it reads from the
+/// previous stage.
 void ConvChain::produce(Sweep& sweep, size_t index, int64_t begin, int64_t end) const {
   const auto& [shape, conv, input, band] = stages_[index];
   const WindowAxis& y = shape.window[0];

@@ -1,5 +1,5 @@
-// Convolutions and pools of images whose channels come last. Vectors run across channels, so a window's geometry costs
-// nothing inside them, and a product reads its pixels where they lie.
+// Convolution and pooling in the channels-last (NHWC) layout. Vectors run across channels, so strides and padding cost
+// nothing inside a vector, and a GEMM can often read its pixels straight from the input.
 #include <cstring>
 #include <numeric>
 #include <optional>
@@ -26,8 +26,8 @@ HWY_INLINE void for_each_channels(int64_t channels, Body body) {
   if (channel < channels) body(channel, channels - channel);
 }
 
-/// Hides where a pointer came from, or the compiler would keep each step of a walk as an offset of its own, on the
-/// stack.
+/// Hides a pointer's origin from the optimiser. Otherwise the compiler would precompute an offset for each step of an
+/// unrolled loop, and spill those offsets to the stack.
 template <class T>
 HWY_INLINE T* opaque(T* pointer) {
   asm("" : "+r"(pointer));
@@ -62,7 +62,7 @@ struct DepthwiseRow {
         store_up_to(kFloats, sums[p], to = p == 0 ? to : opaque(to + channels), count);
   }
 
-  /// Any window.
+  /// Computes one pixel, for any window.
   void pixel(int64_t column) const {
     const Span rows = taps_inside(y, row), columns = taps_inside(x, column);
     for_each_channels(channels, [&](int64_t channel, int64_t count) FERRULE_INLINE_LAMBDA {
@@ -79,8 +79,8 @@ struct DepthwiseRow {
     });
   }
 
-  /// Neighbouring pixels under a dense square window, which share the loads of their input and weights. A line in the
-  /// padding is null.
+  /// Computes neighbouring pixels under a dense square window, sharing the loads of their input and weights. `lines`
+  /// are the input rows under the window, with null for a row in the padding.
   template <int kSize, int kStride, int kPixels>
   HWY_INLINE void pixels(const float* const (&lines)[kSize], int64_t column) const {
     constexpr int kSpan = (kPixels - 1) * kStride + kSize;
@@ -119,7 +119,7 @@ struct DepthwiseRow {
     sweep([&](int i, int j, int64_t channel, const float*) { return sources[i][j] + channel; });
   }
 
-  /// Any window, for neighbouring pixels whose taps all lie inside the row.
+  /// Computes neighbouring pixels for any window, provided that none of their taps lies in the left or right padding.
   template <int kPixels>
   HWY_NOINLINE void inner_pixels(int64_t column) const {
     const DepthwiseRow self = *this;  // Stores cannot alias a copy.
@@ -142,7 +142,7 @@ struct DepthwiseRow {
     });
   }
 
-  /// Returns the first column that it has not done.
+  /// Computes as many of the columns as it can for a dense square window, and returns the first one that is left.
   template <int kSize, int kStride>
   HWY_NOINLINE int64_t square(Span columns) const {
     constexpr int kPixels = 7;
@@ -221,7 +221,7 @@ void gather_patches(const ConvShape& shape, const float* input, int64_t group, S
   const int64_t channels = shape.input_channels, own = shape.group_inputs();
   const int64_t total = shape.batch * y.input * x.input * channels;
   const bool joined = x.dilation == 1 && own == channels;  // Whether the taps of a row are neighbours in memory.
-  // Whole vectors go at rising addresses, so what spills past one run the next overwrites.
+  // These write whole vectors in order of address, so the next run overwrites whatever spills past the end of this one.
   const auto clear = [&](int64_t count) FERRULE_INLINE_LAMBDA {
     for (int64_t i = 0; i < count; i += kLanes) hn::StoreU(hn::Zero(kFloats), kFloats, to + i);
     to += count;
@@ -273,8 +273,11 @@ HWY_EXPORT(depthwise_row);
 HWY_EXPORT(pool_row);
 HWY_EXPORT(gather_patches);
 
-/// The arrays from these offsets in the input and the output.
-ConvArrays moved(ConvArrays a, int64_t input, int64_t output) {
+/// A row of at least this many output pixels fills enough register tiles to be worth a GEMM of its own.
+constexpr int64_t kLongRowPixels = 4 * kTileRows;
+
+/// Advances the input pointer by `input` floats, and the output and residual pointers by `output`.
+ConvArrays advanced(ConvArrays a, int64_t input, int64_t output) {
   a.input += input;
   a.output += output;
   if (a.residual) a.residual += output;
@@ -300,21 +303,22 @@ class PixelDepthwise final : public Conv {
   }
 
   void run(const ConvArrays& a, void*, const Parallel& parallel) const override {
-    // A sound is one long row, which is cut so that threads can share it and its pieces stay in the cache.
+    // A 1-D signal such as audio is one long row. It is cut into pieces that threads can share and that fit the cache.
     constexpr int64_t kMostPixels = 280;
     const auto &y = shape_.window[0], &x = shape_.window[1];
     const int64_t channels = shape_.groups, pieces = ceil_div(x.output, kMostPixels),
                   width = std::min(x.output, kMostPixels);
-    parallel(
-        shape_.batch * y.output * pieces, grain_for(width * channels * taps_ * 4),
-        [&](int64_t begin, int64_t end, int32_t) {
-          for (int64_t i = begin; i < end; ++i) {
-            const int64_t row = i / pieces, first = i % pieces * width;
-            const ConvArrays own = moved(a, row / y.output * y.input * x.input * channels, row * x.output * channels);
-            HWY_DYNAMIC_DISPATCH(depthwise_row)(y, x, channels, row % y.output,
-                                                {first, std::min(first + width, x.output)}, own, whole_image(shape_));
-          }
-        });
+    parallel(shape_.batch * y.output * pieces, grain_for(width * channels * taps_ * 4),
+             [&](int64_t begin, int64_t end, int32_t) {
+               for (int64_t i = begin; i < end; ++i) {
+                 const int64_t row = i / pieces, first = i % pieces * width;
+                 const ConvArrays own =
+                     advanced(a, row / y.output * y.input * x.input * channels, row * x.output * channels);
+                 HWY_DYNAMIC_DISPATCH(depthwise_row)(y, x, channels, row % y.output,
+                                                     {first, std::min(first + width, x.output)}, own,
+                                                     whole_image(shape_));
+               }
+             });
   }
 
   bool has_rows() const override { return true; }
@@ -329,7 +333,7 @@ class PixelDepthwise final : public Conv {
   int64_t tap_stride_ = round_up(shape_.groups, kMaxLanes);
 };
 
-/// Any window, as the product of its patches, one row for each pixel, with the packed weights.
+/// Handles any window as a GEMM of its patches, one row for each pixel, with the packed weights.
 class PixelProduct final : public Conv {
  public:
   explicit PixelProduct(ConvShape shape) : shape_(std::move(shape)) {}
@@ -355,7 +359,8 @@ class PixelProduct final : public Conv {
         gemm(product(a, group, {0, pixels_}, {0, outputs}, pixels), parallel);
         continue;
       }
-      // With few blocks the weights are what costs, so threads share those out, and each gathers the patches.
+      // With few blocks, reading the weights dominates. Threads then split the output channels, and each gathers the
+      // same patches.
       const int64_t parts = parts_for(blocks, parallel.threads);
       parallel(blocks * parts, grain_for(block_ * depth_ * outputs / parts),
                [&](int64_t begin, int64_t end, int32_t worker) {
@@ -392,17 +397,17 @@ class PixelProduct final : public Conv {
     for (const Span columns : {Span{0, outputs / width * width}, Span{outputs / width * width, outputs}}) {
       if (columns.size() == 0) continue;
       const Gemm g = product(a, 0, {0, x.output}, columns, {staged, x.stride * channels});
-      multiply_panel({g.m,
-                      std::min(g.n, width),
-                      x.kernel * channels,
-                      g.a,
-                      {g.packed_b, panel_stride(g.n), nullptr, width * depth_},
-                      g.c,
-                      g.c_stride,
-                      g.epilogue,
-                      ceil_div(g.n, width),
-                      y.kernel,
-                      row_floats_});
+      multiply_panel({.rows = g.m,
+                      .columns = std::min(g.n, width),
+                      .depth = x.kernel * channels,
+                      .a = g.a,
+                      .b = {.data = g.packed_b, .stride = panel_stride(g.n), .step = width * depth_},
+                      .c = g.c,
+                      .c_stride = g.c_stride,
+                      .epilogue = g.epilogue,
+                      .panels = ceil_div(g.n, width),
+                      .runs = y.kernel,
+                      .run_stride = row_floats_});
     }
     finish(a.finisher, {a.output, x.output, outputs, outputs});
   }
@@ -413,7 +418,7 @@ class PixelProduct final : public Conv {
     const int64_t image_size = volume(shape_.window, &WindowAxis::input) * shape_.input_channels;
     parallel(shape_.batch * height, grain_for(pitch * depth_), [&](int64_t begin, int64_t end, int32_t worker) {
       for (int64_t i = begin; i < end; ++i) {
-        run_row(moved(a, i / height * image_size, i * pitch), whole_image(shape_), i % height,
+        run_row(advanced(a, i / height * image_size, i * pitch), whole_image(shape_), i % height,
                 scratch + worker * staged_floats_);
       }
     });
@@ -442,14 +447,19 @@ class PixelProduct final : public Conv {
   int64_t depth_ = taps_ * shape_.group_inputs();
   int64_t pixels_ = shape_.batch * volume(shape_.window, &WindowAxis::output);
   int64_t group_floats_ = packed_b_size(depth_, shape_.group_outputs()) / sizeof(float);
-  /// For rows that fill their tiles, and weights that stay in the cache from one row to the next.
+  /// Working row by row reads all the weights for each row, so they must be small enough to stay in the L2 cache.
+  static constexpr int64_t kMostWeightsByRows = 80 * 1024;
+  /// Whether to compute each row of output straight from padded input rows, instead of gathering patches.
   bool by_rows_ = !in_place_ && shape_.groups == 1 && shape_.window[1].dilation == 1 && depth_ > 0 &&
-                  shape_.window[1].output >= 4 * kTileRows&& group_floats_ <= 80 * 1024;
+                  (shape_.window[1].output >= kLongRowPixels) && (group_floats_ <= kMostWeightsByRows);
   int64_t row_floats_ =
       ((shape_.window[1].output - 1) * shape_.window[1].stride + shape_.window[1].kernel) * shape_.input_channels;
   int64_t staged_floats_ = round_up(shape_.window[0].kernel * row_floats_, kMaxLanes);
-  /// Enough pixels to repay reading the weights. Beyond that, fewer stay in a nearer cache.
-  int64_t block_ = round_up(even_piece(pixels_, depth_* shape_.group_outputs() > 64 * 1024 ? 108 : 48), kTileRows);
+  /// Each block of pixels reads all the weights, so large weights need a large block to pay for that. Otherwise a small
+  /// block is better, because its patches stay in a nearer cache.
+  static constexpr int64_t kLargeWeightFloats = 64 * 1024, kLargeBlockPixels = 108, kSmallBlockPixels = 48;
+  bool has_large_weights_ = (depth_ * shape_.group_outputs()) > kLargeWeightFloats;
+  int64_t block_ = round_up(even_piece(pixels_, has_large_weights_ ? kLargeBlockPixels : kSmallBlockPixels), kTileRows);
   int64_t block_floats_ = round_up(block_ * depth_ + kMaxLanes, kMaxLanes);
 };
 
@@ -472,11 +482,15 @@ std::unique_ptr<Conv> plan_channels_last(const ConvShape& given, bool allow_wino
   ConvShape shape = given;
   if (shape.window.size() == 1) shape.window.insert(shape.window.begin(), WindowAxis());
   if (shape.group_inputs() == 1 && shape.group_outputs() == 1) return std::make_unique<PixelDepthwise>(shape);
-  // Short rows do better to gather their patches across the batch. Images with few channels may be part of a chain.
+  // A window that moves along one long axis can use the 1-D methods. Short rows are faster with patches gathered
+  // across the batch.
   const std::optional<WindowAxis> line = as_one_axis(shape.window[0], shape.window[1]);
-  const bool is_long =
-      line && line->output >= 4 * kTileRows && !is_pointwise(*line) && suits_rows(line->stride, line->extent());
-  if (!is_long || (shape.group_inputs() < 8 && shape.window[0].input > 1)) return std::make_unique<PixelProduct>(shape);
+  const bool is_long = line && line->output >= kLongRowPixels && !is_pointwise(*line) &&
+                       row_product_supports(line->stride, line->extent());
+  // An image with few channels may be a stage of a `ConvChain`, which needs `run_row`. The 1-D methods lack that.
+  constexpr int64_t kFewChannels = 8;
+  const bool may_be_chained = shape.group_inputs() < kFewChannels && shape.window[0].input > 1;
+  if (!is_long || may_be_chained) return std::make_unique<PixelProduct>(shape);
   shape.window = {*line};
   if (allow_winograd && winograd_pays_along_rows(shape)) return plan_winograd_rows(shape);
   return plan_row_product(shape, Direction::kPlain);

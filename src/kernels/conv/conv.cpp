@@ -10,7 +10,7 @@
 namespace ferrule::kernels {
 namespace {
 
-/// The product of one group's weights with some columns of its patches, short of the right operand.
+/// The GEMM of one group's weights with some columns of its patches. The caller supplies the right operand.
 /// `image` counts the groups of all batch items, and the columns are the output positions in `positions`.
 Gemm group_product(const ConvShape& shape, const ConvArrays& arrays, int64_t image, Span positions) {
   const int64_t m = shape.group_outputs(), k = shape.group_inputs() * volume(shape.window, &WindowAxis::kernel);
@@ -55,7 +55,7 @@ class Pointwise final : public Conv {
   ConvShape shape_;
 };
 
-/// Any window, as a product with the matrix of patches, of which only one panel exists at a time.
+/// Handles any window by im2col and GEMM. Only a few panels of the matrix of patches exist at a time.
 class Patches final : public Conv {
  public:
   explicit Patches(const ConvShape& shape)

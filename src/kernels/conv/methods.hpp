@@ -17,7 +17,7 @@ std::unique_ptr<Conv> plan_channels_last(const ConvShape& shape, bool allow_wino
 
 enum class Direction : uint8_t { kPlain, kTransposed };
 
-/// For channels that are last, and a window of any rank whose last axis passes `suits_rows`.
+/// For the channels-last layout, and a window of any rank whose last axis passes `row_product_supports`.
 std::unique_ptr<Conv> plan_row_product(const ConvShape& shape, Direction direction);
 
 /// Packs each group's weights as the right operand `[tap][input channel]` by `[output channel]` of a product. `taps`
@@ -28,11 +28,15 @@ void pack_for_pixels(const ConvShape& shape, Direction direction, std::span<cons
 /// For groups of one input and one output channel.
 std::unique_ptr<Conv> plan_depthwise(const ConvShape& shape);
 
-/// Whether the window is a dense 3x3 one and Winograd's method is estimated to beat the patch product.
+/// Winograd's method is chosen only if its estimated cost is below this fraction of the direct method's. The margin is
+/// there because it also takes more memory and has a larger rounding error.
+inline constexpr double kWinogradMargin = 0.85;
+
+/// Whether the window is a dense 3x3 one, and Winograd's method is estimated to be faster than im2col and GEMM.
 bool winograd_pays(const ConvShape& shape);
 std::unique_ptr<Conv> plan_winograd(const ConvShape& shape);
 
-/// The same for a window of one axis, and channels that are last.
+/// The same estimate for a 1-D window in the channels-last layout.
 bool winograd_pays_along_rows(const ConvShape& shape);
 std::unique_ptr<Conv> plan_winograd_rows(const ConvShape& shape);
 

@@ -1,8 +1,8 @@
 // A convolution whose channels are last, plain or transposed and of any rank, with no matrix of patches.
 //
 // Along the last axis, the windows of neighbouring outputs start a fixed distance apart, and so do the taps of one
-// window. So a row of the input is the left operand of a product as it lies. Only a block that touches the padding is
-// copied first. Each tap of the earlier axes adds one such product to the output.
+// window. So a row of the input can be the left operand of a GEMM with no copy. Only a block that touches the padding
+// is copied first. Each tap of the earlier axes adds one such product to the output.
 //
 // In a transposed convolution with the stride s, every s-th output meets the same taps. Each of these phases is a plain
 // convolution with a stride of 1.
@@ -42,7 +42,7 @@ class RowProduct final : public Conv {
 
   void pack(const float* weights, float* packed) const override {
     std::vector<int64_t> taps(outer_taps_ * x_.kernel);
-    for (int64_t i = 0; int64_t& tap : taps) tap = i - i % x_.kernel + tap_order_[i % x_.kernel], ++i;
+    for (int64_t i = 0; i < std::ssize(taps); ++i) taps[i] = i - i % x_.kernel + tap_order_[i % x_.kernel];
     pack_for_pixels(shape_, direction_, taps, weights, packed);
   }
 
@@ -63,8 +63,9 @@ class RowProduct final : public Conv {
   }
 
  private:
-  /// Its output number `j` is pixel `j * output_step_ + (its index)`, whose first tap reads pixel `j * input_step_ +
-  /// first_input`. Its taps are neighbours in the packed weights, from `first_tap` on.
+  /// The outputs that meet the same taps. Output `j` of phase `p` is pixel `j * output_step_ + p`, and its first tap
+  /// reads pixel `j * input_step_ + first_input`. The phase's taps are consecutive in the packed weights, from
+  /// `first_tap` on.
   struct Phase {
     int64_t first_input = 0, first_tap = 0, taps = 0;
   };
@@ -91,8 +92,9 @@ class RowProduct final : public Conv {
     for (int64_t index = 0; index < x_.stride; ++index) {
       const auto taps = std::ranges::equal_range(tap_order_, (index + x_.pad_begin) % x_.stride, {}, residue);
       const int64_t shift = taps.empty() ? 0 : taps.front() * x_.dilation;
-      phases_.push_back(
-          {(index + x_.pad_begin - shift) / x_.stride, taps.begin() - tap_order_.begin(), std::ssize(taps)});
+      phases_.push_back({.first_input = (index + x_.pad_begin - shift) / x_.stride,
+                         .first_tap = taps.begin() - tap_order_.begin(),
+                         .taps = std::ssize(taps)});
     }
   }
 
@@ -104,7 +106,9 @@ class RowProduct final : public Conv {
       const int64_t distance = row % axis.output - axis.source(0, tap % axis.kernel);
       if (distance < 0 || distance % axis.stride != 0 || distance / axis.stride >= axis.input) return -1;
       result += distance / axis.stride * scale;
-      scale *= axis.input, row /= axis.output, tap /= axis.kernel;
+      scale *= axis.input;
+      row /= axis.output;
+      tap /= axis.kernel;
     }
     return result;
   }
@@ -126,13 +130,16 @@ class RowProduct final : public Conv {
     const float* image = a.input + task.row / outer_outputs_ * volume(outer_, &WindowAxis::input) * row_floats;
     int64_t last = outer_taps_ - 1;
     while (last >= 0 && source_row(row, last) < 0) --last;
-    if (last < 0) add_layer(a, task, {nullptr, 0, true, true});
+    // A row that meets only padding still needs its bias and epilogue.
+    if (last < 0) add_layer(a, task, {.input = nullptr, .depth = 0, .is_first = true, .is_last = true});
     for (int64_t tap = 0, added = 0; tap <= last; ++tap) {
       const int64_t source = source_row(row, tap);
       if (source < 0) continue;
       add_layer(a, task,
-                {pixels_for(image + source * row_floats, task, staged), tap * x_.kernel * inputs_, added++ == 0,
-                 tap == last});
+                {.input = pixels_for(image + source * row_floats, task, staged),
+                 .depth = tap * x_.kernel * inputs_,
+                 .is_first = added++ == 0,
+                 .is_last = tap == last});
     }
     const int64_t first = task.positions.begin * output_step_,
                   end = std::min(task.positions.end * output_step_, x_.output);

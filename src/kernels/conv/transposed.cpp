@@ -12,14 +12,17 @@ namespace {
 /// output channel, and adds those contributions into place. Tasks own whole output channels, so none collide.
 class Scatter final : public Conv {
  public:
+  // These bound the rows and columns of one GEMM, so that its result is still in the cache when it is scattered.
+  static constexpr int64_t kBlockRows = 96, kBlockPositions = 256;
+
   explicit Scatter(const ConvShape& shape)
       : shape_(shape),
         earlier_(shape.window),
         input_size_(volume(shape.window, &WindowAxis::input)),
         output_size_(volume(shape.window, &WindowAxis::output)),
         taps_(volume(shape.window, &WindowAxis::kernel)),
-        channel_step_(even_piece(shape.group_outputs(), 96 / taps_)),
-        position_step_(even_piece(input_size_, 256)) {
+        channel_step_(even_piece(shape.group_outputs(), kBlockRows / taps_)),
+        position_step_(even_piece(input_size_, kBlockPositions)) {
     if (earlier_.empty()) return;
     x_ = earlier_.back();
     earlier_.pop_back();
@@ -102,8 +105,8 @@ class Scatter final : public Conv {
   int64_t input_size_, output_size_, taps_, channel_step_, position_step_;
 };
 
-/// With strides of 1, it is the plain convolution with each filter mirrored and the channels exchanged, which sums in
-/// registers what `Scatter` sums in memory.
+/// With strides of 1, a transposed convolution is a plain one with each filter mirrored and the input and output
+/// channels exchanged. That form accumulates in registers, whereas `Scatter` accumulates in memory.
 class Mirrored final : public Conv {
  public:
   explicit Mirrored(ConvShape shape) : shape_(std::move(shape)), taps_(volume(shape_.window, &WindowAxis::kernel)) {
@@ -111,12 +114,13 @@ class Mirrored final : public Conv {
     plain_ = plan_conv(shape_, false);
   }
 
-  static bool suits(const ConvShape& shape) {
+  static bool is_preferred_for(const ConvShape& shape) {
     const auto fits = [](const WindowAxis& axis) { return axis.stride == 1 && axis.pad_begin < axis.extent(); };
-    // The weights may have to be mirrored on every call. Few positions would not repay that, unless each group has one
-    // input, and so gives `Scatter` no product to speak of.
+    // The weights may have to be mirrored on every call, which takes this many input positions to pay for. With one
+    // input channel in each group, `Scatter` would run GEMMs of depth 1, so mirroring is preferred at any size.
+    constexpr int64_t kLeastPositions = 128;
     return std::ranges::all_of(shape.window, fits) &&
-           (shape.group_inputs() == 1 || shape.batch * volume(shape.window, &WindowAxis::input) >= 128);
+           (shape.group_inputs() == 1 || shape.batch * volume(shape.window, &WindowAxis::input) >= kLeastPositions);
   }
 
   std::string_view method() const override { return "mirrored"; }
@@ -149,7 +153,7 @@ class Mirrored final : public Conv {
 
 std::unique_ptr<Conv> plan_conv_transpose(const ConvShape& shape) {
   if (shape.channels_last) return plan_row_product(shape, Direction::kTransposed);
-  if (Mirrored::suits(shape)) return std::make_unique<Mirrored>(shape);
+  if (Mirrored::is_preferred_for(shape)) return std::make_unique<Mirrored>(shape);
   return std::make_unique<Scatter>(shape);
 }
 

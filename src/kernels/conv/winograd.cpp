@@ -76,7 +76,7 @@ void transform_plane_columns(const WinogradPlan& p, const float* input, int64_t 
   for (int64_t x = 0; x < length; ++x) transform_input(strip + x * kLanes, pitch, strip + x * kLanes, pitch);
 }
 
-/// The same where the channels are last.
+/// Does what `transform_plane_columns` does, for the channels-last layout.
 void transform_pixel_columns(const WinogradPlan& p, const float* input, int64_t channels, int64_t top, int64_t left,
                              int64_t length, float* strip) {
   const int64_t pitch = length * kLanes, step = p.input_pixel, row_step = p.x.input * step;
@@ -134,7 +134,7 @@ HWY_INLINE void transform_tile(const float* products, Vector bias, Emit emit) {
     transform_output(points, columns[x]);
   }
   FERRULE_UNROLL for (int y = 0; y < 4; ++y) {
-    // Every output has the second point once, so the bias can join that.
+    // The second point contributes to all four outputs with a factor of 1, so adding the bias to it adds it to each.
     const Vector points[] = {columns[0][y], hn::Add(columns[1][y], bias), columns[2][y], columns[3][y], columns[4][y],
                              columns[5][y]};
     Vector pixels[4];
@@ -161,7 +161,8 @@ struct TileOutput {
   }
 };
 
-/// For channels that are last. `kWhole` promises a whole tile of whole vectors.
+/// Writes one tile in the channels-last layout. With `kWhole`, it must be a full tile whose channels fill whole
+/// vectors.
 template <bool kWhole>
 HWY_NOINLINE void finish_pixels(const WinogradPlan& p, const float* products, const TileOutput out) {
   const int64_t pixel_step = p.output_pixel, row_step = p.x.output * pixel_step;
@@ -212,18 +213,25 @@ void finish_tiles(const WinogradPlan& p, const ConvArrays& a, const float* produ
                          .columns = std::min<int64_t>(4, p.x.output - left),
                          .channels = channels.size()};
     const bool whole = out.rows == 4 && out.columns == 4 && out.channels % kLanes == 0;
-    if ((skipped >> tile & 1) == 0)
-      (p.output_pixel == 0 ? finish_planes : whole ? finish_pixels<true> : finish_pixels<false>)(p, products, out);
+    if ((skipped >> tile & 1) == 0) {
+      const auto write = p.output_pixel == 0 ? finish_planes : whole ? finish_pixels<true> : finish_pixels<false>;
+      write(p, products, out);
+    }
     left += 4;
-    if (left >= p.x.output) left = 0, top += 4;
+    if (left >= p.x.output) {
+      left = 0;
+      top += 4;
+    }
   }
 }
 
-// The rows of the weights' transform, each as a scale of w0 + b w1 + c w2. The last takes w2 alone.
+// Row `y` of the weights' transform is `kScales[y] * (w0 + kMiddle[y] * w1 + kLast[y] * w2)`. The last row is just
+// `w2`.
 constexpr float kScales[] = {0.25f, -1.0f / 6, -1.0f / 6, 1.0f / 24, 1.0f / 24, 1};
 constexpr float kMiddle[] = {0, 1, -1, 2, -2, 0}, kLast[] = {0, 1, 1, 4, 4, 0};
 
-/// Row `y` of the points of one filter, short of their scales. Its nine taps are `step` apart.
+/// Computes row `y` of one transformed filter, without the factors in `kScales`. The nine taps are `step` floats apart.
+/// `mixed` is true for rows 1 to 4, which combine all three rows of taps.
 HWY_INLINE void transform_taps(const float* taps, int64_t step, int y, bool mixed, Vector (&points)[6]) {
   Vector w[3];
   FERRULE_UNROLL for (int x = 0; x < 3; ++x) {
@@ -282,9 +290,9 @@ HWY_NOINLINE void multiply_group(const WinogradPlan& p, const float* taps, const
     auto ahead = reinterpret_cast<uintptr_t>(taps + inputs.end * 9 * kLanes);
     for (int64_t tile = 0; tile < tiles; tile += kGroupTiles) {
       for (int y = 0; y < 6; ++y, ahead += kChunk * ahead_step) {
-        (y > 0 && y < 5 ? multiply_group<true>
-                        : multiply_group<false>)(p, taps + first * 9 * kLanes, input + p.input_offset(tile, 0), inputs,
-                                                 y, products + tile * p.product_tile_stride, ahead, ahead_step);
+        const auto multiply = y > 0 && y < 5 ? multiply_group<true> : multiply_group<false>;
+        multiply(p, taps + first * 9 * kLanes, input + p.input_offset(tile, 0), inputs, y,
+                 products + tile * p.product_tile_stride, ahead, ahead_step);
       }
     }
   }
@@ -312,17 +320,19 @@ HWY_NOINLINE void multiply_group(const WinogradPlan& p, const float* taps, const
       }
       for (int x = 0; x < 6; ++x) {
         float* sums = products + (6 * y + x) * kWidth;
-        kernels::multiply_panel(
-            {.rows = tiles,
-             .columns = columns,
-             .depth = count,
-             .a = {input + (6 * y + x) * p.input_point_stride + first, p.input_tile_stride},
-             .b = {points + x * kPointStride, kWidth, more ? next + (6 * y + x) * count * kWidth / 4 : nullptr, 0, 4},
-             .c = sums,
-             .c_stride = p.product_tile_stride,
-             .epilogue = {.alpha = kScales[y] * kScales[x],
-                          .residual = first > 0 ? sums : nullptr,
-                          .residual_stride = p.product_tile_stride}});
+        kernels::multiply_panel({.rows = tiles,
+                                 .columns = columns,
+                                 .depth = count,
+                                 .a = {input + (6 * y + x) * p.input_point_stride + first, p.input_tile_stride},
+                                 .b = {.data = points + x * kPointStride,
+                                       .stride = kWidth,
+                                       .next = more ? next + (6 * y + x) * count * kWidth / 4 : nullptr,
+                                       .next_divisor = 4},
+                                 .c = sums,
+                                 .c_stride = p.product_tile_stride,
+                                 .epilogue = {.alpha = kScales[y] * kScales[x],
+                                              .residual = first > 0 ? sums : nullptr,
+                                              .residual_stride = p.product_tile_stride}});
       }
     }
     taps = next;
@@ -371,7 +381,7 @@ void winograd_input(const WinogradPlan& p, const float* input, Span tiles, float
       transform_run(p, input + channel * p.input_channel, std::min(kLanes, p.inputs - channel), tile, count,
                     tile - tiles.begin, p.workspace(scratch), scratch + p.input_offset(0, channel));
     }
-    // The rest of the last group is multiplied too, which stray denormals would slow down.
+    // The unused tiles of the last group are multiplied too. They are zeroed, because stray denormals would be slow.
     for (int64_t tile = tiles.size(); p.in_registers && tile % kGroupTiles != 0; ++tile) {
       float* points = scratch + p.input_offset(tile, channel);
       for (int64_t i = 0; i < kPoints; ++i) hn::Store(hn::Zero(kFloats), kFloats, points + i * p.input_point_stride);
@@ -441,18 +451,18 @@ class Winograd final : public Conv {
     const int64_t grain = grain_for(p.block * kPoints * p.inputs * p.outputs / parts);
     parallel(units * parts, grain, [&](int64_t begin, int64_t end, int32_t worker) {
       float* own = static_cast<float*>(scratch) + worker * p.scratch_floats;
-      TileSet uneven = 0;
+      TileSet outliers = 0;
       for (int64_t i = begin; i < end; ++i) {
         const ConvArrays a = of_image(arrays, i / parts / blocks);
         const int64_t first = i / parts % blocks * p.block;
         const Span tiles{first, std::min(p.tiles, first + p.block)};
         if (i == begin || i % parts == 0) {
-          uneven = find_uneven_tiles(p, a.input, tiles, p.workspace(own));
+          outliers = find_outlier_tiles(p, a.input, tiles, p.workspace(own));
           HWY_DYNAMIC_DISPATCH(winograd_input)(p, a.input, tiles, own);
         }
         const Span channels = share(p.outputs, p.width, i % parts, parts);
-        HWY_DYNAMIC_DISPATCH(winograd_output)(p, a, tiles, uneven, channels, own);
-        if (uneven != 0) convolve_tiles_directly(p, a, first, uneven, channels);
+        HWY_DYNAMIC_DISPATCH(winograd_output)(p, a, tiles, outliers, channels, own);
+        if (outliers != 0) convolve_tiles_directly(p, a, first, outliers, channels);
         if (a.finisher != nullptr) finish_block(a, tiles, channels);
       }
     });
@@ -503,17 +513,18 @@ bool winograd_pays(const ConvShape& shape) {
   };
   if (shape.window.size() != 2 || !std::ranges::all_of(shape.window, dense3)) return false;
 
-  // Costs are in vector multiply-adds. A vector of weights that comes from memory costs about as much as kFetch of
-  // them, one that is made from its taps kFromTaps, and transforming a vector of tiles, in or out, as much as
-  // kTransform.
-  constexpr double kFetch = 14, kFromTaps = 4, kTransform = 450, kPatch = 4;
+  // A cost model, in units of one vector multiply-add.
+  constexpr double kFetch = 14;  // Reading a vector of transformed weights from memory, which overlaps the arithmetic.
+  constexpr double kFromTaps = 4;     // Computing such a vector from its taps instead.
+  constexpr double kTransform = 450;  // Transforming one tile, in or out, for a vector of channels.
+  constexpr double kPatch = 4;        // Packing a vector of patches for the direct method.
   const WinogradPlan p(shape);
   const int64_t lanes = p.lanes;
   const double in_vectors = ceil_div(p.inputs, lanes), out_vectors = ceil_div(p.outputs, lanes);
   const double per_weight = p.from_taps ? p.tiles + kFromTaps : std::max<double>(p.tiles, kFetch);
   const double products = kPoints * p.inputs * out_vectors * per_weight;
   const double patches = 9.0 * p.inputs * ceil_div(p.y.output * p.x.output, lanes) * (p.outputs + kPatch);
-  return products + kTransform * p.tiles * (in_vectors + out_vectors) < 0.85 * patches;
+  return products + kTransform * p.tiles * (in_vectors + out_vectors) < kWinogradMargin * patches;
 }
 
 std::unique_ptr<Conv> plan_winograd(const ConvShape& shape) { return std::make_unique<Winograd>(shape); }

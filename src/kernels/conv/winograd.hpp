@@ -8,7 +8,7 @@ namespace ferrule::kernels {
 /// Points in a transformed tile.
 inline constexpr int64_t kPoints = 36;
 
-/// The tiles whose sums for six points fit 32 registers.
+/// How many tiles are multiplied together in registers. Their sums for a row of six points take 24 of the 32.
 inline constexpr int64_t kGroupTiles = 4;
 
 /// The sizes and buffer layouts of Winograd's method for one group of one batch item.
@@ -33,7 +33,7 @@ struct WinogradPlan {
            tile % kGroupTiles * lanes;
   }
 
-  /// An odd number of cache lines, so that the points of a tile fall into different cache sets.
+  /// Rounds up to an odd number of cache lines, so that the points of a tile fall into different cache sets.
   static int64_t skewed(int64_t floats) { return (ceil_div(floats, kMaxLanes) | 1) * kMaxLanes; }
 
   WindowAxis y, x;
@@ -44,13 +44,17 @@ struct WinogradPlan {
   int64_t width = panel_width(), lanes = vector_lanes();
   int64_t tiles_across = ceil_div(x.output, 4);
   int64_t tiles = ceil_div(y.output, 4) * tiles_across;
-  /// Tiles in a block: enough to repay streaming the weights, few enough to stay in the second-level cache.
-  int64_t block = std::min(round_up(even_piece(tiles, 30), kTileRows), std::max<int64_t>(tiles, 1));
-  /// Few tiles cannot hide the fetching of weights that are four times their size. Those are then packed as
-  /// [panel][input channel][tap][panel column], and transformed piece by piece as they are used.
-  bool from_taps = tiles <= 30 && inputs * outputs >= 128 * 128;
-  /// With 32 registers, those pieces are never stored. A panel of taps is then one vector wide, and the transformed
-  /// input is [group of tiles][vector of channels][point][tile][lane].
+  /// A block needs enough tiles to pay for reading all the weights, and few enough to stay in the L2 cache.
+  static constexpr int64_t kBlockTiles = 30;
+  /// From this many pairs of channels on, the transformed weights (2.25 MiB or more) are unlikely to stay in the cache.
+  static constexpr int64_t kManyChannelPairs = 128 * 128;
+  int64_t block = std::min(round_up(even_piece(tiles, kBlockTiles), kTileRows), std::max<int64_t>(tiles, 1));
+  /// Transformed weights are four times the size of the 3x3 taps, and a single block of tiles has too little work to
+  /// hide the time of reading them. Large weights are then packed untransformed, and transformed piece by piece as they
+  /// are used. Their layout is [panel][input channel][tap][panel column].
+  bool from_taps = tiles <= kBlockTiles && (inputs * outputs) >= kManyChannelPairs;
+  /// On a target with 32 registers, those pieces stay in registers. A panel of taps is then one vector wide, and the
+  /// transformed input is [group of tiles][vector of channels][point][tile][lane].
   bool in_registers = from_taps && width == 4 * lanes;
   int64_t input_tile_stride = skewed(inputs);
   int64_t input_point_stride = in_registers ? kGroupTiles * lanes : skewed(block * input_tile_stride);
@@ -64,10 +68,11 @@ struct WinogradPlan {
 /// Some of the tiles of a block, as one bit for each.
 using TileSet = uint64_t;
 
-/// Those of a block's tiles in which Winograd's method would let large values spoil outputs that do not depend on them.
-TileSet find_uneven_tiles(const WinogradPlan& plan, const float* input, Span tiles, float* workspace);
+/// Finds the tiles of a block in which a huge or non-finite input would spoil outputs that do not depend on it.
+TileSet find_outlier_tiles(const WinogradPlan& plan, const float* input, Span tiles, float* workspace);
 
-/// Computes some channels of the `chosen` tiles of the block at `first_tile` plainly, from `arrays.plain_weights`.
+/// Computes some channels of the `chosen` tiles of the block at `first_tile` by direct convolution, from
+/// `arrays.plain_weights`.
 void convolve_tiles_directly(const WinogradPlan& plan, const ConvArrays& arrays, int64_t first_tile, TileSet chosen,
                              Span channels);
 

@@ -1,6 +1,6 @@
 // Winograd's method mixes all 6x6 inputs of a tile into each of its 4x4 outputs, and relies on those outside an
 // output's window to cancel. NaN and infinities never do, and a value that dwarfs the window leaves its rounding error
-// behind. So such tiles are found, and computed plainly.
+// behind. This file finds such tiles, and computes them by direct convolution.
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -52,8 +52,8 @@ namespace {
 
 HWY_EXPORT(measure_pixels);
 
-/// A tile may have this many times the energy of the weakest pixel that stands for one of its windows. The error then
-/// stays below 1e-3 of the size of the window's outputs.
+/// The largest allowed ratio of a tile's energy to that of the weakest of its four middle pixels, one of which is in
+/// every window. Within this ratio, the error stays below 1e-3 of the size of a window's outputs.
 constexpr float kMostEnergyRatio = 36 * 48 * 48;
 
 /// The input pixels under `count` neighbouring tiles along one axis, as far as they lie in the image.
@@ -61,9 +61,9 @@ Span pixels_under(const WindowAxis& axis, int64_t tile, int64_t count) {
   return {std::max<int64_t>(axis.source(4 * tile, 0), 0), std::min(axis.source(4 * (tile + count), 2), axis.input)};
 }
 
-/// `energy(y, x)` gives that of a pixel of the image.
+/// Whether the tile in row `down` and column `across` must be computed directly. `energy(y, x)` gives a pixel's energy.
 template <class Energy>
-bool is_uneven(const WinogradPlan& p, int64_t down, int64_t across, Energy energy) {
+bool has_outlier(const WinogradPlan& p, int64_t down, int64_t across, Energy energy) {
   const Span rows = pixels_under(p.y, down, 1), columns = pixels_under(p.x, across, 1);
   float by_column[6] = {};
   for (int64_t y = rows.begin; y < rows.end; ++y) {
@@ -80,7 +80,7 @@ bool is_uneven(const WinogradPlan& p, int64_t down, int64_t across, Energy energ
   return !std::isfinite(total) || total > kMostEnergyRatio * weakest;
 }
 
-/// Some outputs, as the columns of one panel.
+/// Collects the output pixels of a few tiles, and computes them by im2col and GEMM, with one column for each pixel.
 class OutputPixels {
  public:
   static constexpr int64_t kMost = 4 * kMaxLanes;
@@ -143,8 +143,8 @@ class OutputPixels {
 
 }  // namespace
 
-TileSet find_uneven_tiles(const WinogradPlan& p, const float* input, Span tiles, float* workspace) {
-  TileSet uneven = 0;
+TileSet find_outlier_tiles(const WinogradPlan& p, const float* input, Span tiles, float* workspace) {
+  TileSet outliers = 0;
   for (int64_t tile = tiles.begin, count = 0; tile < tiles.end; tile += count) {
     const int64_t down = tile / p.tiles_across, across = tile % p.tiles_across;
     count = std::min(tiles.end - tile, p.tiles_across - across);
@@ -157,10 +157,10 @@ TileSet find_uneven_tiles(const WinogradPlan& p, const float* input, Span tiles,
       return workspace[(y - rows.begin) * columns.size() + x - columns.begin];
     };
     for (int64_t i = 0; i < count; ++i) {
-      if (is_uneven(p, down, across + i, energy)) uneven |= TileSet{1} << (tile + i - tiles.begin);
+      if (has_outlier(p, down, across + i, energy)) outliers |= TileSet{1} << (tile + i - tiles.begin);
     }
   }
-  return uneven;
+  return outliers;
 }
 
 void convolve_tiles_directly(const WinogradPlan& p, const ConvArrays& a, int64_t first_tile, TileSet chosen,

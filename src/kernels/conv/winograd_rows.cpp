@@ -57,8 +57,10 @@ struct RowPlan {
   int64_t piece_taps = x.kernel <= 5 ? x.kernel : kTileOutputs, pieces = ceil_div(x.kernel, piece_taps);
   int64_t points = piece_taps + kTileOutputs - 1;
   int64_t tiles = ceil_div(x.output, kTileOutputs* x.dilation) * x.dilation;
-  /// Enough tiles to repay streaming the weights, in a number that covers neighbouring outputs.
-  int64_t block = round_up(even_piece(tiles, 60), x.dilation == 1 ? kTileRows : x.dilation);
+  /// A block needs about this many tiles to pay for reading all the weights.
+  static constexpr int64_t kBlockTiles = 60;
+  /// With a dilation, a block is a multiple of that dilation, so that its outputs are contiguous.
+  int64_t block = round_up(even_piece(tiles, kBlockTiles), x.dilation == 1 ? kTileRows : x.dilation);
   int64_t extra_tiles = (pieces - 1) * x.dilation;
   int64_t tile_stride = round_up(inputs, kMaxLanes);
   int64_t point_stride = ((block + extra_tiles) * tile_stride / kMaxLanes | 1) * kMaxLanes;
@@ -219,7 +221,7 @@ class WinogradRows final : public Conv {
     const RowPlan& p = plan_;
     const Span pixels{kTileOutputs * tiles.begin, std::min(kTileOutputs * tiles.end, p.x.output)};
     HWY_DYNAMIC_DISPATCH(transform_row_input)(p, a.input, {tiles.begin, tiles.end + p.extra_tiles}, scratch);
-    if (is_uneven(tiles, scratch + p.energies_at)) {
+    if (has_outlier(tiles, scratch + p.energies_at)) {
       convolve_directly(a, pixels, filters);
     } else {
       for (int64_t first = filters.begin; first < filters.end; first += panel_width())
@@ -251,7 +253,7 @@ class WinogradRows final : public Conv {
   }
 
   /// Whether a value outside some output's window, but in its tile, is so large that it would not cancel.
-  bool is_uneven(Span tiles, const float* energies) const {
+  bool has_outlier(Span tiles, const float* energies) const {
     constexpr float kMostEnergyRatio = 100 * 100;
     const RowPlan& p = plan_;
     const int64_t count = (p.pieces - 1) * kTileOutputs + p.points;
@@ -281,7 +283,8 @@ class WinogradRows final : public Conv {
     return false;
   }
 
-  /// One product for each tap. Those of no depth before and after them do the epilogue.
+  /// Convolves with one GEMM for each tap. An empty GEMM before them adds the bias and residual, and one after them
+  /// clamps.
   void convolve_directly(const ConvArrays& a, Span pixels, Span filters) const {
     const RowPlan& p = plan_;
     const auto add = [&](Span rows, int64_t depth, const float* input, int64_t tap, Epilogue epilogue) {
@@ -316,7 +319,10 @@ class WinogradRows final : public Conv {
 
 bool winograd_pays_along_rows(const ConvShape& shape) {
   const WindowAxis& x = shape.window[0];
-  if (shape.groups != 1 || x.stride != 1 || x.kernel < 3 || x.dilation > 64 || shape.input_channels == 0) return false;
+  constexpr int64_t kMaxDilation =
+      64;  // A block has at least one tile for each step of dilation, so this bounds scratch.
+  if (shape.groups != 1 || x.stride != 1 || x.kernel < 3 || x.dilation > kMaxDilation || shape.input_channels == 0)
+    return false;
   // Costs are in vector multiply-adds, as in `winograd_pays`.
   constexpr double kFetch = 14, kTransform = 100;
   const RowPlan p(shape);
@@ -325,7 +331,7 @@ bool winograd_pays_along_rows(const ConvShape& shape) {
   const double in_vectors = ceil_div(p.inputs, vector_lanes()), out_vectors = ceil_div(p.outputs, vector_lanes());
   const double products = p.points * p.pieces * p.inputs * out_vectors * std::max<double>(p.tiles, kFetch);
   const double transforms = kTransform * p.tiles * (in_vectors * (p.block + p.extra_tiles) / p.block + out_vectors);
-  return products + transforms < 0.85 * x.kernel * p.inputs * out_vectors * x.output;
+  return products + transforms < kWinogradMargin * x.kernel * p.inputs * out_vectors * x.output;
 }
 
 std::unique_ptr<Conv> plan_winograd_rows(const ConvShape& shape) { return std::make_unique<WinogradRows>(shape); }

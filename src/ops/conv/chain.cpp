@@ -1,4 +1,4 @@
-// A subgraph of convolutions with their epilogues, each of the last one's result, as one kernel.
+// The op ConvChain, which runs a sequence of convolutions and their epilogues as one kernel.
 #include "conv/window.hpp"
 #include "kernels/conv_chain.hpp"
 #include "support/epilogue.hpp"
@@ -13,10 +13,10 @@ using kernels::ConvChain;
 class ChainBody {
  public:
   struct Stage {
-    Node conv, epilogue;  ///< The latter may be false.
+    Node conv, epilogue;  ///< `epilogue` is empty if the convolution has none.
   };
 
-  /// It has no stages unless it is a chain that the kernel can run.
+  /// Leaves `stages` empty unless the body is a chain that the kernel can run.
   explicit ChainBody(Node node) {
     std::vector<Type> types;
     for (const Value input : node.inputs()) {
@@ -65,11 +65,14 @@ class ChainBody {
   Value last_;
 };
 
-/// Small images stay in the cache anyway, and threads do better to share out their channels than their rows.
-bool gains_by_bands(Node node) {
+/// Whether some intermediate image is large enough for the chain to pay. If not, the convolutions run one by one.
+bool gains_by_chaining(Node node) {
   const ChainBody body(node);
+  constexpr int64_t kLeastRows = 24;  // With fewer rows, threads do better to split the channels than the rows.
+  constexpr int64_t kLeastFloats = 96 * 1024;  // A smaller image stays in the L2 cache without chaining.
   const auto has_large_output = [](const kernels::ConvShape& shape) {
-    return shape.window[0].output >= 24 && WindowSizes(shape.window).output * shape.output_channels >= 96 * 1024;
+    return shape.window[0].output >= kLeastRows &&
+           WindowSizes(shape.window).output * shape.output_channels >= kLeastFloats;
   };
   return !body.stages.empty() && std::any_of(body.shapes.begin(), body.shapes.end() - 1, has_large_output) &&
          ConvChain(body.shapes).can_run();
@@ -145,7 +148,7 @@ void add_chain_example(Editor& graph, uint64_t seed) {
 FERRULE_PLUGIN_PART(plugin) {
   subgraph_op(plugin, "ConvChain")
       .doc("Runs a subgraph that is a chain of convolutions with their epilogues on a few rows at a time.")
-      .kernel(prepare_chain, {.accepts = gains_by_bands})
+      .kernel(prepare_chain, {.accepts = gains_by_chaining})
       .example(add_chain_example);
 }
 

@@ -13,7 +13,7 @@ namespace {
 
 using kernels::ConvShape;
 
-/// The same connections between the input and the output, seen from the other end.
+/// Exchanges the input and the output, which turns a transposed convolution's shape into that of the plain one.
 ConvShape reversed(ConvShape shape) {
   std::swap(shape.input_channels, shape.output_channels);
   for (kernels::WindowAxis& axis : shape.window) std::swap(axis.input, axis.output);
@@ -56,8 +56,13 @@ void prepare_float64(Prepare& prepare, const ConvShape& shape, ConvKind kind, bo
 std::unique_ptr<kernels::Conv> plan_float32(const ConvShape& shape, ConvKind kind, bool winograd) {
   if (shape.input_channels == 0) {  // Only the epilogue is left, which a pointwise product of depth 0 applies.
     const int64_t size = WindowSizes(shape.window).output;
-    return kernels::plan_conv(
-        {shape.batch, 0, shape.output_channels, 1, {{}, {.input = size, .output = size}}, shape.channels_last}, false);
+    const ConvShape pointwise{.batch = shape.batch,
+                              .input_channels = 0,
+                              .output_channels = shape.output_channels,
+                              .groups = 1,
+                              .window = {{}, {.input = size, .output = size}},
+                              .channels_last = shape.channels_last};
+    return kernels::plan_conv(pointwise, /*allow_winograd=*/false);
   }
   return kind == ConvKind::kPlain ? kernels::plan_conv(shape, winograd) : kernels::plan_conv_transpose(shape);
 }
@@ -92,7 +97,8 @@ void prepare_float32(Prepare& prepare, const ConvShape& shape, ConvKind kind, bo
                                .finisher = epilogue.finisher()};
     if (pack_each_call) {
       auto* memory = reinterpret_cast<float*>(call.scratch() + own_bytes);
-      conv->pack(std::exchange(arrays.weights, memory), memory);
+      conv->pack(arrays.weights, memory);
+      arrays.weights = memory;
     }
     conv->run(arrays, call.scratch(), parallel(call));
     epilogue.check_tiles();
@@ -122,47 +128,56 @@ ConvKind kind_of(Node node) {
   return node.op() == "ConvTranspose" || node.attr_or("transposed", false) ? ConvKind::kTransposed : ConvKind::kPlain;
 }
 
-/// Whether the kernels for channels that are last can run the node, whose weights have a known shape.
-bool has_pixel_kernel(Node node) {
+/// Whether a channels-last kernel can run the node. Its weights must have a known shape.
+bool has_channels_last_kernel(Node node) {
   const Ints w = to_ints(node.input(1).shape());
   const int64_t rank = std::ssize(w) - 2;
   if (rank <= 2 && kind_of(node) == ConvKind::kPlain) return true;
-  return product(w) > 0 && kernels::suits_rows(window_attr(node, "strides", rank, 1).back(),
-                                               w.back() * window_attr(node, "dilations", rank, 1).back());
+  return product(w) > 0 && kernels::row_product_supports(window_attr(node, "strides", rank, 1).back(),
+                                                         w.back() * window_attr(node, "dilations", rank, 1).back());
 }
 
-/// Vectors run across the output channels of a group, or across all groups of a depthwise convolution.
+/// Estimates what a convolution gains from the channels-last layout, as a multiple of the cost of transposing its input
+/// and output. In that layout, vectors run across the output channels of a group, or across the groups if it is
+/// depthwise.
 LayoutOffer offer_conv(const LayoutQuery& query) {
-  constexpr int64_t kVector = 16, kShortRow = 12;
+  constexpr int64_t kVector = 16;  // Floats in the widest vector of any target.
+  constexpr int64_t kShortRow =
+      12;  // The row-product kernel runs a GEMM for each row, which a shorter row cannot fill.
+  constexpr int64_t kLargeDepthwiseTaps = 25;   // A window above 5x5 does enough arithmetic to pay for transposing.
+  constexpr int64_t kHeavyWorkPerElement = 64;  // So do this many multiply-adds for each element that is transposed.
+  constexpr double kGainsAlone = 1.25;          // Above 1, the node changes its layout even if no neighbour does.
+  const auto offer = [](double gain) { return LayoutOffer{.inputs = 1, .outputs = 1, .gain = gain}; };
+
   const Node node = query.node();
   const Array weights = node.input(1).constant();
   if (query.device() != "cpu" || !query.is_channels_last() || node.attr_or("channels_last", false) || !weights ||
       weights.size() == 0 || weights.dtype() != DType::float32 || weights.rank() != query.rank() ||
-      !has_pixel_kernel(node)) {
+      !has_channels_last_kernel(node)) {
     return {};
   }
-  const bool is_transposed = kind_of(node) == ConvKind::kTransposed, works_on_rows = is_transposed || query.rank() > 4;
-  const int64_t groups = node.attr<int64_t>("group"),
-                outputs = is_transposed ? weights.dim(1) : weights.dim(0) / groups;
-  const bool is_depthwise = !works_on_rows && outputs == 1 && weights.dim(1) == 1;
+  const bool is_transposed = kind_of(node) == ConvKind::kTransposed;
+  const bool uses_row_product = is_transposed || query.rank() > 4;
+  const int64_t groups = node.attr<int64_t>("group");
+  const int64_t outputs = is_transposed ? weights.dim(1) : weights.dim(0) / groups;
+  const bool is_depthwise = !uses_row_product && outputs == 1 && weights.dim(1) == 1;
   const bool fills_vectors = (is_depthwise ? groups : outputs) >= kVector;
   if (!fills_vectors && groups > 1) return {};
   const Dim width = node.input().shape().back();
-  if (works_on_rows && width.known() && width.value() < kShortRow) return {1, 1, -LayoutOffer::kPrefers};
-  // A large window does so much for each element that it gains even between two transpositions.
-  constexpr double kGainsAlone = 1.25;
-  const int64_t taps = weights.size() / weights.dim(0) / weights.dim(1),
-                inputs = weights.size() / taps / groups / outputs;
-  // A 1x1 window needs no transposition to be a product, so it gains alone only where the pixels leave lanes empty.
+  if (uses_row_product && width.known() && width.value() < kShortRow) return offer(-LayoutOffer::kPrefers);
+
+  const int64_t taps = weights.size() / weights.dim(0) / weights.dim(1);
+  const int64_t inputs = weights.size() / taps / groups / outputs;
+  // A 1x1 convolution is a GEMM in either layout. It gains alone only if a small image would leave vector lanes empty.
   const Shape x = node.input().shape();
   const Dim pixels = product(std::span(x).subspan(2));
   const bool wastes_lanes = pixels.known() && pixels.value() % kVector != 0 && pixels.value() < 4 * kVector;
-  const bool is_heavy =
-      is_depthwise ? taps > 25 && query.rank() == 4
-                   : (taps > 1 || (wastes_lanes && pixels != 1)) && taps * inputs * outputs >= 64 * (inputs + outputs);
-  // With few channels on both sides, only a row of pixels fills the vectors.
-  if (!fills_vectors && inputs < kVector) return {1, 1, -LayoutOffer::kPrefers};
-  return {1, 1, !fills_vectors ? 0 : is_heavy ? kGainsAlone : LayoutOffer::kPrefers};
+  const bool has_much_work = taps * inputs * outputs >= kHeavyWorkPerElement * (inputs + outputs);
+  const bool is_heavy = is_depthwise ? taps > kLargeDepthwiseTaps && query.rank() == 4
+                                     : (taps > 1 || (wastes_lanes && pixels != 1)) && has_much_work;
+  // With few channels on both sides, only a row of pixels can fill a vector, so channels-first is faster.
+  if (!fills_vectors) return offer(inputs < kVector ? -LayoutOffer::kPrefers : 0);
+  return offer(is_heavy ? kGainsAlone : LayoutOffer::kPrefers);
 }
 
 Values rebuild_conv(const LayoutChange& change) {
@@ -174,7 +189,7 @@ Values rebuild_conv(const LayoutChange& change) {
 void prepare_fused(Prepare& prepare) {
   const bool last = prepare.attr<bool>("channels_last");
   const ConvKind kind = kind_of(prepare.node());
-  require(!last || has_pixel_kernel(prepare.node()), "the window is too wide for channels that are last");
+  require(!last || has_channels_last_kernel(prepare.node()), "the window is too wide for channels that are last");
   ConvShape shape =
       conv_sizes(prepare.node(), last ? channels_first(prepare.dims(0)) : prepare.dims(0), prepare.dims(1), kind);
   shape.channels_last = last;
@@ -224,10 +239,10 @@ void require_output_grad(const Infer& infer, const Shape& x, const Shape& w, con
   require_shape("dY", dy, conv_output_shape(infer.node(), x, w, kind_of(infer.node())));
 }
 
-/// Adds any of the three ops, with the geometry of one node.
-class Triple {
+/// Adds the forward op or either of its gradient ops to a graph, with the attributes of one node.
+class ConvOps {
  public:
-  explicit Triple(Node node)
+  explicit ConvOps(Node node)
       : transposed_(kind_of(node) == ConvKind::kTransposed), attrs_(attrs_without(node, {"transposed"})) {}
 
   Value output(Value x, Value w) const { return apply(transposed_ ? "ConvTranspose" : "Conv", {x, w}, attrs_); }
@@ -246,11 +261,11 @@ class Triple {
 };
 
 Values forward_gradient(Gradient& g) {
-  const Triple triple(g.node());
+  const ConvOps conv_ops(g.node());
   const Value x = g.input(0), w = g.input(1), dy = g.output_grad();
   Values grads(3);
-  if (g.wants(0)) grads[0] = triple.input_like(x, w, dy);
-  if (g.wants(1)) grads[1] = triple.weights_like(w, x, dy);
+  if (g.wants(0)) grads[0] = conv_ops.input_like(x, w, dy);
+  if (g.wants(1)) grads[1] = conv_ops.weights_like(w, x, dy);
   if (g.wants(2)) {
     Ints axes(x.rank());
     std::iota(axes.begin(), axes.end(), 0);
@@ -322,9 +337,10 @@ FERRULE_PLUGIN_PART(plugin) {
       })
       .kernel<float, double>(prepare_input_grad)
       .gradient([](Gradient& g) {
-        const Triple triple(g.node());
+        const ConvOps conv_ops(g.node());
         const Value x = g.output_grad(), y = g.input(0), w = g.input(1);
-        return Values{g.wants(0) ? triple.output(x, w) : Value(), g.wants(1) ? triple.weights_like(w, x, y) : Value()};
+        return Values{g.wants(0) ? conv_ops.output(x, w) : Value(),
+                      g.wants(1) ? conv_ops.weights_like(w, x, y) : Value()};
       })
       .example({S::random({1, 4, 2, 2}), S::random({4, 3, 3, 3}), S::ints({1, 3, 5, 6})}, {{"strides", {2, 2}}})
       .example({S::random({2, 3, 6}), S::random({2, 3, 3}), S::ints({2, 2, 4})}, {{"transposed", 1}});
@@ -339,9 +355,10 @@ FERRULE_PLUGIN_PART(plugin) {
       .kernel<float>(prepare_weight_grad<float>)
       .kernel<double>(prepare_weight_grad<double>)
       .gradient([](Gradient& g) {
-        const Triple triple(g.node());
+        const ConvOps conv_ops(g.node());
         const Value w = g.output_grad(), x = g.input(0), y = g.input(1);
-        return Values{g.wants(0) ? triple.input_like(x, w, y) : Value(), g.wants(1) ? triple.output(x, w) : Value()};
+        return Values{g.wants(0) ? conv_ops.input_like(x, w, y) : Value(),
+                      g.wants(1) ? conv_ops.output(x, w) : Value()};
       })
       .example({S::random({2, 4, 5, 6}), S::random({2, 4, 3, 4}), S::ints({4, 2, 3, 3})}, {{"group", 2}})
       .example({S::random({2, 2, 4}), S::random({2, 3, 6}), S::ints({2, 3, 3})}, {{"transposed", 1}});

@@ -7,9 +7,9 @@
 namespace ferrule::ops {
 namespace {
 
-/// Sums, over the batch, the products of each group's patches with its output gradient. That gives the weights'
-/// gradient transposed, but leaves the patches, the larger operand, where they lie. Each thread sums a part of the
-/// batch.
+/// Computes the gradient of a convolution's weights: the sum, over the batch, of each group's patches times its output
+/// gradient. The GEMM gives the result transposed, so that the patches, which are the larger operand, need no packing.
+/// Each thread sums a part of the batch.
 class Correlation {
  public:
   Correlation(const kernels::ConvShape& shape, int64_t source, int64_t threads)

@@ -8,20 +8,25 @@ namespace {
 
 constexpr const char* kFusedConv = "ferrule.internal::FusedConv";
 
-/// Whether the node does so little for each pixel that moving its images costs as much as computing them.
+/// Whether the node is a channels-last convolution with so little arithmetic that memory traffic limits its speed.
 bool is_memory_bound(Node node) {
   if (!node.is(kFusedConv) || !node.attr<bool>("channels_last") || node.attr<bool>("transposed") ||
       node.input().type().shape.size() != 4)
     return false;
+  constexpr int64_t kMostWeights =
+      16 * 1024;                       // A chain reads every stage's weights for each row, so they must be small.
+  constexpr int64_t kFewChannels = 8;  // With fewer input channels in a group, even a large window is little work.
+  constexpr int64_t kLeastRows = 24;   // ConvChain's kernel declines short images too, once it knows their sizes.
   const Array weights = node.input(1).constant();
   const Dim height = node.input().shape()[1];
-  return weights && weights.size() <= 16 * 1024 && (weights.dim(1) < 8 || weights.dim(2) * weights.dim(3) == 1) &&
-         (!height.known() || height.value() >= 24);
+  if (!weights || weights.size() > kMostWeights) return false;
+  const bool is_cheap_per_output = weights.dim(1) < kFewChannels || weights.dim(2) * weights.dim(3) == 1;
+  return is_cheap_per_output && (!height.known() || height.value() >= kLeastRows);
 }
 
 /// The longest chain of such convolutions and their epilogues that ends in `last`, from its end backwards.
 Group chain_ending_in(Node last) {
-  constexpr size_t kMostConvs = 6;
+  constexpr size_t kMostConvs = 6;  // Each stage adds weights and rows that must stay in the cache together.
   Group chain;
   size_t convs = 0, length = 0;
   for (Node node = last; convs < kMostConvs; node = node.input().producer()) {
@@ -30,7 +35,10 @@ Group chain_ending_in(Node last) {
         !(node.is("ferrule.internal::Epilogue") && node.input_count() > 0 && is_memory_bound(node.input().producer())))
       break;
     chain.push_back(node);
-    if (is_conv) ++convs, length = chain.size();
+    if (is_conv) {
+      ++convs;
+      length = chain.size();  // The chain must start with a convolution, not with an epilogue.
+    }
     if (node.input().users().size() != 1 || node.input().is_output()) break;
   }
   chain.resize(convs > 1 ? length : 0);

@@ -20,15 +20,19 @@ struct ConvShape {
   int64_t groups = 1;
   Window window;
   /// Whether the input, residual and output are `[batch, spatial..., channels]` instead. The last axis of the window
-  /// must then pass `suits_rows`, if the convolution is transposed or has more than two axes.
+  /// must then pass `row_product_supports`, if the convolution is transposed or has more than two axes.
   bool channels_last = false;
 
   int64_t group_inputs() const { return input_channels / groups; }
   int64_t group_outputs() const { return output_channels / groups; }
 };
 
-/// Whether the method that works along rows can bear such an axis. Its tables and buffers grow with both numbers.
-constexpr bool suits_rows(int64_t stride, int64_t extent) { return stride <= 512 && extent <= 4096; }
+/// Whether the row-product method can take a last axis with this stride and window extent. Its tables and buffers grow
+/// with both numbers, so the limits bound its memory.
+constexpr bool row_product_supports(int64_t stride, int64_t extent) {
+  constexpr int64_t kMaxStride = 512, kMaxExtent = 4096;
+  return stride <= kMaxStride && extent <= kMaxExtent;
+}
 
 /// The arrays of one call: `output = clamp(input * weights + bias + residual)`.
 struct ConvArrays {
@@ -42,7 +46,7 @@ struct ConvArrays {
   const Finisher* finisher = nullptr;    ///< Runs last.
 };
 
-/// Where the rows of one image lie: each `pitch` floats after the last, starting over after `count` of them.
+/// A ring buffer of an image's rows. It holds `count` rows, which are `pitch` floats apart.
 struct RowRing {
   int64_t count = 1;
   int64_t pitch = 0;
@@ -68,15 +72,15 @@ class Conv {
   /// Allocates nothing.
   virtual void run(const ConvArrays& arrays, void* scratch, const Parallel& parallel) const = 0;
 
-  /// Whether it has `run_row`, which computes one row of one image. The residual and the output point at that row.
+  /// Whether the method has `run_row`, which computes one row of one image. Its residual and output point at that row.
   virtual bool has_rows() const { return false; }
   virtual void run_row(const ConvArrays& /*arrays*/, RowRing /*input*/, int64_t /*row*/, void* /*scratch*/) const {}
 };
 
 /// Picks the cheapest method for weights `[output_channels, input_channels / groups, kernel...]`.
 /// Winograd's method packs the weights to up to four times their size, and its error is up to 1e-4 of the largest
-/// output. Values outside a window never add much to that: tiles where they would are computed plainly. Forbid it for
-/// weights that would have to be packed on every call.
+/// output. Tiles where a large value outside a window would add much to that error are computed directly. Turn off
+/// `allow_winograd` for weights that would have to be packed on every call.
 std::unique_ptr<Conv> plan_conv(const ConvShape& shape, bool allow_winograd = true);
 
 /// The transposed convolution, for weights `[input_channels, output_channels / groups, kernel...]`. Each axis keeps

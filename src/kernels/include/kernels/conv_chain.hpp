@@ -7,8 +7,8 @@
 
 namespace ferrule::kernels {
 
-/// Convolutions with their channels last, each of the last one's result. They advance together, row by row,
-/// so that only narrow bands of the images between them ever exist, and those stay in the cache.
+/// A sequence of channels-last convolutions, each of which reads the result of the one before. They advance together,
+/// row by row, so only a few rows of each intermediate image exist at a time, and those stay in the cache.
 class ConvChain {
  public:
   static constexpr size_t kMaxStages = 8;
@@ -16,10 +16,10 @@ class ConvChain {
   /// No size may be 0.
   explicit ConvChain(std::span<const ConvShape> shapes);
 
-  /// Whether each stage's method can work on bands.
+  /// Whether there are at most `kMaxStages` stages, and the method of each can compute one row at a time.
   bool can_run() const;
 
-  /// For packing its weights.
+  /// The convolution of one stage, which the caller needs to pack that stage's weights.
   const Conv& stage(size_t index) const { return *stages_[index].conv; }
   size_t scratch_size(int32_t threads) const { return threads * own_floats_ * sizeof(float); }
 
