@@ -31,12 +31,12 @@ class ThreadPool {
   void parallel_for(int64_t threads, Work work);
 
  private:
-  class Crew;
+  class Workers;
 
-  Crew& crew();
+  Workers& workers();
 
   // Owned, but abandoned in a forked child, where its threads do not exist.
-  std::atomic<Crew*> crew_{nullptr};
+  std::atomic<Workers*> workers_{nullptr};
 };
 
 }  // namespace frl

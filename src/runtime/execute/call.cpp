@@ -20,7 +20,10 @@ void Call::run_with_services(Run& current) {
   frl_run_options& options = current.options;
   if (step->on_device) stream = options.stream;
   if (step->stateful_node != nullptr) {
-    if (current.states == nullptr) current.states = (current.own_states = std::make_unique<OpStates>()).get();
+    if (current.states == nullptr) {
+      current.own_states = std::make_unique<OpStates>();
+      current.states = current.own_states.get();
+    }
     state = current.states->get(frame->plan().graph, *step->stateful_node);
   }
   if (step->kernel != nullptr && step->spec->has(FRL_OP_RANDOM)) {
@@ -108,7 +111,8 @@ void Call::extend(int64_t output, int64_t input, int64_t axis, int64_t length) c
   allocate(output, start.dtype, {dims, static_cast<size_t>(start.rank)});
   write_strides(dims_of(*outputs[output]), strides);
   View front = start;
-  front.data = outputs[output]->data, front.strides = strides;
+  front.data = outputs[output]->data;
+  front.strides = strides;
   copy_elements(start, front);
 }
 
@@ -123,8 +127,8 @@ void Call::set_output(int64_t output, Array& array) const {
   frame->transfer(view, *outputs[output]);
 }
 
-/// What a step leaves undone must be lost with the run. An op's state, or a parameter that it updates, would outlast
-/// it.
+/// A step may be cancelled midway only if its partial results are discarded with the run. An op's state and an updated
+/// parameter outlast the run, so a step that writes either must finish.
 bool Call::may_stop_halfway() const {
   const auto is_parameter = [&](SlotId slot) {
     return slot != kNoSlot && frame->plan().slots[slot].home == Slot::Home::input;
@@ -132,8 +136,9 @@ bool Call::may_stop_halfway() const {
   return step->stateful_node == nullptr && std::ranges::none_of(step->outputs, is_parameter);
 }
 
-/// Few enough that a stop is noticed within milliseconds, and no fewer, as a task may have work to repeat for each
-/// range. It follows from sizes and never from a clock, because a kernel's rounding may depend on its ranges.
+/// How many items one task may get. The ranges are short enough that a cancellation is noticed within milliseconds, but
+/// no shorter, since a task may repeat some work for each. They never depend on a clock, because they can affect
+/// rounding.
 int64_t Call::items_between_checks(int64_t count, int64_t grain) const {
   constexpr double kOperationsPerRange = 1 << 28;  // A few milliseconds of a vector kernel.
   // For a kernel that does not count its operations:
@@ -158,9 +163,11 @@ void Call::parallel_for(int64_t count, int64_t grain, frl_task_fn task, void* us
   Run& current = frame->current();
   if ((current.options.flags & FRL_RUN_CHECK_TASKS) != 0 && !current.in_tasks.exchange(true)) [[unlikely]]
     return check_tasks(count, grain, task, user_data);
-  // Nor may a call from inside a task fail, as the task could not pass the error on.
+  // A nested call, from inside a task, is never cancelled either, because the task could not pass the error on.
   if (!may_stop_halfway() || current.in_tasks.exchange(true, std::memory_order_relaxed)) {
-    return pool.parallel_for(frame->program.threads, {count, grain, count, task, user_data});
+    return pool.parallel_for(
+        frame->program.threads,
+        {.count = count, .grain = grain, .longest_range = count, .task = task, .user_data = user_data});
   }
   struct Watched {
     Stopper& stopper;
@@ -171,8 +178,11 @@ void Call::parallel_for(int64_t count, int64_t grain, frl_task_fn task, void* us
     const Watched& own = *static_cast<Watched*>(raw);
     if (!own.stopper.should_stop()) own.task(own.user_data, begin, end, worker);
   };
-  pool.parallel_for(frame->program.threads,
-                    {count, grain, items_between_checks(count, grain), unless_stopped, &watched});
+  pool.parallel_for(frame->program.threads, {.count = count,
+                                             .grain = grain,
+                                             .longest_range = items_between_checks(count, grain),
+                                             .task = unless_stopped,
+                                             .user_data = &watched});
   current.in_tasks.store(false, std::memory_order_relaxed);
   current.stopper.confirm_complete();
 }
@@ -196,9 +206,10 @@ void Call::call_subgraph(Executable& subgraph, std::span<const View* const> view
     invalid("the subgraph has ", counted(count, "output"), ", not ", output_count);
   inner->given.resize(views.size());
   for (size_t i = 0; i < views.size(); ++i) {
-    inner->inputs[i] = &(inner->given[i] = read_struct(views[i], "an input of the subgraph"));
+    inner->given[i] = read_struct(views[i], "an input of the subgraph");
+    inner->inputs[i] = &inner->given[i];
     if (inner->given[i].strides == nullptr) continue;
-    // A cache with room to grow.
+    // A strided input is a KV cache with spare capacity. The subgraph needs a contiguous copy.
     if (!on_host(inner->given[i])) invalid("input ", i, " of the subgraph is not contiguous");
     inner->inputs[i] =
         &inner->staged.emplace_back(Array::copy_of(frame->program.memory(false), inner->given[i]))->view();

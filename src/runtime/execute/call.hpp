@@ -1,4 +1,4 @@
-/// What an `frl_call` really is: one step, bound to one frame.
+/// The host's object behind an `frl_call`: one step of a plan, bound to one frame.
 #pragma once
 
 #include "runtime/execute/run.hpp"
@@ -27,7 +27,7 @@ struct Call : frl_call, TaggedAs<Tag::call> {
   frl_run_fn run;
   void* data;
   bool needs_services;
-  bool polls;  // False within a run of steps so small that a look at the clock would cost as much as they do.
+  bool polls;  // Whether to poll for cancellation first. It is false for most steps that follow a tiny one.
   Frame* frame;
   const Step* step;
   uint64_t random_stream;

@@ -30,7 +30,7 @@ void FrameReturner::operator()(Frame* frame) const noexcept {
   std::unique_ptr<Frame> displaced(owner->ready_frame_.exchange(frame, std::memory_order_acq_rel));
   if (!displaced) [[likely]]
     return;
-  // If there is no room for it, or no memory to make room, it is freed.
+  // The displaced frame is freed if the pool is full, or if there is no memory to add it.
   release_error(guard([&] {
     const std::scoped_lock lock(owner->mutex_);
     if (std::ssize(owner->idle_frames_) + 1 < owner->program.max_frames)
@@ -54,10 +54,10 @@ std::shared_ptr<const Plan> Executable::plan_for(std::span<const View* const> in
   if (auto plan = find_plan(inputs, growth)) return plan;
 
   check_declared_types(inputs);
-  // Made before any is evicted, so that it can share their packed weights.
+  // The new plan is made before an old one is evicted, so that it can reuse that plan's packed weights.
   std::shared_ptr<const Plan> plan = make_plan(program, segment, inputs, growth, segments_);
   stopper.confirm_complete();
-  std::shared_ptr<const Plan> evicted;
+  std::shared_ptr<const Plan> evicted;  // Declared before the lock, so that it is destroyed after unlocking.
   const std::scoped_lock lock(mutex_);
   ++clock_;
   plan->last_used = clock_++;
@@ -75,7 +75,7 @@ void Executable::check_declared_types(std::span<const View* const> inputs) const
     invalid("input ", quote(input.name), " must be ", describe(input.type, segment.graph->dims.get()), ", not ",
             describe(*inputs[i]));
   }
-  // Passes may have relied on a symbol being one size, wherever a builder used it.
+  // Every use of a symbol among the inputs must have the same size, because passes may have relied on that.
   std::map<Dim, std::pair<int64_t, const Value*>> sizes;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Value& input = *segment.inputs[i];

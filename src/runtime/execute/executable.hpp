@@ -23,7 +23,8 @@ class Executable : public TaggedAs<Tag::subgraph> {
   Executable(const Executable&) = delete;
   ~Executable();
 
-  /// Checks the counts that a caller has, apart from the last `hidden` of each, and takes a frame.
+  /// Takes a frame, after checking the caller's counts. The last `hidden` inputs and outputs are updated parameters,
+  /// which the caller does not pass.
   Lease lease(int64_t input_count, int64_t output_count, int64_t hidden = 0) {
     if (input_count + hidden != std::ssize(segment.inputs) || output_count + hidden != std::ssize(segment.outputs))
         [[unlikely]] {
@@ -33,11 +34,12 @@ class Executable : public TaggedAs<Tag::subgraph> {
     return {frame != nullptr ? frame : take_other_frame(), {this}};
   }
 
-  /// Null if there is none for these inputs.
+  /// Returns the cached plan for these inputs, or null.
   std::shared_ptr<const Plan> find_plan(std::span<const View* const> inputs, const Growth* growth);
   /// Finds or makes the plan for these inputs.
   std::shared_ptr<const Plan> plan_for(std::span<const View* const> inputs, const Growth* growth, Stopper& stopper);
-  /// Marks a plan as just used. It writes only after the cache was consulted, so warm calls share no dirty cache line.
+  /// Marks a plan as just used. The clock advances only when the plan cache is searched, so repeated warm calls write
+  /// nothing, and threads do not contend for the cache line.
   void touch(const Plan& plan) const {
     const int64_t now = clock_.load(std::memory_order_relaxed);
     if (plan.last_used.load(std::memory_order_relaxed) != now) plan.last_used.store(now, std::memory_order_relaxed);
@@ -56,12 +58,12 @@ class Executable : public TaggedAs<Tag::subgraph> {
 
   const Inputs inputs_;
   Segments segments_;
-  Turns planning_;  // Calls whose plans exist never wait for this one.
+  Turns planning_;  // Held while planning. A call whose plan exists never waits for it.
   mutable Mutex mutex_;
   std::vector<std::shared_ptr<const Plan>> plans_;
   std::atomic<int64_t> clock_{0};
   std::vector<std::unique_ptr<Frame>> idle_frames_;
-  std::atomic<Frame*> ready_frame_{nullptr};  // Owned. One caller at a time never takes a lock.
+  std::atomic<Frame*> ready_frame_{nullptr};  // An owned idle frame, which a lone caller takes without a lock.
 };
 
 }  // namespace frl

@@ -6,18 +6,27 @@
 namespace frl {
 namespace {
 
-// An arena is given back once so many calls in a row have used less than a quarter of it, unless it is small.
+// The arenas are freed after `kCallsBeforeShrinking` calls in a row have needed less than a quarter of them. Waiting
+// avoids reallocating when large and small calls alternate. Arenas of up to `kSmallArena` bytes are always kept.
 constexpr int64_t kCallsBeforeShrinking = 32, kSmallArena = 16 << 20;
 
-/// Memory that is not allocated by a step goes by the name of the one that needs the most of it: of those slots that
-/// `in_it` accepts, the largest. Empty if no step writes there.
+// Reading the clock to poll for cancellation costs as much as a tiny step. So a step polls only if the one before it
+// had an input of more than `kTinyStepElements`, and otherwise once in every `kStepsPerPoll` steps.
+constexpr int64_t kTinyStepElements = 1024;
+constexpr size_t kStepsPerPoll = 16;
+
+// A plan for all cache lengths saves little if this fraction of its nodes must still be planned for each length.
+constexpr double kTooManyPostponed = 0.5;
+
+/// For an out-of-memory message: describes the step that writes the largest of the slots that `is_candidate` accepts.
+/// Returns "" if no step writes to any of them.
 template <class Test>
-std::string largest_need(const Plan& plan, Test in_it) {
+std::string describe_largest_slot(const Plan& plan, Test is_candidate) {
   std::string need;
   int64_t largest = -1;
   for (const Step& step : plan.steps) {
     const auto consider = [&](SlotId id, const char* what) {
-      if (id == kNoSlot || !in_it(plan.slots[id]) || byte_size(plan.slots[id].view) <= largest) return;
+      if (id == kNoSlot || !is_candidate(plan.slots[id]) || byte_size(plan.slots[id].view) <= largest) return;
       largest = byte_size(plan.slots[id].view);
       need = concat(step.label(), ", ", what, " ", describe(plan.slots[id].view));
     };
@@ -58,7 +67,7 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
     const auto in_arena = [&](const Slot& slot) {
       return slot.home == Slot::Home::arena && slot.on_device == on_device && (slot.output < 0 || program.device);
     };
-    arena = within([&] { return "the intermediates, above all of " + largest_need(*plan, in_arena); },
+    arena = within([&] { return "the intermediates, above all of " + describe_largest_slot(*plan, in_arena); },
                    [&] { return Buffer(program.memory(on_device), plan->arena_size[on_device]); });
   }
 
@@ -87,7 +96,7 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
     return next - slots.size();
   };
   const auto is_small = [&](SlotId slot) {
-    return slot == kNoSlot || (plan->slots[slot].is_sized() && views_[slot].element_count <= 1024);
+    return slot == kNoSlot || (plan->slots[slot].is_sized() && views_[slot].element_count <= kTinyStepElements);
   };
   calls_.resize(plan->steps.size());
   for (size_t i = 0; i < calls_.size(); ++i) {
@@ -105,7 +114,7 @@ void Frame::bind(std::shared_ptr<const Plan> plan) {
     call.run = step.run;
     call.data = step.prepared.get();
     call.needs_services = step.on_device || step.makes_arrays || (step.spec && !step.spec->pure);
-    call.polls = i % 16 == 0 || !std::ranges::all_of(plan->steps[i - 1].inputs, is_small);
+    call.polls = i % kStepsPerPoll == 0 || !std::ranges::all_of(plan->steps[i - 1].inputs, is_small);
     call.frame = this;
     call.step = &step;
   }
@@ -144,18 +153,20 @@ void Frame::change_plan() {
   if (plan != plan_) bind(std::move(plan));
 }
 
-/// Null unless inputs are growing, and most nodes can be planned without their length. It sets `growth` to match.
+/// Returns a plan for all cache lengths, and sets `growth` for it. Returns null unless the inputs are growing and most
+/// nodes can be planned without their length.
 std::shared_ptr<const Plan> Frame::plan_for_all_lengths() {
   Growth* const found = trend_.follow(executable_.segment, inputs);
   if (found == nullptr) return nullptr;
   executable_.check_declared_types(inputs);
   try {
-    if (auto plan = executable_.plan_for(inputs, found, run_->stopper); plan->postponed_share < 0.5) {
+    if (auto plan = executable_.plan_for(inputs, found, run_->stopper); plan->postponed_share < kTooManyPostponed) {
       growth = found;
       return plan;
     }
   } catch (const Error& error) {
-    // An op may need numbers where it now got a symbol. If the inputs are to blame, the usual plan says so.
+    // An op may have failed because it needs the length as a number. If the inputs are wrong, the ordinary plan says
+    // so.
     if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
     run_->stopper.confirm_complete();
   }
@@ -190,7 +201,7 @@ void Frame::execute() {
   for (size_t i = 0; i < outputs.size(); ++i) deliver(i);
 }
 
-/// The plan has seen only the sizes of its first call.
+/// Checks the inputs on every call, because a plan for all lengths has seen only the sizes of its first call.
 void Frame::link_growing_inputs() {
   executable_.check_declared_types(inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -215,7 +226,7 @@ void Frame::link_outputs() {
   }
   for (const Link& link : output_links_) {
     const View& target = *outputs[link.index].target;
-    link.view->data = target.device_type == link.view->device_type ? target.data : link.own_place;
+    link.view->data = target.device_type == link.view->device_type ? target.data : link.arena_data;
   }
 }
 
@@ -272,7 +283,8 @@ void Frame::deliver(size_t index) {
 
 void Frame::allocate_result(size_t index, const View& like) {
   const auto where = [&] {
-    const std::string need = largest_need(*plan_, [&](const Slot& slot) { return std::cmp_equal(slot.output, index); });
+    const std::string need =
+        describe_largest_slot(*plan_, [&](const Slot& slot) { return std::cmp_equal(slot.output, index); });
     return concat("output ", quote(executable_.segment.output_names[index]), need.empty() ? "" : " of ", need);
   };
   Output& output = outputs[index];

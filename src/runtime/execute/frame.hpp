@@ -10,13 +10,14 @@ namespace frl {
 /// Where one result of a call goes.
 struct Output {
   const View* target = nullptr;  // The caller's memory: contiguous, and overlapping no input.
-  bool on_device = false;        // Without a target: where to allocate,
-  Ref<Array> result;             // and what was allocated.
-  bool for_cache = false;        // Whether that may be a view into a cache, as only the state will see it.
-  bool for_caller = false;       // Whether the run's `provide_output` is asked for it.
+  bool on_device = false;        // Where to allocate the result if there is no target.
+  Ref<Array> result;             // The array that was allocated, if there is no target.
+  bool for_cache = false;        // Whether only the state will see `result`, which may then be a view into a KV cache.
+  bool for_caller = false;       // Whether to ask the run's `provide_output` callback for the array.
 };
 
-/// It serves any plan of one executable, and stays bound to the last, so a call like the last only sets its pointers.
+/// A frame can run any plan of one executable. It stays bound to the last plan that it ran, so another call with the
+/// same signature only has to set its input and output pointers.
 class Frame {
  public:
   explicit Frame(Executable& executable);
@@ -46,10 +47,10 @@ class Frame {
   Program& program;
   std::vector<const View*> inputs;
   std::vector<Output> outputs;
-  Growth* growth = nullptr;  // The state's if the call reads its caches in place, or else the trend's.
+  Growth* growth = nullptr;  // Set for a plan that serves all cache lengths. The state or `trend_` owns it.
   /// Temporary copies of the caller's arrays.
   std::vector<Ref<Array>> staged;
-  /// The views that a kernel gave to a subgraph, in this version's form.
+  /// The views that a kernel passed to a subgraph, converted to this ABI version's struct.
   std::vector<View> given;
 
  private:
@@ -59,7 +60,7 @@ class Frame {
   struct Link {
     View* view;
     int64_t index;
-    void* own_place;  // In the arena, for an output that is wanted in the other memory.
+    void* arena_data;  // The slot's place in the arena, used if the caller's array is on another device.
   };
 
   void bind(std::shared_ptr<const Plan> plan);

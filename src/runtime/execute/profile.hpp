@@ -39,7 +39,13 @@ class Profile : public TaggedAs<Tag::profile> {
 
   std::map<std::array<std::string, 6>, frl_profile_row> rows_;  // By the row's strings, which point into the key.
   std::vector<const frl_profile_row*> order_;
-  frl_profile_row planning_{sizeof planning_, "(planning)", "", "(planning)", "", "cpu", 0, 0, 0, ""};
+  frl_profile_row planning_{.struct_size = sizeof planning_,
+                            .node_name = "(planning)",
+                            .domain = "",
+                            .op_name = "(planning)",
+                            .plugin = "",
+                            .device = "cpu",
+                            .remark = ""};
   std::vector<Event> events_;
   std::vector<Event> outermost_;  // The events that no later one has enclosed so far.
 };

@@ -5,7 +5,8 @@
 namespace frl {
 namespace {
 
-/// A launch costs about as much as copying this within a device.
+/// A kernel launch costs about as much as copying this many bytes within a device. Replay saves the launches but may
+/// add copies, so it is used only while the copies cost less.
 constexpr int64_t kBytesPerLaunch = 1 << 20;
 
 /// Whether the step only queues work on the stream, and the same work on every call.
@@ -66,7 +67,7 @@ Replayer::History& Replayer::history_of(const Frame& frame) {
 
 bool Replayer::observe(const Frame& frame, History& history) {
   if (!history.recordable) return false;
-  // The first call runs plainly: a plan may never be used again, and libraries may set things up on first use.
+  // The first call is not recorded: a plan may never be used again, and libraries may initialise on first use.
   const bool is_first = !std::exchange(history.has_run, true);
   const size_t count = frame.input_links_.size() + frame.output_links_.size();
   history.given.resize(count);
@@ -89,18 +90,18 @@ void Replayer::redirect(Frame& frame, const History* history) {
     const bool moves = history != nullptr && history->moves[i++];
     return !on_host(view) && view.element_count > 0 && (moves || !frame.program.device->is_aligned(view.data));
   };
-  places_.resize(frame.inputs.size());
+  input_buffers_.resize(frame.inputs.size());
   for (const Frame::Link& link : frame.input_links_) {
     if (!next_must_move(*link.view)) continue;
-    Buffer& place = places_[link.index];
+    Buffer& place = input_buffers_[link.index];
     if (place.size() < byte_size(*link.view)) place = Buffer(frame.program.memory(true), byte_size(*link.view));
     link.view->data = place.data();
     // The other links of this input are views of it.
     if (link.view == &frame.views_[link.index]) frame.transfer(*frame.inputs[link.index], *link.view);
   }
-  // Delivery copies an output that is not where the caller wants it.
+  // `Frame::deliver` later copies a redirected output into the caller's array.
   for (const Frame::Link& link : frame.output_links_) {
-    if (next_must_move(*link.view)) link.view->data = link.own_place;
+    if (next_must_move(*link.view)) link.view->data = link.arena_data;
   }
 }
 
@@ -126,7 +127,7 @@ bool Replayer::record(Frame& frame, History& history) {
     history.recording = frame.program.device->record_work(queue_steps);
     history.recorded = addresses_;
   } catch (const Error& error) {
-    // If a kernel is at fault, running it plainly says so.
+    // If a kernel is at fault, running the steps without replay reports its error.
     history.recordable = false;
     frame.program.context->log(FRL_LOG_WARNING, concat("a plan runs without replay: ", error.what()).c_str());
   }

@@ -1,4 +1,4 @@
-/// Running a frame's steps on a device: by replaying a recording of them, where that is safe and pays.
+/// Running a frame's steps on a device by replaying a recording, such as a CUDA graph, where that is safe and faster.
 #pragma once
 
 #include "runtime/plan/plan.hpp"
@@ -7,8 +7,9 @@ namespace frl {
 
 class Frame;
 
-/// A recording holds addresses. It uses the caller's arrays for as long as they stay where they are. One that has moved
-/// is from then on copied to or from a place of the frame's, so a caller with ever new arrays causes no new recordings.
+/// A recording holds fixed addresses. It uses the caller's arrays directly while their addresses stay the same. Once an
+/// address has changed, that array is always copied through a buffer of the frame's, so a caller that passes new arrays
+/// on every call does not cause a new recording each time.
 class Replayer {
  public:
   /// Runs the steps of the frame's plan, whose inputs and outputs are linked.
@@ -20,7 +21,7 @@ class Replayer {
     std::weak_ptr<const Plan> plan;
     bool recordable = false, has_run = false;
     std::vector<size_t> uploads;  // The steps that copy an input from the host. They run before the recording.
-    // By link, those of the inputs first: where the caller's array was, and whether that has ever changed.
+    // For each link, inputs first: the address of the caller's array in the last call, and whether it has ever changed.
     std::vector<void*> given;
     std::vector<bool> moves;
     std::vector<void*> recorded;  // The addresses that the recording holds.
@@ -30,13 +31,13 @@ class Replayer {
   History& history_of(const Frame& frame);
   /// Notes where the caller's arrays are. Returns whether to replay.
   static bool observe(const Frame& frame, History& history);
-  /// Links the frame's own places instead of arrays that are misaligned, or that move if there is a `history`.
+  /// Substitutes the frame's own buffers for arrays that are misaligned or, with a `history`, whose addresses change.
   void redirect(Frame& frame, const History* history);
-  /// Returns whether there is a recording for the present addresses.
+  /// Records the steps, unless the recording already holds the current addresses. Returns false if recording fails.
   bool record(Frame& frame, History& history);
 
   std::vector<History> histories_;
-  std::vector<Buffer> places_;  // By input.
+  std::vector<Buffer> input_buffers_;  // By input.
   std::vector<void*> addresses_;
 };
 

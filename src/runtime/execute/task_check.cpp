@@ -1,5 +1,5 @@
-// FRL_RUN_CHECK_TASKS. A race on scratch memory spoils a result only now and then, but who wrote where is always the
-// same.
+// Implements FRL_RUN_CHECK_TASKS. A race on scratch memory spoils a result only now and then. So this runs the workers
+// one after another, and reports any byte of scratch that two of them change.
 #include "runtime/execute/frame.hpp"
 
 namespace frl {

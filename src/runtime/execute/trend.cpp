@@ -5,6 +5,8 @@
 namespace frl {
 namespace {
 
+/// How many lengths are remembered, to tell a caller that cycles through a few shapes from one whose inputs keep
+/// growing.
 constexpr size_t kRecentLengths = 8;
 
 /// Whether some kernel could take the input at any size.
@@ -18,7 +20,7 @@ bool may_grow(const Value& input) {
 
 }  // namespace
 
-/// Axes are taken to grow once they, and no others, have twice got longer by one same amount.
+/// A set of axes counts as growing once exactly those axes have got longer by the same amount in two calls in a row.
 void Trend::compare_with_last(const Segment& segment, const std::vector<Type>& types) {
   Axes longer;
   int64_t step = 0;
@@ -33,8 +35,8 @@ void Trend::compare_with_last(const Segment& segment, const std::vector<Type>& t
       step = change;
     }
   }
-  const auto is_taken = [&](const auto& axis) { return may_grow(*segment.inputs[axis.first]); };
-  if (is_regular && step == last_step_ && longer == last_longer_ && std::ranges::any_of(longer, is_taken))
+  const auto has_growing_kernel = [&](const auto& axis) { return may_grow(*segment.inputs[axis.first]); };
+  if (is_regular && step == last_step_ && longer == last_longer_ && std::ranges::any_of(longer, has_growing_kernel))
     growing_ = longer;
   last_step_ = is_regular ? step : 0;
   last_longer_ = std::move(longer);
@@ -42,7 +44,7 @@ void Trend::compare_with_last(const Segment& segment, const std::vector<Type>& t
 }
 
 Growth* Trend::follow(const Segment& segment, std::span<const View* const> inputs) {
-  if (is_hopeless_ || !std::ranges::all_of(inputs, [](const View* input) { return is_plain(*input); })) return nullptr;
+  if (has_given_up_ || !std::ranges::all_of(inputs, [](const View* input) { return is_plain(*input); })) return nullptr;
   std::vector<Type> types;
   for (const View* input : inputs) types.push_back(Type::of(*input));
   compare_with_last(segment, types);

@@ -8,18 +8,19 @@ namespace frl {
 
 class Trend {
  public:
-  /// For each call whose sizes have no plan. Returns null unless one plan for all lengths should serve it. A length
-  /// that comes again soon is given a plan of its own, with which a call allocates nothing.
+  /// Call this whenever a call's sizes have no plan. Returns null unless a plan for all lengths should serve the call.
+  /// A length that was seen recently also gives null, so that it gets a plan of its own, whose calls allocate nothing.
   Growth* follow(const Segment& segment, std::span<const View* const> inputs);
-  void give_up() { is_hopeless_ = true; }
+  /// Makes `follow` return null from now on.
+  void give_up() { has_given_up_ = true; }
 
  private:
-  /// An input and one of its axes.
+  /// Pairs of an input's index and one of its axes.
   using Axes = std::vector<std::pair<size_t, size_t>>;
 
   void compare_with_last(const Segment& segment, const std::vector<Type>& types);
 
-  bool is_hopeless_ = false;
+  bool has_given_up_ = false;
   std::vector<Type> last_types_;
   Axes last_longer_, growing_;
   int64_t last_step_ = 0;

@@ -7,7 +7,7 @@
 namespace frl {
 namespace {
 
-/// For contiguous arrays.
+/// Whether two contiguous arrays share any memory.
 bool overlap(const Array& a, const Array& b) {
   const auto first = reinterpret_cast<uintptr_t>(a.view().data);
   const auto second = reinterpret_cast<uintptr_t>(b.view().data);
@@ -92,7 +92,10 @@ void CachedOp::run(const frl_run_options* options, std::span<frl_array* const> i
   check_flags(run.options.flags, FRL_RUN_SEEDED | FRL_RUN_ON_STREAM | FRL_RUN_CHECK_TASKS, "the run options");
   auto* state = optional_object<State>(run.options.state, "state");
   const State::Claim claim(state);
-  if (state != nullptr) state->check_owner(*this), run.states = &state->op_states();
+  if (state != nullptr) {
+    state->check_owner(*this);
+    run.states = &state->op_states();
+  }
   if (executable_) [[likely]] {
     run_on(*executable_, run, state, inputs, outputs);
   } else {
@@ -135,11 +138,11 @@ void CachedOp::run_in(Frame& frame, Run& run, State* state, std::span<frl_array*
     const bool usable = (grows && inputs[i] == nullptr) || (array.ready() && !overlaps_any(array, outputs));
     frame.inputs[i] = usable ? &array.view() : stage(frame, array.view(), run.options.stream);
   }
-  if (grows) state->grow_in(frame);
+  if (grows) state->set_growth(frame);
 
   frame.run(run);
 
-  if (state != nullptr) state->remember(frame);
+  if (state != nullptr) state->store_tied_outputs(frame);
   if (frame.staged.empty()) [[likely]]
     return;
   for (size_t i = 0; i < outputs.size(); ++i) {

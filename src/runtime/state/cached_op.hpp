@@ -38,7 +38,7 @@ class CachedOp : public RefCounted<CachedOp, Tag::cached_op> {
   std::vector<std::shared_ptr<const void>> holds_;
   Program program_;
   GraphPtr graph_;
-  // One or the other, so that calls without parameters take no snapshot.
+  // Exactly one of these is set. An op without parameters holds its executable directly, so its calls take no snapshot.
   std::unique_ptr<ParameterSet> parameters_;
   std::optional<Executable> executable_;
 };

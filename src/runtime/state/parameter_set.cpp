@@ -6,13 +6,15 @@
 namespace frl {
 namespace {
 
-/// Whether the node turns many elements that are narrower than a byte into wider ones.
+/// Whether the node unpacks a large array of elements narrower than a byte, such as 4-bit weights. Memoising the result
+/// would lose the memory that they save.
 bool expands_codes(const Node& node) {
   const auto is_narrow = [](const Value* value) {
     return value != nullptr && value->type.is_plain() && dtype_info(value->type.dtype).bits < 8;
   };
+  constexpr int64_t kSmallBytes = 4096;  // Unpacking this little costs no memory that matters.
   const auto is_many = [&](const Value* value) {
-    return is_narrow(value) && value->constant && value->constant->byte_size() > 4096;
+    return is_narrow(value) && value->constant && value->constant->byte_size() > kSmallBytes;
   };
   return std::ranges::any_of(node.inputs, is_many) && std::ranges::none_of(node.outputs, is_narrow);
 }
@@ -63,7 +65,8 @@ class Memoizer {
     }
     editor.remove(node);
     for (Value* input : node.inputs) {
-      if (input != nullptr && !input->is_used()) input->constant = nullptr;  // A long chain holds only two links.
+      // Free each intermediate result at once, so that a long chain of nodes does not hold them all.
+      if (input != nullptr && !input->is_used()) input->constant = nullptr;
     }
   }
 

@@ -7,8 +7,8 @@
 
 namespace frl {
 
-/// One value for each parameter, and what runs with them. Those that the graph updates are the executable's last
-/// inputs, and their updates its last outputs. The others are constants there, as is all that depends only on them.
+/// A value for each parameter, and the executable that runs with those values. The parameters that the graph updates
+/// are its last inputs, and their next values are its last outputs. The other parameters are folded in as constants.
 struct Snapshot {
   std::vector<Ref<Array>> values;
   std::unique_ptr<Executable> executable;
@@ -24,7 +24,7 @@ class ParameterSet {
   std::optional<size_t> find(const std::string& name) const;
   /// Fails if there is none.
   size_t index_of(const std::string& name) const;
-  /// The indices of those that the graph updates, in order.
+  /// The indices of the parameters that the graph updates, in order.
   const std::vector<size_t>& updated() const { return updated_; }
 
   /// The graph as callers see it: with neither parameters nor updates in its signature.
@@ -49,7 +49,7 @@ class ParameterSet {
   Names names_;
   std::unordered_map<std::string, size_t> indices_;
 
-  Turns replacing_;  // Calls never wait for this one.
+  Turns replacing_;  // Held while parameters are replaced. Calls never wait for it.
   mutable Mutex mutex_;
   std::shared_ptr<const Snapshot> snapshot_;
 };

@@ -7,12 +7,14 @@ namespace {
 
 const View& result_of(const Output& output) { return output.result ? output.result->view() : *output.target; }
 
-/// It reuses the memory of `types`.
+/// Writes the types of the frame's inputs into `types`, reusing its memory so that a warm call need not allocate.
 void read_types(const Frame& frame, std::vector<Type>& types) {
   types.resize(frame.inputs.size());
   for (size_t i = 0; i < types.size(); ++i) {
     const View& view = *frame.inputs[i];
-    types[i].dtype = view.dtype, types[i].kind = view.kind, types[i].ranked = !is_container(view.kind);
+    types[i].dtype = view.dtype;
+    types[i].kind = view.kind;
+    types[i].ranked = !is_container(view.kind);
     types[i].dims.assign(view.dims, view.dims + view.rank);
   }
 }
@@ -150,14 +152,15 @@ const Array* State::tied_input(size_t index) const {
 }
 
 bool State::can_grow(std::span<frl_array* const> inputs) const {
-  // A first call has nothing to copy, and all of its other inputs would seem to grow.
-  const auto is_elsewhere = [&](const Tie& tie) {
+  // An empty cache is excluded. It has nothing to copy, and every dim of the other inputs would seem to exceed its
+  // length.
+  const auto is_overridden_or_empty = [&](const Tie& tie) {
     return tie.cache && (inputs[tie.input] != nullptr || tie.cache->length() == 0);
   };
-  return has_caches() && std::ranges::none_of(ties_, is_elsewhere);
+  return has_caches() && std::ranges::none_of(ties_, is_overridden_or_empty);
 }
 
-void State::grow_in(Frame& frame) {
+void State::set_growth(Frame& frame) {
   growth_.length = INT64_MAX;
   growth_.caches.assign(frame.inputs.size(), nullptr);
   for (const Tie& tie : ties_) {
@@ -173,7 +176,8 @@ void State::grow_in(Frame& frame) {
     const std::vector<Dim>& before = last_types_[i].dims;
     std::vector<Dim>& dims = growth_.types[i].dims;
     for (size_t axis = 0; axis < dims.size() && is_plain(*frame.inputs[i]); ++axis) {
-      // This finds a mask over all positions. A wrong guess costs only time.
+      // Guess that another input's dim grows with the caches, as an attention mask's does, if it exceeds their length
+      // and has changed since the last call. A wrong guess costs only time.
       const bool follows = dims[axis] > growth_.length && axis < before.size() && dims[axis] != before[axis];
       if (cache != nullptr ? std::cmp_equal(axis, cache->axis()) : follows)
         dims[axis] = Growth::above_length(dims[axis] - growth_.length);
@@ -182,8 +186,8 @@ void State::grow_in(Frame& frame) {
   frame.growth = &growth_;
 }
 
-void State::remember(Frame& frame) {
-  // All that allocates comes first, so that the ties stay in step.
+void State::store_tied_outputs(Frame& frame) {
+  // Everything is allocated before any tie changes, so that running out of memory cannot update only some of them.
   std::vector<Cache> filled;
   std::vector<std::pair<Tie*, Ref<Array>>> replaced;
   for (Tie& tie : ties_) {

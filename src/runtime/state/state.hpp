@@ -7,7 +7,7 @@ namespace frl {
 
 class State : public RefCounted<State, Tag::state> {
  public:
-  /// Marks a state, which may be null, as in use for a scope. It fails if it is already.
+  /// Marks a state, which may be null, as in use for a scope. Fails if the state is already in use.
   class Claim {
    public:
     explicit Claim(State* state) : state_(state) {
@@ -33,21 +33,21 @@ class State : public RefCounted<State, Tag::state> {
   void reset();
   Ref<State> clone();
 
-  // For a caller that has claimed it.
+  // The caller of these must hold a `Claim`.
   void check_owner(const CachedOp& op) const;
   OpStates& op_states() { return op_states_; }
-  /// Those that the graph updates, on the op's device.
+  /// The values of the parameters that the graph updates, on the op's device.
   std::span<const Ref<Array>> parameters() const { return parameters_; }
-  /// Null if the graph does not update one of this name.
+  /// Returns null unless the graph updates a parameter of this name.
   Ref<Array>* parameter(const std::string& name);
   /// Null if the input is not tied.
   const Array* tied_input(size_t index) const;
-  /// Whether a call with these inputs can read all caches where they are.
+  /// Whether a call with these inputs can read all KV caches in place, and so use a plan for all lengths.
   bool can_grow(std::span<frl_array* const> inputs) const;
-  /// Readies a frame whose inputs are set for such a call.
-  void grow_in(Frame& frame);
-  /// Keeps the tied outputs of a frame that has just run. It takes those that are only for caches.
-  void remember(Frame& frame);
+  /// Sets the frame's `growth` for such a call. The frame's inputs must be set already.
+  void set_growth(Frame& frame);
+  /// Stores the tied outputs of a frame that has just run. Outputs that go into KV caches are removed from the frame.
+  void store_tied_outputs(Frame& frame);
 
  private:
   struct Tie {
@@ -55,7 +55,7 @@ class State : public RefCounted<State, Tag::state> {
     size_t input;
     Ref<Array> initial;
     Ref<Array> current;          // Null until a run has given it. Never shared, as runs write into it.
-    std::optional<Cache> cache;  // Stands in for `current`.
+    std::optional<Cache> cache;  // Used instead of `current` once `reserve` has been called.
 
     const Array& value() const { return cache ? cache->contents() : current ? *current : *initial; }
   };
