@@ -50,7 +50,7 @@ class Array : public RefCounted<Array, Tag::array> {
   std::vector<int64_t> strides_;
   std::vector<frl_array*> parts_;  // Retained.
   Buffer buffer_;
-  std::shared_ptr<const void> code_;  // Before `owner_`, so that it goes last.
+  std::shared_ptr<const void> code_;  // Declared before `owner_`, so that it is destroyed after it.
   UserData owner_;
 };
 

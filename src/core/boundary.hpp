@@ -60,7 +60,7 @@ inline void check_flags(uint64_t flags, uint64_t known, const char* what) {
   }
 }
 
-/// A larger `struct_size` was never set, or is the start of something else.
+/// A larger `struct_size` means that the field is uninitialised, or that the pointer is to something else.
 constexpr uint64_t kMaxStructSize = 1 << 16;
 
 /// One field of a caller's struct that has not been checked yet. Zero if the struct is NULL or does not have it.
@@ -100,7 +100,7 @@ Struct read_options(const Struct* raw, const char* what) {
   return raw != nullptr ? read_struct(raw, what) : Struct{};
 }
 
-/// Fills in as much as both versions have.
+/// Writes the fields that both the caller's version of the struct and this one have.
 template <class Struct>
 void write_struct(Struct* out, Struct value, const char* what) {
   value.struct_size = not_null(out, what).struct_size;
@@ -127,7 +127,8 @@ class UserData {
     if (destroy_ != nullptr) destroy_(data_);
   }
 
-  /// Takes over that of a descriptor, before anything about the descriptor can be refused.
+  /// Takes ownership of a descriptor's `user_data`. Call it before checking the descriptor, so that an error leaks
+  /// nothing.
   template <class Struct>
   static UserData of(const Struct* raw) {
     return {peek(raw, &Struct::user_data), peek(raw, &Struct::destroy)};

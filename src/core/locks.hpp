@@ -18,8 +18,8 @@ class Mutex {
   std::mutex mutex_;
 };
 
-/// Makes threads take turns at long work, such as planning, whose result they then publish under a `Mutex`. In a forked
-/// child the thread whose turn it was is gone, so its turn is over.
+/// A reentrant lock for long work, such as planning, whose result is then published under a `Mutex`. A fork does not
+/// wait for it. In the child, the thread that held it no longer exists, so the lock counts as free.
 class Turns {
  public:
   /// Waits for a turn, unless this thread has it already. `check_for_stop` can end the wait.

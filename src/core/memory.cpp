@@ -20,7 +20,8 @@ HostMemory::HostMemory(const frl_allocator& allocator, UserData user_data, int64
 }
 
 void* HostMemory::allocate(int64_t size) {
-  if (size > int64_t{1} << 48) fail(FRL_ERROR_OUT_OF_MEMORY, "out of memory: cannot allocate ", size, " bytes");
+  constexpr int64_t kMaxBytes = int64_t{1} << 48;  // More than any machine has. It keeps the total from overflowing.
+  if (size > kMaxBytes) fail(FRL_ERROR_OUT_OF_MEMORY, "out of memory: cannot allocate ", size, " bytes");
   const int64_t total = in_use_.fetch_add(size, std::memory_order_relaxed) + size;
   const bool allowed = limit_ == 0 || total <= limit_;
   void* memory = allowed ? allocator_.allocate(user_data_.get(), size, kAlignment) : nullptr;

@@ -6,7 +6,8 @@
 namespace frl {
 namespace {
 
-constexpr int64_t kPollInterval = 50'000'000;
+/// The least time between calls of the poll callback, which may be costly. It is short enough to feel immediate.
+constexpr int64_t kPollIntervalNs = 50'000'000;
 
 thread_local Stopper* current_stopper = nullptr;
 
@@ -55,7 +56,7 @@ void Stopper::look_for_reason() {
   }
   if (owner_ != std::this_thread::get_id()) return;
   if (last_poll_ == 0) last_poll_ = now;
-  if (now - last_poll_ < kPollInterval) return;
+  if (now - last_poll_ < kPollIntervalNs) return;
   last_poll_ = now;
   frl::check(options_.poll(options_.poll_data));
 }

@@ -15,15 +15,15 @@ class Stopper {
   explicit Stopper(const frl_run_options& options);
 
   /// Throws from the moment that the work should stop, and on every later call. Any of the work's threads may call it.
-  /// `poll` has no exact moment, so a caller that has checked just before may spare the clock.
+  /// The poll callback need not run at any exact time, so `may_poll = false` skips it and saves reading the clock.
   void check(bool may_poll = true) {
     if (exact_ || (polls_ && may_poll) || has_stopped()) [[unlikely]]
       check_armed();
   }
   /// The same without the exception, for a task, which has no way to return an error.
   bool should_stop() noexcept;
-  /// Throws only if a check has failed already. Whoever made that check may have dropped the error, and left work
-  /// undone.
+  /// Throws if an earlier check has failed, without checking again. The code that made that check may have dropped the
+  /// error and left its work undone.
   void confirm_complete() const {
     if (has_stopped()) [[unlikely]]
       std::rethrow_exception(reason_);
@@ -35,7 +35,7 @@ class Stopper {
   void look_for_reason();
 
   const frl_run_options& options_;
-  const bool exact_, polls_;
+  const bool exact_, polls_;  // Whether there is a cancel token or a timeout, and whether there is a poll callback.
   int64_t start_ = 0;
   int64_t last_poll_ = 0;
   std::thread::id owner_;

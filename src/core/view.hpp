@@ -28,12 +28,12 @@ inline bool same_type(const View& a, const View& b) {
   return true;
 }
 
-/// Those of a contiguous array, in elements.
+/// Writes the strides of a contiguous array, in elements.
 inline void write_strides(Dims dims, int64_t* strides) {
   for (int64_t axis = std::ssize(dims) - 1, step = 1; axis >= 0; step *= dims[axis--]) strides[axis] = step;
 }
 
-/// Such as "float32[2,3]".
+/// Describes the view's type, such as "float32[2,3]".
 std::string describe(const View& view);
 
 /// Copies the elements between two plain views of one type in host memory, whatever their strides and alignment.

@@ -51,7 +51,7 @@ Dim apply_to_numbers(int32_t operation, Dim a, Dim b) {
 
 Dim DimTable::create_symbol(std::string label, bool size) {
   if (frozen) invalid("the dims of a finished graph cannot be added to");
-  atoms_.push_back({0, 0, 0, label, size, 1});
+  atoms_.push_back({.operation = 0, .a = 0, .b = 0, .label = label, .never_negative = size, .length = 1});
   const Dim symbol = intern({{{static_cast<int32_t>(atoms_.size() - 1)}, 1}});
   if (label.empty()) return symbol;
   if (const auto [first, is_new] = first_with_label_.try_emplace(std::move(label), symbol); !is_new)
@@ -140,8 +140,13 @@ Dim DimTable::atom(int32_t operation, Dim a, Dim b) {
   if (found == atom_indices_.end()) {
     const bool first = never_negative(expand(a));
     const bool second = never_negative(expand(b));
-    const bool sign = operation == FRL_DIM_MAX ? first || second : operation != FRL_DIM_SUBTRACT && first && second;
-    atoms_.push_back({operation, a, b, {}, sign, std::min(length(a) + length(b) + 1, kMaxLength)});
+    const bool is_never_negative =
+        operation == FRL_DIM_MAX ? first || second : operation != FRL_DIM_SUBTRACT && first && second;
+    atoms_.push_back({.operation = operation,
+                      .a = a,
+                      .b = b,
+                      .never_negative = is_never_negative,
+                      .length = std::min(length(a) + length(b) + 1, kMaxLength)});
     found = atom_indices_.emplace(std::tuple(operation, a, b), atoms_.size() - 1).first;
     const Dim shown = shorten_atom(operation, a, b);
     atoms_[found->second].shown = shown;
@@ -240,8 +245,8 @@ Dim DimTable::broadcast(Dim a, Dim b) {
   return absorbs(b, a) || equals_unless_zero(a, b) ? b : atom(FRL_DIM_BROADCAST, a, b);
 }
 
-/// Whether `dim` is `size` unless that is 0. It recognises max(size, c * max(1 - size, 0)), which stands for a size
-/// that gives way to `c` where it is 0, as in a reshape.
+/// Whether `dim` equals `size` whenever `size` is not 0. It recognises max(size, c * max(1 - size, 0)), which is how
+/// Reshape's rule "use `c` if `size` is 0" is written as an expression.
 bool DimTable::equals_unless_zero(Dim dim, Dim size) const {
   constexpr int kMaxLinks = 8;
   for (int link = 0; link < kMaxLinks && dim != size; ++link) {

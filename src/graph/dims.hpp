@@ -22,11 +22,12 @@ inline bool is_number(Dim dim) { return dim < FRL_DIM_UNKNOWN || dim > FRL_DIM_L
 /// `a operation b`, where each is a number or FRL_DIM_UNKNOWN.
 Dim apply_to_numbers(int32_t operation, Dim a, Dim b);
 
-/// The expressions of one graph. Each is a polynomial in canonical form and has one name, so that equal names mean
-/// equal values. What is no polynomial (a symbol, a quotient, a minimum) is an atom that polynomials are made of.
+/// The symbolic expressions of one graph. Each is a polynomial in canonical form with a unique id, so equal ids mean
+/// equal values. A polynomial's variables are called atoms: symbols, and other operations such as a quotient or a
+/// minimum.
 class DimTable : public TaggedAs<Tag::dim_table> {
  public:
-  /// A `size` is never negative, unlike an element of an integer array.
+  /// With `size`, the symbol is known never to be negative. An element of an integer array has no such guarantee.
   Dim create_symbol(std::string label = {}, bool size = true);
   Dim apply(int32_t operation, Dim a, Dim b);
 
@@ -42,21 +43,21 @@ class DimTable : public TaggedAs<Tag::dim_table> {
   /// Whether the dim's text is made of numbers and labels alone.
   bool has_name(Dim dim) const { return format(dim).find('?') == std::string::npos; }
 
-  /// A finished graph is shared between threads, so its table takes no more.
+  /// A finished graph is shared between threads, so nothing more may be added to its table.
   bool frozen = false;
 
  private:
   using Factors = std::vector<int32_t>;           // Sorted atoms; none for the constant term.
   using Polynomial = std::map<Factors, int64_t>;  // Coefficients, none of them zero.
 
-  static constexpr int64_t kMaxLength = 48;  // Of an atom that is still evaluated and spelt out.
+  static constexpr int64_t kMaxLength = 48;  // An atom this long is no longer evaluated or printed in full.
 
   struct Atom {
     int32_t operation;  // 0 for a symbol.
     Dim a, b;
     std::string label;
     bool never_negative;
-    int64_t length;  // Roughly that of its text, which nesting makes exponential.
+    int64_t length;  // Roughly the length of its text, which can grow exponentially with nesting.
     /// What its text shows in its place, or FRL_DIM_UNKNOWN for itself. See `shortened`.
     Dim shown = FRL_DIM_UNKNOWN;
   };

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kMaxOutputs = 1 << 20;
 
-std::shared_ptr<DimTable> thawed(const DimTable& table) {
+std::shared_ptr<DimTable> unfrozen_copy(const DimTable& table) {
   auto copy = std::make_shared<DimTable>(table);
   copy->frozen = false;
   return copy;
@@ -17,7 +17,7 @@ std::shared_ptr<DimTable> thawed(const DimTable& table) {
 
 std::vector<bool> presence(std::span<Value* const> values) { return {values.begin(), values.end()}; }
 
-void check_shape_of(const Node& node) {
+void check_structure(const Node& node) {
   if (node.spec->capture_count > std::ssize(node.inputs)) invalid("it has more captures than inputs");
   if (std::ranges::count(node.captures(), nullptr) > 0) invalid("a capture is left out");
   if (!node.spec->op) return;
@@ -25,13 +25,14 @@ void check_shape_of(const Node& node) {
   check_arity(node.spec->op->schema.outputs, presence(node.outputs), "output");
 }
 
-/// The place of `item`, which must be in the list, searching outwards from the place `last` of the edit before. Passes
-/// walk a graph in one direction or the other, so that even a list as long as the graph costs them little.
+/// Finds `item`, which must be in the list, by searching outwards from `last`, where the previous search ended. Passes
+/// walk a graph in order, forwards or backwards, so the search is short even in a list as long as the graph.
 template <class T>
 T*& find_near(std::vector<T*>& list, const T* item, size_t& last) {
   const size_t start = std::min(last, list.size() - 1);
   for (size_t distance = 0;; ++distance) {
     for (const size_t place : {start + distance, start - distance}) {
+      // An index below 0 wraps around, and so fails the bounds check too.
       if (place < list.size() && list[place] == item) return list[last = place];
     }
   }
@@ -43,7 +44,7 @@ void drop_use(Value* value, const Node& user) {
   value->users.pop_back();
 }
 
-void copy_knowledge(const Value& from, Value& to) {
+void copy_inferred(const Value& from, Value& to) {
   to.type = from.type;
   to.constant = from.constant;
   to.elements = from.elements;
@@ -56,7 +57,7 @@ Editor::Editor(Ref<Environment> environment, std::shared_ptr<DimTable> dims)
   graph_->editor = this;
 }
 
-Editor::Editor(const Graph& base) : Editor(base.environment, thawed(*base.dims)) {
+Editor::Editor(const Graph& base) : Editor(base.environment, unfrozen_copy(*base.dims)) {
   Graph& copy = *graph_;
   copy.values = base.values;
   copy.node_storage = base.node_storage;
@@ -129,7 +130,7 @@ Value& Editor::add_input(std::string name, Type type) {
 Value& Editor::add_input_like(const Value& original) {
   Value& input = add_input({}, {});
   input.name = original.name;
-  copy_knowledge(original, input);
+  copy_inferred(original, input);
   return input;
 }
 
@@ -233,7 +234,7 @@ void Editor::set_metadata(const std::string& key, const char* value) {
     }
   }
   if (value == nullptr) return;
-  graph_->metadata_values.push_back(value);  // First, as the keys give the count.
+  graph_->metadata_values.push_back(value);  // Before the key, since the number of keys is the count.
   graph_->metadata_keys.push_back(key);
 }
 
@@ -281,7 +282,7 @@ Node& Editor::new_node_like(const Node& original, SpecPtr spec, std::vector<Valu
 /// Checks and infers a new node, and takes it out again if that fails.
 Node& Editor::admit(Node& node) {
   try {
-    within([&] { return node.label(); }, [&] { check_shape_of(node); });
+    within([&] { return node.label(); }, [&] { check_structure(node); });
     infer(node);
     return node;
   } catch (...) {
@@ -379,7 +380,7 @@ std::vector<Value*> Editor::add_graph(const Graph& source, std::span<Value* cons
     for (Value* output : node.outputs) {
       if (output == nullptr) continue;
       map[original->outputs[output->output_index]->id] = output;
-      output->name += '\'';  // So that it takes the name of no value that was here before.
+      output->name += '\'';  // Keeps it from taking the name of an existing value.
     }
   }
   return mapped(source.outputs, map);
@@ -471,14 +472,14 @@ void Editor::infer(Node& node) {
     const bool is_fatal = std::exchange(inference_gave_up, false) || error.code() == FRL_ERROR_OUT_OF_MEMORY;
     if (is_fatal || !graph_->defers_errors) throw;
     for (Value* output : node.outputs) {
-      if (output != nullptr) copy_knowledge({}, *output);
+      if (output != nullptr) copy_inferred({}, *output);
     }
   }
 }
 
 Ref<Graph> Editor::finish() const {
   const Graph& source = *graph_;
-  Editor target(source.environment, thawed(*source.dims));
+  Editor target(source.environment, unfrozen_copy(*source.dims));
   Graph& graph = target.graph();
   graph.defers_errors = source.defers_errors;
   graph.metadata_keys = source.metadata_keys;
@@ -486,7 +487,8 @@ Ref<Graph> Editor::finish() const {
   graph.declared_outputs = source.declared_outputs;
   ValueMap map(source.values.size());
   for (const Value* input : source.inputs) {
-    Value& copy = *(map[input->id] = &target.add_input(input->name, input->type));
+    Value& copy = target.add_input(input->name, input->type);
+    map[input->id] = &copy;
     copy.initial = input->initial;
     copy.update = input->update;
   }

@@ -21,9 +21,9 @@ using ValueMap = std::vector<Value*>;
 
 class Editor : public TaggedAs<Tag::editor> {
  public:
-  /// On an empty graph, with a dim table of its own or a shared one.
+  /// Edits an empty graph, which has a dim table of its own or a shared one.
   explicit Editor(Ref<Environment> environment, std::shared_ptr<DimTable> dims = std::make_shared<DimTable>());
-  /// On a copy, whose values and nodes have the ids of the originals.
+  /// Edits a copy of `base`, whose values and nodes have the same ids as the originals.
   explicit Editor(const Graph& base);
   Editor(const Editor&) = delete;
   ~Editor() { graph_->editor = nullptr; }
@@ -33,7 +33,7 @@ class Editor : public TaggedAs<Tag::editor> {
   bool changed() const { return changed_; }
   void mark_changed() { changed_ = true; }
 
-  /// Fails if it is `torn`.
+  /// Fails if an earlier edit was left half done. See `torn`.
   void require_whole() const {
     if (torn) fail(FRL_ERROR_OUT_OF_MEMORY, "an earlier edit of this graph ran out of memory; start again");
   }
@@ -59,17 +59,18 @@ class Editor : public TaggedAs<Tag::editor> {
   Node& add_node(const frl_node_desc& desc, const NodeSpec& spec, std::vector<Value*> inputs);
   /// Adds and infers a node with the outputs of `original`, which may be in another graph.
   Node& add_node_like(const Node& original, std::vector<Value*> inputs);
-  /// The same without inference: the types of its outputs are copied.
+  /// Like `add_node_like`, but copies the types of the outputs instead of inferring them.
   Node& add_stand_in(const Node& original, std::vector<Value*> inputs);
 
-  /// The value here for `original`, which is null or in `map`, or else a constant that is added on first use.
+  /// Returns this graph's value for `original`, or null for null. A value that is not in `map` must be a constant, and
+  /// is added on first use.
   Value* mapped(const Value* original, ValueMap& map);
   std::vector<Value*> mapped(std::span<Value* const> originals, ValueMap& map);
   /// Adds a node like `original` on the mapped inputs, and enters its outputs in `map`.
   Node& copy_node(const Node& original, ValueMap& map);
   /// Adds all nodes of `source` on `inputs`, and returns what stands for its outputs.
   std::vector<Value*> copy_graph(const Graph& source, std::span<Value* const> inputs);
-  /// The same for a finished graph of any context, whose nodes are bound to their ops anew.
+  /// Like `copy_graph`, for a finished graph of any context. Each node's op is looked up again.
   std::vector<Value*> add_graph(const Graph& source, std::span<Value* const> inputs);
 
   void set_input(Node& node, size_t index, Value* value);
@@ -82,7 +83,7 @@ class Editor : public TaggedAs<Tag::editor> {
   void rename_input(Value& input, const std::string& name);
   /// Keeps only these of the inputs, in this order.
   void set_inputs(std::vector<Value*> inputs);
-  /// Parameters lose their updates too.
+  /// Removes all outputs, including those that update parameters.
   void clear_outputs();
   /// Sets the type of an input or the hint of a node's output. Users are inferred again when the graph is finished.
   void set_input_type(Value& input, Type type);
@@ -94,9 +95,9 @@ class Editor : public TaggedAs<Tag::editor> {
   /// A new graph: sorted, inferred again, with unique names and without unused constants.
   Ref<Graph> finish() const;
 
-  /// In a plan, gives the contents of a value that is no constant, or null. See `frl_infer_require`.
+  /// Set while planning. Returns the contents of a value that is not a constant, or null. See `frl_infer_require`.
   std::function<Array*(Value&)> require_contents;
-  /// Is told the inputs that a node's inference gives one of its subgraphs, each time that it infers that.
+  /// Called each time that a node's inference infers one of its subgraphs, with the inputs that the subgraph is given.
   std::function<void(const Graph& subgraph, std::span<Value* const> inputs)> observe_subgraph;
   /// While a plugin's decomposition runs: where to find its ops, even if it has since been unloaded or replaced.
   const Plugin* home = nullptr;

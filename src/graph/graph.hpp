@@ -24,17 +24,20 @@ struct Value : TaggedAs<Tag::value> {
   Node* producer = nullptr;
   int64_t output_index = 0;
   std::vector<Node*> users;     // Once for each use.
-  size_t last_edit = SIZE_MAX;  // Where in `users` one was last removed.
+  size_t last_edit = SIZE_MAX;  // Where in `users` the last removal was. The next search starts there.
   int64_t output_uses = 0;      // How many of the graph's outputs it is.
   Value* successor = nullptr;   // A newer value that an editor has put in its place.
   bool is_input = false;
   bool removed = false;  // An input that has left the signature.
-  Ref<Array> initial;    // Makes an input a parameter.
+  Ref<Array> initial;    // Set if this input is a parameter: its initial value.
   int64_t update = -1;   // The output that is a parameter's next value.
   Ref<Array> constant;
+  /// The contents of a small integer array, such as a shape, if inference knows them. They may be symbolic.
   std::optional<std::vector<Dim>> elements;
-  std::shared_ptr<const Type> hint;      // Has no symbols.
-  std::shared_ptr<const Type> fed_type;  // Makes a constant the default of an input of this type.
+  /// The type to assume while no plugin provides the producer's op. It has no symbols.
+  std::shared_ptr<const Type> hint;
+  /// Set if this constant is the default value of an input that a caller may choose to feed: the type of that input.
+  std::shared_ptr<const Type> fed_type;
 
   bool is_used() const { return !users.empty() || output_uses > 0; }
   /// Makes it a constant, with the type and elements that follow from that. `array` is read-only and ready.
@@ -47,10 +50,10 @@ struct Node : TaggedAs<Tag::node> {
   SpecPtr spec;
   std::vector<Value*> inputs;  // Null where left out.
   std::vector<Value*> outputs;
-  size_t last_edit = 0;  // Which input was last replaced.
+  size_t last_edit = 0;  // The input that was last replaced. The next search starts there.
   bool removed = false;
 
-  /// The inputs that the schema describes, and the others.
+  /// Arguments are the inputs that the schema describes. Captures follow them, and are outer values that subgraphs use.
   std::span<Value* const> arguments() const { return std::span(inputs).first(inputs.size() - spec->capture_count); }
   std::span<Value* const> captures() const { return std::span(inputs).last(spec->capture_count); }
 
@@ -101,10 +104,10 @@ class Graph : public RefCounted<Graph, Tag::graph> {
     }
   }
 
-  /// Lists `holder` with each plugin that this graph keeps loaded, for as long as the result lives.
+  /// Registers `holder` as a user of each plugin that this graph keeps loaded, for as long as the result lives.
   std::vector<std::shared_ptr<const void>> hold_plugins(const std::string& holder) const;
 
-  /// Lists the graph itself, as is done for each that a caller gets.
+  /// Registers the graph itself as such a user. Call it on every graph that is handed to a caller.
   void publish() const;
 
   const Ref<Environment> environment;
@@ -131,8 +134,8 @@ class Graph : public RefCounted<Graph, Tag::graph> {
 /// The graph behind a caller's handle, which must not be that of an editor.
 const Graph& finished_graph(const frl_graph* handle);
 
-/// The live nodes in an order that they can run in, as close to the present one as can be: what has replaced a node
-/// runs where that did, so that its inputs live no longer. Fails on a cycle.
+/// Sorts the live nodes topologically, staying close to their present order. A replacement runs where the node that it
+/// replaced did, so that its inputs are not kept alive for longer. Fails on a cycle.
 std::vector<Node*> running_order(const Graph& graph);
 
 /// A list of nodes or values as the ABI's handles, which are their addresses.

@@ -73,6 +73,7 @@ void check_output(const Node& node, const Value& output) {
     invalid("output ", output.output_index, " (", port.name, ") would be ", describe(type, node.graph->dims.get()),
             ", which the op's schema does not allow");
   }
+  // The count is not needed, but computing it fails if the sizes overflow.
   if (type.is_resolved() && !is_container(type.kind)) element_count(type.dims);
   if (!output.elements) return;
   const bool integral = type.dtype == FRL_DTYPE_INT64 || type.dtype == FRL_DTYPE_INT32 || type.dtype == FRL_DTYPE_BOOL;
@@ -118,7 +119,8 @@ void infer_node(Editor& editor, Node& node) {
       infer_from_decomposition(node);
     }
   } else if (op != nullptr) {
-    // A dtype vouches for the kind, which only `infer` could have chosen.
+    // A known dtype implies that the kind is known too. So an output whose kind only `infer` could choose stays
+    // untyped.
     for (Value* output : node.outputs) {
       if (output != nullptr && !std::has_single_bit(port_for(op->schema.outputs, output->output_index).kinds)) {
         output->type = {};
@@ -153,8 +155,10 @@ Inference::Inference(Editor& editor, Node& node) : frl_infer{sizeof(frl_infer)},
   }
   frl_infer::node = to_handle<frl_node>(&node);
   dim_table = to_handle<frl_dim_table>(node.graph->dims.get());
-  inputs = type_list_.data(), input_count = std::ssize(node.inputs);
-  outputs = type_list_.data() + padded_inputs, output_count = std::ssize(node.outputs);
+  inputs = type_list_.data();
+  input_count = std::ssize(node.inputs);
+  outputs = type_list_.data() + padded_inputs;
+  output_count = std::ssize(node.outputs);
 }
 
 void Inference::run() {

@@ -14,7 +14,7 @@ void name_unknown_dims(std::vector<Dim>& dims, DimTable& table, bool sizes);
 /// A constant with the value's elements, which are all numbers.
 Ref<Array> array_of_elements(const Value& value);
 
-/// What an `frl_infer` really is.
+/// The host's object behind the `frl_infer` that an op's `infer` receives.
 class Inference : public frl_infer, public TaggedAs<Tag::infer> {
  public:
   Inference(Editor& editor, Node& node);

@@ -113,13 +113,13 @@ void PassManager::run(const Request& request) {
   before->publish();
   graph_->publish();
   const std::vector<const char*> misses = closest_misses(log);
-  const frl_pass_report report{sizeof report,
-                               request.pass->desc.name,
-                               to_handle<frl_graph>(before.get()),
-                               to_handle<frl_graph>(graph_.get()),
-                               log.match_count,
-                               misses.data(),
-                               std::ssize(misses)};
+  const frl_pass_report report{.struct_size = sizeof report,
+                               .name = request.pass->desc.name,
+                               .before = to_handle<frl_graph>(before.get()),
+                               .after = to_handle<frl_graph>(graph_.get()),
+                               .match_count = log.match_count,
+                               .misses = misses.data(),
+                               .miss_count = std::ssize(misses)};
   check(options_.observe(options_.user_data, &report));
 }
 
@@ -141,7 +141,10 @@ GraphPtr PassManager::apply(const Request& request, const Graph& graph, int64_t 
   check(pass.run(pass.user_data, &call));
   log.match_count += call.match_count;
   if (!editor.changed()) {
-    if (depth == 0) untouched_ = std::move(owner), untouched_base_ = &graph;
+    if (depth == 0) {
+      untouched_ = std::move(owner);
+      untouched_base_ = &graph;
+    }
     return &graph;
   }
 

@@ -45,17 +45,18 @@ Ref<Graph> body_of(const Region& region, const std::vector<Value*>& results, std
   Editor body(outer.environment);
   body.graph().defers_errors = outer.defers_errors;
   std::unordered_map<const Value*, Value*> inner{{nullptr, nullptr}};
-  const auto bring = [&](Value* value) {
+  const auto inner_value_for = [&](Value* value) {
     const auto [entry, is_new] = inner.try_emplace(value);
     if (!is_new) return entry->second;
     if (value->constant) return entry->second = &body.add_constant(value->name, *value->constant);
-    entry->second = &body.add_input({}, captures.emplace_back(value)->type.without_symbols());
+    captures.push_back(value);
+    entry->second = &body.add_input({}, value->type.without_symbols());
     entry->second->name = value->name;
     return entry->second;
   };
   for (const Node* node : region) {
     std::vector<Value*> inputs(node->inputs.size());
-    std::ranges::transform(node->inputs, inputs.begin(), bring);
+    std::ranges::transform(node->inputs, inputs.begin(), inner_value_for);
     const Node& copy = body.add_node_like(*node, std::move(inputs));
     for (size_t i = 0; i < copy.outputs.size(); ++i) inner[node->outputs[i]] = copy.outputs[i];
   }
@@ -80,8 +81,9 @@ Node& replace_region(Editor& editor, const Region& region, const std::vector<Val
   return node;
 }
 
-/// Gives each node a level that never falls along a path, and that rises wherever the path leaves the supported nodes.
-/// So no path returns to a connected set of supported nodes of one level, even after other such sets are merged.
+/// Partitions the supported nodes into regions that can each become one node without making a cycle. Each node gets a
+/// level that never falls along a path, and that rises wherever the path leaves the supported nodes. So no path can
+/// leave and re-enter a connected set of supported nodes of one level, even after other such sets are merged.
 class Levels {
  public:
   Levels(std::vector<Node*> order, std::vector<bool> supported)
@@ -99,8 +101,12 @@ class Levels {
   std::vector<Region> regions() const {
     std::vector<size_t> parents(levels_.size());
     std::iota(parents.begin(), parents.end(), 0);
+    // Union-find, with path halving.
     const auto leader = [&](size_t id) {
-      while (parents[id] != id) id = parents[id] = parents[parents[id]];
+      while (parents[id] != id) {
+        parents[id] = parents[parents[id]];
+        id = parents[id];
+      }
       return id;
     };
     for (const Node* node : order_) {
@@ -113,7 +119,8 @@ class Levels {
     for (Node* node : order_) {
       if (!supported_[node->id]) continue;
       const auto [place, is_new] = places.try_emplace(leader(node->id), result.size());
-      (is_new ? result.emplace_back() : result[place->second]).push_back(node);
+      if (is_new) result.emplace_back();
+      result[place->second].push_back(node);
     }
     return result;
   }
@@ -124,7 +131,7 @@ class Levels {
     return supported_[a.id] == supported_[b.id] && levels_[a.id] == levels_[b.id];
   }
 
-  /// Raises a region as far as its users allow, which may put it in one of theirs.
+  /// Raises a region's level as far as its users allow, which may merge it with one of their regions.
   void join_users(const Region& region) {
     std::optional<int64_t> limit;
     for (const Node* node : region) {

@@ -13,7 +13,8 @@ class Expansion {
  public:
   enum class Errors : uint8_t {
     thrown,
-    /// A decomposition may need numbers where there are symbols. A plan has them, and meets any real error again.
+    /// An error counts as declining while sizes are symbolic, since the decomposition may just need numbers. Planning
+    /// tries again with numbers, and reports any real error then.
     while_symbolic_decline
   };
 

@@ -13,8 +13,8 @@ void transform_subgraphs(Editor& editor, const std::function<GraphPtr(const Grap
 /// Binds every node to what provides its op now. A node whose op has been unloaded keeps the old one.
 GraphPtr rebind(const Graph& graph);
 
-/// Tells each subgraph what its node knows: captures get their types, constants move inside, and captures that nothing
-/// uses go. Other inputs get the shapes that the node gives them in every iteration, whatever the file declared.
+/// Propagates what each node knows into its subgraphs. Captures get their types, captured constants move inside, and
+/// unused captures are dropped. Other inputs get the shapes that hold in every iteration, whatever the file declared.
 GraphPtr bind_captures(const Graph& graph);
 
 /// What decomposing has to know of the device.
@@ -22,7 +22,7 @@ struct Target {
   std::function<bool(const Node&)> has_kernel;
   /// Whether the node is better off as this graph, its decomposition.
   std::function<bool(const Node&, const Graph&)> gains;
-  /// Is told of each node just before its decomposition replaces it.
+  /// Called for each node just before its decomposition replaces it.
   std::function<void(const Node&)> on_decomposing;
 };
 
