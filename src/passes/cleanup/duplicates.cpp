@@ -7,7 +7,7 @@ namespace {
 /// Arrays up to this size count as equal if their bytes are. Larger ones must be the same array.
 constexpr int64_t kComparedBytes = 1024;
 
-/// All that decides a result, as bytes. Keys are compared whole and in order, so there is no hash to collide.
+/// Everything that determines a node's result, as bytes. Keys are compared in full, so there is no hash to collide.
 class Key {
  public:
   template <class T>

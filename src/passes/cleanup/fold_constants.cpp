@@ -24,15 +24,16 @@ std::optional<std::vector<Array>> inferred_outputs(const Context& context, Node 
   return arrays;
 }
 
-/// What a node's outputs hold, in all.
+/// The total size of a node's outputs.
 struct Extent {
   double elements = 0;
   double bytes = 0;
 };
 
-/// The most that a string which the node makes can take: its offset, a number's digits, and one of each input's.
+/// An upper bound on the bytes of each string that the node makes: a fixed part, plus the longest string of each input.
 double string_bytes(Node node) {
-  size_t bytes = 32;
+  constexpr size_t kOffsetAndDigitsBytes = 32;  // The string's offset, and a number written as text.
+  size_t bytes = kOffsetAndDigitsBytes;
   for (const Value input : node.inputs()) {
     if (!input || input.dtype() != DType::string || input.type().kind != Kind::dense) continue;
     size_t longest = 0;
@@ -59,7 +60,8 @@ std::optional<Extent> output_extent(Node node) {
   return total;
 }
 
-/// Limits growth for each node, and for the graph: a thousand nodes may each make one more copy of a constant.
+/// Limits how much folding may enlarge the constants, both for each node and in total. The total matters because a
+/// thousand nodes may each make one more copy of a constant.
 class GrowthLimit {
  public:
   explicit GrowthLimit(int64_t bytes) : per_node_(static_cast<double>(bytes)), left_(per_node_) {}
@@ -74,10 +76,11 @@ class GrowthLimit {
       if (!input || input.dtype() == DType::string) continue;
       const Array array = input.constant();
       input_bytes += static_cast<double>(array.byte_size());
-      // Each element of a constant pays for one that is made from it, as by a transpose, a slice or a cast.
+      // The first element that is derived from each element of a constant, as by a transpose or a cast, is not growth.
       double& unspent = unspent_.try_emplace(input.get(), static_cast<double>(array.size())).first->second;
       const double spent = std::min(unspent, new_elements);
-      unspent -= spent, new_elements -= spent;
+      unspent -= spent;
+      new_elements -= spent;
     }
     const double growth = made->bytes * new_elements / std::max(made->elements, 1.0);
     // Left unfolded, widened weights would take the same memory during each call, and could not be packed.
@@ -89,7 +92,7 @@ class GrowthLimit {
   }
 
  private:
-  static constexpr double kTrivialBytes = 1024;
+  static constexpr double kTrivialBytes = 1024;  // A result this small, such as a shape, does not count as growth.
 
   double per_node_, left_;
   std::unordered_map<const frl_value*, double> unspent_;
@@ -108,13 +111,13 @@ std::optional<std::vector<Array>> computed_outputs(const Context& context, Node 
     return run_op(context, NodeDesc::like(node), inputs, {.timeout_ns = kFoldingTimeoutNs});
   } catch (const Error& error) {
     if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
-    // The node may be in a branch that is never taken. If it is, it fails then, under its own name.
+    // The node may be in a branch that is never taken. Otherwise the run reports the error, with the node's name.
     context.log(FRL_LOG_DEBUG, concat("not folded: ", error.what()));
     return std::nullopt;
   }
 }
 
-/// Whether the user's op wants `source` to stay, which gives it `value`. See `frl_unfolded_v1`.
+/// Whether the op of `user`, which reads `value`, asks that the node `source` is not folded. See `frl_unfolded_v1`.
 bool wants_unfolded(Node user, Value value, Node source, const std::string& device) {
   const frl_interface* offered = user.find_interface(FRL_UNFOLDED_V1);
   if (offered == nullptr || !has_own_kernels(user)) return false;
@@ -136,8 +139,8 @@ bool is_wanted_unfolded(Value value, Node source, const std::string& device) {
          });
 }
 
-/// Compressed weights stay so in a graph that may be saved. Where activations are quantised too, ops may take the
-/// bytes.
+/// Whether the node expands compressed weights and should stay unfolded. A graph that may be saved keeps them
+/// compressed. When compiling, they stay compressed if their users can read them in that form, as integer kernels can.
 bool is_better_kept(const Pass& pass, Node node, bool has_quantized_activations) {
   constexpr int64_t kLeastCompressed = 1 << 12;
   const Array weights = node.input() ? node.input().constant() : Array();

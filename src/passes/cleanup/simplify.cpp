@@ -24,21 +24,21 @@ bool is_filled_with(Value value, double number) {
   return rest.empty();
 }
 
-/// For an op that changes nothing unless it changes the shape. A shape that only a call gives may be a wrong one,
-/// which the op must stay to refuse.
-Value unless_reshaped(Node node) {
+/// Drops an op that only changes shapes, if the shape stays the same. The op must stay if its shape argument is known
+/// only at run time, because that argument may be invalid, and the op has to report it.
+Value drop_if_same_shape(Node node) {
   const bool is_checked = !node.input(1) || node.input(1).elements();
   return is_checked && same_type(node.input(), node.output()) ? node.input() : Value();
 }
 
-Value if_alone(Node node) { return node.input_count() == 1 ? node.input() : Value(); }
+Value drop_if_single_input(Node node) { return node.input_count() == 1 ? node.input() : Value(); }
 
-Value if_undone(Node node) {
+Value cancel_self_inverse(Node node) {
   const Node inner = node.input().producer();
   return inner.is(node.op()) ? inner.input() : Value();
 }
 
-Value if_repeated(Node node) { return node.input().producer().is(node.op()) ? node.input() : Value(); }
+Value drop_if_repeated(Node node) { return node.input().producer().is(node.op()) ? node.input() : Value(); }
 
 Ints permutation(Node transpose) {
   const int64_t rank = transpose.input().rank();
@@ -49,8 +49,9 @@ Ints permutation(Node transpose) {
   return order;
 }
 
-/// PyTorch swaps the last two of four axes by merging the first two, transposing, and splitting them again. This goes
-/// by the shapes that the nodes ask for, which are the ones that they give whenever the last node succeeds.
+/// PyTorch swaps the last two of four axes by merging the first two, transposing, and splitting them again. This turns
+/// that into one Transpose. It compares the shapes that the Reshapes ask for, which are the actual ones if the last
+/// succeeds.
 Value as_swap(Node split) {
   const Node swap = split.input().producer(), merge = swap.is("Transpose") ? swap.input().producer() : Node();
   if (!merge.is("Reshape") || swap.attr_or("perm", Ints()) != Ints{0, 2, 1}) return {};
@@ -64,7 +65,7 @@ Value as_swap(Node split) {
 }
 
 Value simplify_reshape(Node node) {
-  if (const Value same = unless_reshaped(node)) return same;
+  if (const Value same = drop_if_same_shape(node)) return same;
   if (const Value swapped = as_swap(node)) return swapped;
   const Node inner = node.input().producer();
   const Array shape = node.input(1).constant();
@@ -89,7 +90,7 @@ Value simplify_transpose(Node node) {
   return apply("Transpose", {inner.input()}, {{"perm", order}});
 }
 
-bool holds_all_of(DType wide, DType narrow) {
+bool can_round_trip(DType wide, DType narrow) {
   if (kFloats.contains(narrow)) return kFloats.contains(wide) && bits_of(wide) > bits_of(narrow);
   if (narrow == DType::boolean) return kNumbers.contains(wide);
   return kIntegers.contains(narrow) && kIntegers.contains(wide) && bits_of(wide) > bits_of(narrow);
@@ -98,7 +99,7 @@ bool holds_all_of(DType wide, DType narrow) {
 Value simplify_cast(Node node) {
   const Node inner = node.input().producer();
   const bool returns = inner.is("Cast") && inner.input().dtype() == node.output().dtype();
-  return returns && holds_all_of(node.input().dtype(), node.output().dtype()) ? inner.input() : Value();
+  return returns && can_round_trip(node.input().dtype(), node.output().dtype()) ? inner.input() : Value();
 }
 
 /// Drops an operand that is all `neutral`, and an Expand that broadcasting makes needless.
@@ -115,28 +116,28 @@ Value simplify_arithmetic(Node node, double neutral, bool either_side) {
 }
 
 void simplify(Pass& pass) {
-  // Each gives what takes the place of the node's output, or false.
+  // Each rule returns the value that replaces the node's output, or an empty value if it does not apply.
   static const std::map<std::string_view, Value (*)(Node)> kRules{
-      {"Abs", if_repeated},
+      {"Abs", drop_if_repeated},
       {"Add", [](Node node) { return simplify_arithmetic(node, -0.0, true); }},
       {"Cast", simplify_cast},
-      {"Concat", if_alone},
+      {"Concat", drop_if_single_input},
       {"Div", [](Node node) { return simplify_arithmetic(node, 1, false); }},
-      {"Expand", unless_reshaped},
-      {"Flatten", unless_reshaped},
-      {"Max", if_alone},
-      {"Min", if_alone},
+      {"Expand", drop_if_same_shape},
+      {"Flatten", drop_if_same_shape},
+      {"Max", drop_if_single_input},
+      {"Min", drop_if_single_input},
       {"Mul", [](Node node) { return simplify_arithmetic(node, 1, true); }},
-      {"Neg", if_undone},
-      {"Not", if_undone},
-      {"Relu", if_repeated},
+      {"Neg", cancel_self_inverse},
+      {"Not", cancel_self_inverse},
+      {"Relu", drop_if_repeated},
       {"Reshape", simplify_reshape},
-      {"Squeeze", unless_reshaped},
+      {"Squeeze", drop_if_same_shape},
       {"Sub", [](Node node) { return simplify_arithmetic(node, 0, false); }},
-      {"Sum", if_alone},
-      {"Tile", unless_reshaped},
+      {"Sum", drop_if_single_input},
+      {"Tile", drop_if_same_shape},
       {"Transpose", simplify_transpose},
-      {"ferrule::SumToShape", unless_reshaped},
+      {"ferrule::SumToShape", drop_if_same_shape},
   };
   for (const Node node : pass.nodes()) {
     const auto rule = kRules.find(node.op());

@@ -14,7 +14,8 @@ bool hosts_epilogue(Node node) {
   return accepted != 0;
 }
 
-/// The results of hosts that go nowhere but into the group, and are as large as its own.
+/// The group's inputs whose producers could run it as an epilogue. Each is read only by the group, and is not
+/// broadcast.
 Values hosted_inputs(const Group& group) {
   const auto is_inside = [&](Node node) { return std::ranges::count(group, node) > 0; };
   Values found;
@@ -37,7 +38,7 @@ void fuse_epilogues(Pass& pass) {
   for_each_group(pass, tile_groups(), [&](const Group& group) {
     const Values hosted = hosted_inputs(group);
     if (hosted.empty()) return;
-    // The last one to run has the results of the others at hand.
+    // The epilogue goes to the producer that runs last, since the results of the others are ready by then.
     const Value last = std::ranges::max(hosted, {}, [&](Value input) { return positions.at(input.producer().get()); });
     outline_group(pass, group, "ferrule.internal::Epilogue", last);
   });

@@ -1,5 +1,6 @@
-// Most language models are trained in 16 bits, and exported as float32 all the same. A decoder does little but read its
-// weights, so it runs nearly twice as fast once they are 16 bits again. No weight changes, and so no result does.
+// Most language models are trained in 16 bits but exported as float32. A decoder spends most of its time reading
+// weights, so it runs nearly twice as fast with 16-bit ones. Only weights that convert exactly are narrowed, so results
+// do not change.
 #include <cstring>
 #include <map>
 
@@ -10,7 +11,7 @@
 namespace ferrule::passes {
 namespace {
 
-/// The weights as `T`, or false if that would change a bit of any.
+/// Returns the weights converted to `T`, or an empty array if any of them would not convert exactly.
 template <class T>
 Array narrowed_exactly(const Context& context, const Array& weights, DType dtype) {
   constexpr int64_t kBlock = 1024;
@@ -28,7 +29,7 @@ Array narrowed_exactly(const Context& context, const Array& weights, DType dtype
   return result;
 }
 
-/// It looks at the whole model at once, since the branches of a merged decoder share their weights.
+/// Narrows the weights of the whole model at once, because the If branches of a merged decoder share their weights.
 class Narrowing {
  public:
   explicit Narrowing(const Pass& pass) : pass_(pass) {}
@@ -64,7 +65,8 @@ class Narrowing {
     return graph.constant(found->second, value.name());
   }
 
-  /// It leaves a Cast, which `weights_in_place` takes into the product.
+  /// Gives the product 16-bit weights followed by a Cast, which the pass `weights_in_place` then fuses into the
+  /// product.
   void narrow_product(const Editor& graph, Node product) const {
     const StoredOperand stored(product);
     Value weights = narrow_form(graph, stored.value);
@@ -73,7 +75,8 @@ class Narrowing {
     graph.set_input(product, 1, cast(weights, DType::float32));
   }
 
-  /// A table of embeddings is often the last product's weights too, and must not keep their wide form alive.
+  /// An embedding table is often tied to the weights of the last product. Its Gather must then read the 16-bit form
+  /// too, or both forms would stay in memory.
   void narrow_lookup(const Editor& graph, Node gather) const {
     const Value table = narrow_form(graph, gather.input(0));
     if (!table) return;

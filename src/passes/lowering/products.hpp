@@ -1,20 +1,23 @@
-/// What the passes that choose the form of products' weights ask of a graph.
+/// Queries shared by the passes that choose how the weights of matrix products are stored.
 #pragma once
 
 #include "lowering/replacing.hpp"
 
 namespace ferrule::passes {
 
-/// Whether the node appends to an input of the graph and gives it back, as to a key/value cache.
+/// Whether the node appends to a graph input and returns the result as a graph output, as it would for a KV cache.
 inline bool extends_cache(Node node) {
   const frl_op_desc* op = node.info().op;
   uint64_t growing = 0;
   for (int64_t i = 0; op != nullptr && i < op->kernel_count; ++i) growing |= op->kernels[i]->growing_inputs;
-  const auto is_open = [](Value value) { return value.type().ranked && value.rank() > 2 && !known(value.shape()); };
-  const auto is_result = [&](Value output) { return output && output.is_output() && is_open(output); };
+  const auto has_cache_shape = [](Value value) {
+    return value.type().ranked && value.rank() > 2 && !known(value.shape());
+  };
+  const auto is_result = [&](Value output) { return output && output.is_output() && has_cache_shape(output); };
   for (int64_t i = 0; i < std::min<int64_t>(node.input_count(), 64); ++i) {
     const Value input = (growing & FRL_BIT(i)) != 0 ? node.input(i) : Value();
-    if (input && input.is_input() && is_open(input) && std::ranges::any_of(node.outputs(), is_result)) return true;
+    if (input && input.is_input() && has_cache_shape(input) && std::ranges::any_of(node.outputs(), is_result))
+      return true;
   }
   return false;
 }

@@ -16,7 +16,7 @@ inline bool has_own_kernels(Node node) {
   return op != nullptr && !has_foreign_kernel(node, "cpu", op->plugin);
 }
 
-/// The same, and whether its op has its usual meaning, for a pass that knows ops by name.
+/// Like `has_own_kernels`, and also requires that no plugin has overridden the op. For passes that know ops by name.
 inline bool is_replaceable(Node node) {
   return has_own_kernels(node) && (node.info().flags & FRL_NODE_OVERRIDDEN) == 0;
 }
@@ -41,7 +41,7 @@ inline bool runs_along(Value operand, Value y, int64_t axis) {
   return fits_within(operand.shape(), vector);
 }
 
-/// An operand that runs along one axis, as a vector, or else as the scalar that it is.
+/// Flattens an operand that varies along one axis to a vector. A scalar stays a scalar.
 inline Value as_vector(Value operand) {
   if (operand.rank() <= 1) return operand;
   const Editor editor(operand);

@@ -25,7 +25,8 @@ void slice_at_run_time(Pass& pass) {
         kNumbersAndBool.contains(node.input().dtype())) {
       const Node lowered =
           pass.add_node({.op = "ferrule.internal::SliceAtRunTime", .name = node.name()}, node.inputs());
-      pass.replace(std::exchange(node, lowered), lowered.outputs());
+      pass.replace(node, lowered.outputs());
+      node = lowered;
       pass.count_match();
     }
     for (const Value output : node.outputs()) {

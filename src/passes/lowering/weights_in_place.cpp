@@ -6,7 +6,7 @@
 namespace ferrule::passes {
 namespace {
 
-/// Decides which weights may have a packed copy. Those that layers share count once.
+/// Decides which weights may have a packed copy. Weights that several layers share count once.
 class PackingBudget {
  public:
   explicit PackingBudget(double bytes) : left_(bytes) {}
@@ -42,7 +42,8 @@ void read_in_place(const Pass& pass, Node product, PackingBudget& budget) {
 void keep_weights_in_place(Pass& pass) {
   if (!targets_cpu(pass)) return;
   std::vector<Node> products = pass.nodes();
-  // Most of a decoder's calls have one row, which gains nothing by packing. Its prompts would not repay the memory.
+  // Most calls of a decoder have one row, and gain nothing from packed weights. Faster prompts are not worth the
+  // memory.
   const bool is_decoder = std::ranges::any_of(products, extends_cache);
   std::erase_if(products, std::not_fn(is_matrix_product));
   constexpr double kMebibyte = 1 << 20;

@@ -22,7 +22,8 @@ bool has_narrow_kernel(Node node) {
          });
 }
 
-/// Whether it is a table, of embeddings say, of which a call reads only a part.
+/// Whether the input is a large constant, such as an embedding table, of which a call probably reads only a part.
+/// Widening all of it would double its memory for little gain.
 bool is_table(Value input, Node node) {
   constexpr int64_t kLeastSize = 1 << 16;
   const frl_interface* offered = node.find_interface(FRL_PRECISION_V1);
@@ -31,7 +32,7 @@ bool is_table(Value input, Node node) {
   return input.constant() && input.constant().size() >= kLeastSize && !is_product;
 }
 
-/// Whether more than its rounding would change in float32. A bound that is left out is the limit of the dtype.
+/// Whether float32 would change more than the node's rounding. For example, Clip's default bounds depend on the dtype.
 bool depends_on_dtype(Node node) {
   return node.is("CastLike") || (node.is("Clip") && !(node.input(1) && node.input(2)));
 }
@@ -40,7 +41,7 @@ class Widening {
  public:
   explicit Widening(const Pass& pass) : pass_(pass) {}
 
-  bool gains(Node node) const {
+  bool should_convert(Node node) const {
     Values narrow = node.inputs();
     std::erase_if(narrow, std::not_fn(is_narrow));
     const auto is_graph = [](AttrView attr) { return attr.type() == FRL_ATTR_GRAPH; };
@@ -59,7 +60,7 @@ class Widening {
            (node.find_interface(FRL_ELEMENTWISE_V1) != nullptr || std::ranges::all_of(narrow, is_wide));
   }
 
-  /// It leaves a node whose op refuses float32, or whose results do not follow its inputs' dtype.
+  /// Replaces the node with a float32 one, unless its op rejects float32 or its outputs would not become float32.
   void convert(Node node) {
     Values inputs = node.inputs();
     for (Value& input : inputs) {
@@ -93,7 +94,8 @@ class Widening {
   Value widened(Value value) {
     if (const auto found = computed_wide_.find(value.get()); found != computed_wide_.end()) return found->second;
     Value& wide = cast_wide_[value.get()];
-    return wide ? wide : wide = cast(value, DType::float32);
+    if (!wide) wide = cast(value, DType::float32);
+    return wide;
   }
 
   const Pass& pass_;
@@ -105,7 +107,7 @@ void widen_halves(Pass& pass) {
   if (!targets_cpu(pass)) return;
   Widening widening(pass);
   for (const Node node : pass.nodes()) {
-    if (widening.gains(node)) widening.convert(node);
+    if (widening.should_convert(node)) widening.convert(node);
   }
   remove_unused_nodes(pass);
 }
