@@ -1,6 +1,6 @@
-// Shares attention out between threads, and computes it for a few rows, as a decoder has for each token. Those read the
-// keys and values where they lie, a block at a time, while each row keeps its largest score so far and the sum of its
-// weights. So scratch memory does not depend on the length.
+// Splits attention among threads, and computes it for a few rows, as a decoder has for each token. Keys and values are
+// read in place, a block at a time, with an online softmax: each row keeps its largest score so far and the sum of its
+// weights. So scratch memory does not depend on the sequence length.
 #include "kernels/attention.hpp"
 
 #include <cmath>
@@ -19,13 +19,13 @@
 namespace ferrule::kernels {
 namespace {
 
-/// A softmax in progress: the sum of `exp(score - peak)`.
-struct Tally {
+/// The state of an online softmax: the largest score so far, and the sum of `exp(score - peak)`.
+struct SoftmaxState {
   float peak = -std::numeric_limits<float>::infinity();
   float sum = 0;
 
-  /// While every score is -inf, any shift serves but that one.
-  float shift() const { return peak > Tally().peak ? peak : 0; }
+  /// What to subtract from the scores. While they are all -inf it is 0, because -inf minus -inf would be NaN.
+  float shift() const { return peak > SoftmaxState().peak ? peak : 0; }
 };
 
 }  // namespace
@@ -44,26 +44,28 @@ void blend(const float* from, float factor, float kept, float* to, int64_t count
   });
 }
 
-/// Turns more scores into weights under the new peak. Returns the factor that brings earlier weights under it too.
-float weigh(float* scores, const float* mask, int64_t count, float softcap, Tally& tally) {
-  Floats peaks = splat(tally.peak);
+/// Turns a block of scores into weights, relative to the updated peak. Returns the factor that rescales earlier weights
+/// to that peak.
+float weigh(float* scores, const float* mask, int64_t count, float softcap, SoftmaxState& softmax) {
+  Floats peaks = splat(softmax.peak);
   for_each_vector(count, [&, scores](int64_t i, auto access) HWY_ATTR {
     Floats score = access.load(kFloats, scores + i);
     if (softcap > 0) score = hn::Mul(math::tanh(hn::Div(score, splat(softcap))), splat(softcap));
     if (mask) score = hn::Add(score, access.load(kFloats, mask + i));
     if (softcap > 0 || mask) access.store(score, kFloats, scores + i);
-    peaks = at_least(peaks, access.pad(score, peaks));  // It skips a NaN, which reaches the result through the sum.
+    // The maximum ignores a NaN, which still reaches the result through the sum.
+    peaks = at_least(peaks, access.pad(score, peaks));
   });
-  const float old_peak = std::exchange(tally.peak, hn::ReduceMax(kFloats, peaks));
-  const Floats shift = splat(tally.shift());
+  const float old_peak = std::exchange(softmax.peak, hn::ReduceMax(kFloats, peaks));
+  const Floats shift = splat(softmax.shift());
   Floats sums = splat(0);
   for_each_vector(count, [&, scores](int64_t i, auto access) HWY_ATTR {
     const Floats weight = math::exp_of_negative(hn::Sub(access.load(kFloats, scores + i), shift));
     sums = hn::Add(sums, access.pad(weight, splat(0)));
     access.store(weight, kFloats, scores + i);
   });
-  const float decay = tally.sum == 0 || old_peak == tally.peak ? 1 : std::exp(old_peak - tally.peak);
-  tally.sum = tally.sum * decay + hn::ReduceSum(kFloats, sums);
+  const float decay = softmax.sum == 0 || old_peak == softmax.peak ? 1 : std::exp(old_peak - softmax.peak);
+  softmax.sum = softmax.sum * decay + hn::ReduceSum(kFloats, sums);
   return decay;
 }
 
@@ -79,15 +81,13 @@ HWY_EXPORT(blend);
 HWY_EXPORT(weigh);
 
 constexpr int64_t kBlockKeys = 1024;
-/// With this many pieces of work for each thread, sharing out the keys of each would gain little.
-constexpr int64_t kEnoughUnits = 4;
 
 /// Results in progress for some rows.
 struct Progress {
-  Progress(float* memory, int64_t rows) : tallies(reinterpret_cast<Tally*>(memory)), sums(memory + 2 * rows) {}
+  Progress(float* memory, int64_t rows) : softmaxes(reinterpret_cast<SoftmaxState*>(memory)), sums(memory + 2 * rows) {}
   static int64_t floats(int64_t rows, int64_t width) { return round_up(rows * (width + 2), kMaxLanes); }
 
-  Tally* tallies;
+  SoftmaxState* softmaxes;
   float* sums;
 };
 
@@ -112,14 +112,14 @@ class FewRows : AttentionRows {
         keys_{keys.row(batch, shared, 0), keys.column_stride, keys.row_stride},
         values_(matrix_of(values, rows)) {}
 
-  /// Takes in one part of the keys that its rows see.
+  /// Accumulates one of `parts` shares of the keys that these rows attend to.
   void run(int64_t part, int64_t parts, const Workspace& at, float* own, const Progress& progress) const {
     for (int64_t i = 0; i < rows.size(); ++i) {
       const float* query = p.q.row(batch, head(i), this->query(i));
       float* to = own + at.queries + i * p.depth;
       if (p.q.column_stride == 1) std::copy_n(query, p.depth, to);
       for (int64_t j = 0; j < p.depth && p.q.column_stride != 1; ++j) to[j] = query[j * p.q.column_stride];
-      progress.tallies[i] = p.sinks != nullptr && part == 0 ? Tally{p.sinks[head(i)], 1} : Tally();
+      progress.softmaxes[i] = p.sinks != nullptr && part == 0 ? SoftmaxState{p.sinks[head(i)], 1} : SoftmaxState();
     }
     std::fill_n(progress.sums, rows.size() * p.width, 0.0f);
     const Span seen = visible({0, rows.size()}, {0, p.keys}), mine = share(seen.size(), kMaxLanes, part, parts);
@@ -131,9 +131,10 @@ class FewRows : AttentionRows {
   /// Adds what another part has found to `progress`.
   void merge(const Progress& other, const Progress& progress) const {
     for (int64_t i = 0; i < rows.size(); ++i) {
-      const Tally ours = progress.tallies[i], theirs = other.tallies[i], both{std::max(ours.peak, theirs.peak)};
+      const SoftmaxState ours = progress.softmaxes[i], theirs = other.softmaxes[i],
+                         both{std::max(ours.peak, theirs.peak)};
       const float kept = std::exp(ours.peak - both.shift()), factor = std::exp(theirs.peak - both.shift());
-      progress.tallies[i] = {both.peak, ours.sum * kept + theirs.sum * factor};
+      progress.softmaxes[i] = {both.peak, ours.sum * kept + theirs.sum * factor};
       HWY_DYNAMIC_DISPATCH(blend)(other.sums + i * p.width, factor, kept, progress.sums + i * p.width, p.width);
     }
   }
@@ -141,7 +142,7 @@ class FewRows : AttentionRows {
   void finish(const Progress& progress) const {
     for (int64_t i = 0; i < rows.size(); ++i) {
       float* out = p.out.row(batch, head(i), query(i));
-      const float sum = progress.tallies[i].sum;
+      const float sum = progress.softmaxes[i].sum;
       if (has_no_weights(sum)) {
         weigh_by_zero(values_, out);
       } else {
@@ -166,7 +167,7 @@ class FewRows : AttentionRows {
       std::fill(line, first, 0.0f);
       std::fill(first + keys.size(), line + block.size(), 0.0f);
       const float* mask = p.mask.data != nullptr ? p.mask.row(batch, head(i), query(i)) + keys.begin : nullptr;
-      const float decay = HWY_DYNAMIC_DISPATCH(weigh)(first, mask, keys.size(), p.softcap, progress.tallies[i]);
+      const float decay = HWY_DYNAMIC_DISPATCH(weigh)(first, mask, keys.size(), p.softcap, progress.softmaxes[i]);
       float* sum = progress.sums + i * p.width;
       if (decay != 1) HWY_DYNAMIC_DISPATCH(blend)(sum, decay, 0, sum, p.width);
     }
@@ -186,7 +187,8 @@ class FewRows : AttentionRows {
 }  // namespace
 
 size_t attention_scratch_size(int64_t depth, int64_t width, int32_t threads) {
-  const int64_t parts = threads > 1 ? kEnoughUnits * threads * Progress::floats(kFewRows, width) : 0;
+  // `parts_for` splits the keys only if there are fewer than kEnoughUnitsPerThread heads for each thread.
+  const int64_t parts = threads > 1 ? kEnoughUnitsPerThread * threads * Progress::floats(kFewRows, width) : 0;
   return threads * (Workspace{depth, width}.size + parts) * sizeof(float);
 }
 
@@ -194,8 +196,9 @@ template <class T>
 void attend(const Attention& p, Heads<const T> keys, Heads<const T> values, void* scratch, const Parallel& parallel) {
   const int64_t rows = p.queries * p.group, shared = p.batch * p.heads / p.group;
   if (rows == 0 || shared == 0) return;
-  const int64_t threads = parallel.threads, work = std::max<int64_t>(rows, 4) * p.keys * (p.depth + p.width);
-  // Threads that the heads would not keep evenly busy share out the rows of each, or if those are few, its keys.
+  const int64_t threads = parallel.threads, work = std::max(rows, kLeastCostedRows) * p.keys * (p.depth + p.width);
+  // If there are too few KV heads to keep the threads evenly busy, each head is split: by rows or, with few rows, by
+  // keys.
   const int64_t ways = work * shared < 4 * kTaskWork ? 1 : parts_for(shared, threads);
   const Workspace at{p.depth, p.width};
   auto* memory = static_cast<float*>(scratch);

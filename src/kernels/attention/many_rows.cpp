@@ -91,7 +91,7 @@ void hide_unseen_keys(const AttentionRows& r, const ScoreColumn& column) {
   });
 }
 
-/// Turns scores into weights under the new peaks. Returns the factors that bring earlier weights under those too.
+/// Turns scores into weights, relative to the updated peaks. Returns the factors that rescale earlier weights to match.
 HWY_INLINE Floats weigh_column(const ScoreColumn& column, float* peaks, float* sums) {
   // The peak skips a NaN, which reaches the result through the sum. Four chains hide the latency.
   const Floats old_peak = hn::Load(kFloats, peaks);
@@ -103,7 +103,7 @@ HWY_INLINE Floats weigh_column(const ScoreColumn& column, float* peaks, float* s
     }
   }
   const Floats peak = hn::Max(hn::Max(chains[0], chains[1]), hn::Max(chains[2], chains[3]));
-  // While every score is -inf, any shift serves but that one.
+  // While every score is -inf the shift is 0, because -inf minus -inf would be NaN.
   const Floats shift = hn::IfThenElseZero(hn::Gt(peak, splat(-math::kInfinity)), peak);
   Floats sum = splat(0);
   column.update(column.keys, [&](Floats score, int64_t /*key*/) FERRULE_INLINE_LAMBDA {
@@ -151,7 +151,7 @@ void start_rows(const AttentionRows& r, const ManyRowsLayout& at, float* scratch
   std::fill_n(scratch + at.results, p.width * round_up(rows, kLanes), 0.0f);
 }
 
-/// Takes in the block of keys that is in the scratch.
+/// Accumulates the block of keys and values that is in the scratch memory.
 void take_block(const AttentionRows& r, const ManyRowsLayout& at, Span block, float* scratch) {
   const Attention& p = r.p;
   const int64_t rows = r.rows.size(), key_stride = round_up(p.depth, kMaxLanes);

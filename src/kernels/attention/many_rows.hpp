@@ -14,7 +14,7 @@ struct AttentionRows {
   int64_t query(int64_t row) const { return p.group == 1 ? rows.begin + row : (rows.begin + row) / p.group; }
   int64_t head(int64_t row) const { return shared * p.group + rows.begin + row - query(row) * p.group; }
 
-  /// Those of `keys` that any of `some` rows sees.
+  /// The part of `keys` that at least one of the rows in `some` attends to.
   Span visible(Span some, Span keys) const {
     const int64_t begin = std::clamp(p.position + query(some.begin) + 1 - p.window, keys.begin, keys.end);
     return {begin, std::clamp(p.position + query(some.end - 1) + 1, begin, keys.end)};
@@ -31,7 +31,7 @@ struct AttentionRows {
   }
 
   const Attention& p;
-  int64_t batch, shared;  ///< Which item, and which of its heads of keys.
+  int64_t batch, shared;  ///< The batch item, and its KV head.
   Span rows;
 };
 

@@ -43,10 +43,12 @@ constexpr int64_t even_piece(int64_t total, int64_t limit) {
 /// The `grain` to give `Parallel` for items that take `work` multiply-adds each.
 constexpr int64_t grain_for(int64_t work) { return ceil_div(kTaskWork, std::max<int64_t>(work, 1)); }
 
+/// With this many pieces of work for each thread, an uneven last round wastes little, so the pieces are not cut
+/// further.
+inline constexpr int64_t kEnoughUnitsPerThread = 4;
+
 /// Into how many parts to cut each of `units` pieces of work, so that all threads stay busy to the end.
 constexpr int64_t parts_for(int64_t units, int32_t threads) {
-  // With this many units for each thread, an uneven last round wastes little.
-  constexpr int64_t kEnoughUnitsPerThread = 4;
   return units == 0 || units % threads == 0 || units >= kEnoughUnitsPerThread * threads ? 1 : threads;
 }
 

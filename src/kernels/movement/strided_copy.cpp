@@ -126,7 +126,8 @@ bool is_transpose(const CopyTile& plane) {
 CopyTileLoop choose_loop(const CopyTile& plane) {
   if (is_contiguous(plane.columns, plane.element_size)) return copy_rows;
   if (plane.columns.to_step == plane.element_size) {
-    if (plane.columns.from_step == 0 && plane.columns.size >= 16) return fill_rows;
+    constexpr int64_t kLeastFillLength = 16;  // A shorter row does not pay for starting a fill.
+    if (plane.columns.from_step == 0 && plane.columns.size >= kLeastFillLength) return fill_rows;
     if ((plane.element_size == 1 || plane.element_size == 4) && is_transpose(plane)) {
       if (const CopyTileLoop loop = detail::transpose_loop(plane)) return loop;
     }

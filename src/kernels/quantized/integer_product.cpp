@@ -3,7 +3,7 @@
 // A task computes a band of output rows. It first stages the input rows under them: it copies them with their padding
 // written out, into one plane for each remainder of the vertical stride. Neighbouring windows then start a fixed
 // distance apart, from one row of output into the next, and each tap lies at a fixed offset from that start. So the
-// staged band is the left operand as it lies. A few of its positions, at the end of each row, belong to no output.
+// staged band is the left operand, with no further copy. A few positions at the end of each row belong to no output.
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kCacheLine = 64;
 /// The most input that a band reads, unless a few blocks are more. It shares the second-level cache with the output.
 constexpr int64_t kBandBytes = 128 << 10;
-/// Weights up to this size stay in the first-level cache, so that each block of rows can meet all of them in turn.
+/// Weights up to this size stay in the L1 cache, so each block of rows is multiplied by all of them in turn.
 constexpr int64_t kSmallWeightsBytes = 24 << 10;
 /// Multiply-adds of bytes that repay waking another thread.
 constexpr int64_t kIntegerTaskWork = 16 * kTaskWork;
@@ -85,7 +85,8 @@ class IntegerProduct final : public IntegerConv {
     // Threads share out whichever is larger, the input or the weights, so that each reads only its part of that.
     int64_t bands = ceil_div(y_.output, most_rows_), parts = parts_for(images * bands, threads);
     if (parts > 1 && (panels_ < parts || y_.output * row_size_ >= 4 * layout_.ones_offset())) {
-      bands = round_up(bands, std::exchange(parts, 1));
+      bands = round_up(bands, parts);
+      parts = 1;
     }
     const int64_t tasks = images * bands * parts;
     parallel(tasks, shares < 2 ? tasks : 1, [&](int64_t begin, int64_t end, int32_t worker) {
@@ -190,7 +191,7 @@ class IntegerProduct final : public IntegerConv {
       }
       return;
     }
-    // Otherwise each panel meets all blocks, which share the fetching of the next panel.
+    // Otherwise each panel is multiplied by all blocks in turn, and each block prefetches a share of the next panel.
     const int64_t panel_size = 4 * kBlockVectors * layout_.strip_size();
     const int64_t share = round_up(ceil_div(panel_size, ceil_div(band.positions, block_rows_)), kCacheLine);
     for (int64_t i = panels.begin; i < panels.end; ++i) {
@@ -223,14 +224,18 @@ class IntegerProduct final : public IntegerConv {
                        .sums = sums};
     if (layout_.sums_rows && (is_first_panel || panel.strip == 0)) {
       static constexpr int32_t kZeros[kMaxLanes] = {};
-      block.weights = packed + layout_.ones_offset(), block.strips = 1, block.initial = kZeros;
+      // Multiplying by a strip of ones gives the sum of each row.
+      block.weights = packed + layout_.ones_offset();
+      block.strips = 1;
+      block.initial = kZeros;
       multiply_block_(block);
       for (int64_t i = 0; i < rows.size(); ++i) band.row_sums[rows.begin + i] = sums[i * sums_stride];
     }
     block.weights = packed + layout_.strip_offset(panel.group, panel.strip);
     block.strips = std::min(kBlockVectors, layout_.strips - panel.strip);
     block.initial = writer.initial + panel.filters.begin;
-    block.ahead = reinterpret_cast<const uint8_t*>(packed) + ahead.begin, block.ahead_bytes = ahead.size();
+    block.ahead = reinterpret_cast<const uint8_t*>(packed) + ahead.begin;
+    block.ahead_bytes = ahead.size();
     multiply_block_(block);
     if (layout_.sums_rows) {
       const int32_t* zero_points = FilterTotals(packed, writer.filters).zero_points + panel.filters.begin;

@@ -19,6 +19,12 @@ namespace {
 
 constexpr int64_t kGrain = 16 << 10;  // The fewest elements that are worth another thread.
 constexpr int64_t kStrip = 256;       // Columns that are reduced together.
+// Sums are pairwise, to limit rounding error: a run that is longer than these is halved, and each half summed apart.
+// Smaller limits are more accurate, and take more calls.
+constexpr int64_t kMostVectorsPerRun = 128, kMostRowsPerRun = 16;
+// With fewer rows than this, threads split each long row. It is not the thread count, so that results do not depend on
+// that.
+constexpr int64_t kEnoughRows = 16;
 constexpr int64_t kShortRowLength = 15;
 constexpr int64_t kShortRows = 64;
 
@@ -64,7 +70,7 @@ float reduce_halves(Op op, const float* x, int64_t n);
 
 template <class Op>
 HWY_INLINE float reduce_row(const Op op, const float* x, int64_t n) {
-  if (n > 128 * kLanes) return reduce_halves(op, x, n);
+  if (n > kMostVectorsPerRun * kLanes) return reduce_halves(op, x, n);
   const Floats identity = splat(Op::kIdentity);
   Floats a = identity, b = identity, c = identity, d = identity;
   for (; n >= 4 * kLanes; n -= 4 * kLanes, x += 4 * kLanes) {
@@ -78,7 +84,7 @@ HWY_INLINE float reduce_row(const Op op, const float* x, int64_t n) {
   return op.total(op.join(op.join(a, b), op.join(c, d)));
 }
 
-/// Keeps the rounding of a long row small.
+/// Reduces each half of a long row separately, which keeps the rounding error small.
 template <class Op>
 HWY_NOINLINE float reduce_halves(const Op op, const float* x, int64_t n) {
   const int64_t half = n / (8 * kLanes) * 4 * kLanes;
@@ -102,7 +108,7 @@ float reduce_long_row(const float* x, int64_t n, const Parallel& parallel) {
 /// Reduces `n` rows, `stride` apart, of at most kStrip columns.
 template <class Op>
 void reduce_columns(const float* x, float* out, int64_t n, int64_t stride, int64_t width) {
-  if (n > 16) {
+  if (n > kMostRowsPerRun) {
     float second[kStrip];
     reduce_columns<Op>(x, out, n / 2, stride, width);
     reduce_columns<Op>(x + n / 2 * stride, second, n - n / 2, stride, width);
@@ -139,8 +145,8 @@ void for_each_row(int64_t rows, int64_t n, const Parallel& parallel, Body body) 
   });
 }
 
-/// Turns at most kShortRows short rows into columns, where they fill the lanes.
-void turn_short_rows(const float* x, int64_t n, int64_t rows, float* columns) {
+/// Transposes up to kShortRows short rows into columns, so that they fill the lanes of a vector.
+void transpose_short_rows(const float* x, int64_t n, int64_t rows, float* columns) {
   for (int64_t i = 0; i < n; ++i) {
 #pragma GCC unroll 4
     for (int64_t row = 0; row < rows; ++row) columns[i * kShortRows + row] = x[row * n + i];
@@ -158,10 +164,10 @@ void reduce(const float* x, float* out, const AxisView& view, const Parallel& pa
     for_each_row(hwy::DivCeil(view.outer, kShortRows), kShortRows * n, parallel, [&](int64_t block) {
       const int64_t row = block * kShortRows, rows = std::min(kShortRows, view.outer - row);
       float columns[kLanes / 2 * kShortRows];
-      turn_short_rows(x + row * n, n, rows, columns);
+      transpose_short_rows(x + row * n, n, rows, columns);
       reduce_columns<Op>(columns, out + row, n, kShortRows, rows);
     });
-  } else if (n >= 4 * kGrain && view.outer < 16) {
+  } else if (n >= 4 * kGrain && view.outer < kEnoughRows) {
     for (int64_t row = 0; row < view.outer; ++row) out[row] = reduce_long_row<Op>(x + row * n, n, parallel);
   } else {
     for_each_row(view.outer, n, parallel, [=](int64_t row) { out[row] = reduce_row(Op{}, x + row * n, n); });
@@ -250,7 +256,7 @@ void softmax_columns(const float* x, float* out, int64_t n, int64_t stride, int6
 template <bool kLog>
 void softmax_short_rows(const float* x, float* out, int64_t n, int64_t rows) {
   float columns[kShortRowLength * kShortRows] = {};
-  turn_short_rows(x, n, rows, columns);
+  transpose_short_rows(x, n, rows, columns);
   softmax_columns<kLog>(columns, columns, n, kShortRows, rows);
   for (int64_t i = 0; i < n; ++i) {
     for (int64_t row = 0; row < rows; ++row) out[row * n + i] = columns[i * kShortRows + row];

@@ -37,7 +37,7 @@ struct Attention {
   bool nan_to_zero = false;      ///< Whether a query whose softmax is NaN, as when it may see no key, gives zeros.
 };
 
-/// It does not depend on the number of queries or keys. Scratch is aligned to 64 bytes.
+/// The bytes of scratch memory, which do not depend on the number of queries or keys. It must be aligned to 64 bytes.
 size_t attention_scratch_size(int64_t depth, int64_t width, int32_t threads);
 
 /// `keys` is [keys, depth] and `values` is [keys, width], of float or Float16. Allocates nothing.

@@ -37,7 +37,7 @@ struct BlockProduct {
   bool may_round = false;
   const Finisher* finisher = nullptr;  ///< Runs last.
 
-  /// It depends on no pointer. Scratch is aligned to 64 bytes.
+  /// The bytes of scratch memory, which must be aligned to 64. This may be called before the pointers are set.
   size_t scratch_size() const;
   void run(void* scratch, const Parallel& parallel = {}) const;
 };

@@ -50,7 +50,7 @@ struct QuantizedBinary {
 
 /// A pool of unsigned bytes `[batch, height, width, channels]`.
 struct QuantizedPool {
-  /// So many taps may an average have, for its sum to fit 32 bits.
+  /// The most taps that an average may have, so that its sum fits 32 bits.
   static constexpr int64_t kMaxTaps = int64_t{1} << 23;
 
   PoolKind kind = PoolKind::kMax;  ///< A maximum copies its bytes, and gives 0 for a window wholly in the padding.
