@@ -275,7 +275,8 @@ class Kernel {
     attend(call, item, at, rows);
   }
 
-  /// For a cache that is windowed, quantised or no output: attends on a copy as plain numbers, and then stores that.
+  /// Runs attention on an unquantised copy of the KV cache, and then stores the copy. This serves a cache that is
+  /// windowed, quantised, or not an output of the node.
   void run_on_copy(Call& call, int64_t item) const {
     const Progress at = progress_of(call, item);
     const auto first_held = [&](int64_t total) {

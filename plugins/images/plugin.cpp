@@ -38,7 +38,7 @@ Array decode(const Context& context, std::string_view file) {
   }
 }
 
-/// By the weights of ITU-R BT.601, in 16 bits.
+/// Converts RGB to grey with the weights of ITU-R BT.601, in 16-bit fixed point.
 Array to_gray(const Context& context, const Array& rgb) {
   Array gray = Array::create(context, DType::uint8, {rgb.dim(0), rgb.dim(1), 1});
   const auto* pixel = rgb.data<const uint8_t>();

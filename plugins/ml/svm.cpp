@@ -123,7 +123,7 @@ Values decompose_svm_classifier(Decomposition& d) {
 
 /// Finds the probabilities `p` of the classes that best explain the `chances` of the first class of each pair, by the
 /// second method of Wu, Lin and Weng (2004): it minimises p'Qp over those that sum to 1, one coordinate at a time.
-/// It stops when libsvm does, which is early enough to show in the result.
+/// The stopping rule is libsvm's. That stops before full convergence, so another rule would give different results.
 void couple(const float* chances, std::span<double> p, double* q) {
   constexpr double kLeastChance = 1e-7, kTolerance = 0.005;
   constexpr int kMaxSweeps = 100;

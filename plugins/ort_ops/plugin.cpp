@@ -12,7 +12,7 @@ namespace {
 
 constexpr const char* kEntryPoint = "RegisterCustomOps";
 
-/// Such a library would hand Ferrule's tensors to the real ONNX Runtime, which would crash.
+/// Whether the custom op library calls the real ONNX Runtime directly. It would pass it Ferrule's tensors, and crash.
 bool calls_onnx_runtime_itself(void* library, const char* path) {
   constexpr const char* kGetter = "OrtGetApiBase";
   Dl_info getter, own;

@@ -7,12 +7,12 @@
 
 namespace ferrule::quantize {
 
-/// It always includes 0.
+/// The range of a value's elements, widened if necessary to include 0.
 struct Range {
   float low = 0, high = 0;
 };
 
-/// By the value's name.
+/// The range of each value, by its name.
 using Ranges = std::map<std::string, Range>;
 
 struct Calibration {

@@ -65,7 +65,7 @@ class Tokenizer {
   }
 
  private:
-  /// Those that are not empty, from left to right.
+  /// Returns the non-empty matches, from left to right.
   static Tokens matches(Matcher& matcher, const Regex& regex, std::string_view text) {
     Tokens found;
     for (size_t from = 0; from < text.size();) {

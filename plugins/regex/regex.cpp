@@ -3,7 +3,7 @@
 namespace ferrule::regex {
 namespace {
 
-/// It starts with room for the states of a usual pattern, and grows for one that has more.
+/// The matcher's workspace starts with room for the states of a typical pattern, and grows if a pattern needs more.
 constexpr size_t kFirstWorkspace = 1 << 10, kLargestWorkspace = 1 << 20;
 
 std::string message_for(int code) {

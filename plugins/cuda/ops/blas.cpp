@@ -82,7 +82,7 @@ std::shared_ptr<const BlasPlan> BlasPlan::find(Gpu& gpu, const Product& product)
   const cublasStatus_t status = blas().cublasLtMatmulAlgoGetHeuristic.unchecked(
       plan->handle_, operation.get(), plan->b_.get(), plan->a_.get(), plan->y_.get(), plan->y_.get(), preference.get(),
       1, &plan->found_, &count);
-  // It calls some epilogues invalid rather than unsupported, such as a bias where m, n or k is 1.
+  // cuBLASLt reports some epilogues as invalid rather than unsupported, such as a bias where m, n or k is 1.
   const bool has_epilogue = product.has_bias || product.has_residual || product.activation != Activation::none;
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || (status == CUBLAS_STATUS_INVALID_VALUE && has_epilogue)) return nullptr;
   check_status(status, "cublasLtMatmulAlgoGetHeuristic");

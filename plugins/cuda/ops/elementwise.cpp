@@ -90,7 +90,7 @@ std::string finite_limit(Node node, double sign) {
   }
 }
 
-/// Those whose text depends on the node. An empty one declines it.
+/// The ops whose CUDA expression depends on the node. An empty expression means that the node is not supported.
 constexpr std::pair<std::string_view, std::string (*)(Node)> kExpressionMakers[] = {
     {"BitShift",
      [](Node node) {

@@ -27,7 +27,10 @@ Calls lay_out(Ints a, Ints b, Product& product) {
   for (int64_t& stride : b_strides) stride *= product.k * product.n;
   for (size_t axis = batch.size(); axis-- > 0; batch[axis] = 1) {
     if (batch[axis] == 1) continue;
-    if (product.count == 1) product.a_stride = a_strides[axis], product.b_stride = b_strides[axis];
+    if (product.count == 1) {
+      product.a_stride = a_strides[axis];
+      product.b_stride = b_strides[axis];
+    }
     if (a_strides[axis] != product.count * product.a_stride || b_strides[axis] != product.count * product.b_stride)
       break;
     product.count *= batch[axis];
@@ -79,7 +82,8 @@ Runner prepare_matmul(Prepare& prepare) {
       (epilogue.activation == Activation::gelu_tanh && (plain.tf32 || kHalves.contains(plain.dtype)));
   if (!epilogue.is_empty() && (!epilogue.has_bias || is_row) && plain.dtype != DType::float64 && is_exact_enough) {
     Product fused = plain;
-    fused.has_bias = epilogue.has_bias, fused.has_residual = epilogue.has_residual,
+    fused.has_bias = epilogue.has_bias;
+    fused.has_residual = epilogue.has_residual;
     fused.activation = epilogue.activation;
     if (const auto plan = BlasPlan::find(gpu_of(prepare), fused)) return multiply(prepare, plan, fused, calls);
   }

@@ -9,7 +9,8 @@
 
 namespace ferrule::cuda {
 
-/// Of every array that a kernel gets: the widest load, and what cuBLASLt and cuDNN need for their fast kernels.
+/// The alignment of every array that a kernel gets. The widest load needs it, as do the fast kernels of cuBLASLt and
+/// cuDNN.
 constexpr int64_t kAlignment = 16;
 
 inline Gpu& gpu_of(const Prepare& prepare) { return *static_cast<Gpu*>(prepare.get()->device); }

@@ -42,7 +42,7 @@ void Pool::deallocate(void* memory) {
 void Pool::give_back_freed() {
   const std::scoped_lock lock(mutex_);
   if (freed_.empty()) return;
-  // It is refused while another library captures a graph. The blocks then wait for the next time.
+  // The driver refuses this while another library is capturing a CUDA graph. The blocks are then freed on a later call.
   if (!driver().cuCtxRecordEvent.succeeds_unless(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, context_, mark_.get())) return;
   driver().cuStreamWaitEvent(follower_.get(), mark_.get(), 0);
   for (; !freed_.empty(); freed_.pop_back()) driver().cuMemFreeAsync(address(freed_.back()), follower_.get());
