@@ -32,7 +32,7 @@ SpecPtr with_subgraphs(const NodeSpec& spec, int64_t capture_count,
   return changed ? changed->bound_to(spec.op) : nullptr;
 }
 
-/// What is true of both types.
+/// The most specific type that describes both `a` and `b`.
 Type in_common(Type a, const Type& b) {
   if (a.dtype != b.dtype || a.kind != b.kind) return {};
   if (!b.ranked || a.dims.size() != b.dims.size()) return {a.dtype, a.kind};
@@ -42,8 +42,8 @@ Type in_common(Type a, const Type& b) {
 
 using InputTypes = std::map<const Value*, Type>;
 
-/// What holds for the inputs of the node's subgraphs each time that its inference gives them types. A loop does so
-/// until its carried values have settled, so this is true of every iteration, as a file's declaration need not be.
+/// Infers the node, and returns for each input of its subgraphs a type that covers all those that inference gave it. A
+/// loop infers its body until the carried types settle, so these hold in every iteration, unlike a file's declarations.
 InputTypes observe_input_types(Editor& editor, Node& node) {
   const auto has_own_inputs = [&](const Graph* body) { return std::ssize(body->inputs) > node.spec->capture_count; };
   if (std::ranges::none_of(node.spec->subgraphs(), has_own_inputs)) return {};
@@ -131,8 +131,14 @@ Type narrowed(const Value& input, Type given) {
     invalid("input ", quote(input.name), " is ", describe(declared, input.graph->dims.get()), ", not ",
             describe(given));
   }
-  if (given.dtype == FRL_DTYPE_UNKNOWN) given.dtype = declared.dtype, given.kind = declared.kind;
-  if (!given.ranked) given.ranked = declared.ranked, given.dims = declared.dims;
+  if (given.dtype == FRL_DTYPE_UNKNOWN) {
+    given.dtype = declared.dtype;
+    given.kind = declared.kind;
+  }
+  if (!given.ranked) {
+    given.ranked = declared.ranked;
+    given.dims = declared.dims;
+  }
   for (size_t axis = 0; axis < declared.dims.size(); ++axis) {
     if (given.dims[axis] == FRL_DIM_UNKNOWN) given.dims[axis] = declared.dims[axis];
   }

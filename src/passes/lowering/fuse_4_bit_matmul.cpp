@@ -1,4 +1,4 @@
-// It runs in clean-up, just before folding, which would expand the weights.
+// This pass runs during clean-up, just before constant folding, which would otherwise expand the quantised weights.
 #include <bit>
 #include <ferrule/cpp/cached_op.hpp>
 
@@ -7,7 +7,8 @@
 namespace ferrule::passes {
 namespace {
 
-/// The `[rows, columns]` as unsigned codes, a column to a row of `length`, with `per_byte` of them in each byte.
+/// Transposes a `[rows, columns]` matrix of codes and makes them unsigned. Each column becomes a row of `length` codes,
+/// with `per_byte` of them in each byte.
 Value codes_by_column(const Editor& graph, const Array& codes, int64_t length, int64_t per_byte) {
   constexpr int64_t kRowsAtOnce = 128;  // Their cache lines serve many columns.
   const int64_t rows = codes.dim(0), columns = codes.dim(1), pitch = length / per_byte, bits = bits_of(codes.dtype());
@@ -20,7 +21,8 @@ Value codes_by_column(const Editor& graph, const Array& codes, int64_t length, i
     for (int64_t j = 0; j < columns; ++j) {
       for (int64_t i = first; i < std::min(first + kRowsAtOnce, rows); ++i) {
         const int64_t at = i * columns + j;
-        const int code = (bits == 8 ? from[at] : from[at / 2] >> at % 2 * 4 & 15) ^ flip;
+        const int stored = bits == 8 ? from[at] : (from[at / 2] >> (at % 2 * 4)) & 15;
+        const int code = stored ^ flip;  // Flipping the sign bit offsets a signed code into the unsigned range.
         to[j * pitch + (per_byte == 2 ? i / 2 : i)] |= code << (per_byte == 2 ? i % 2 * 4 : 0);
       }
     }
@@ -30,7 +32,7 @@ Value codes_by_column(const Editor& graph, const Array& codes, int64_t length, i
 
 /// How a DequantizeLinear's scales and zero points cover its matrix, as `[blocks, columns]` of each.
 struct Blocks {
-  /// Nothing if the kernel has no such blocks.
+  /// Returns nothing if the kernel does not support the node's kind of blocks.
   static std::optional<Blocks> of(Node dequantize) {
     const Array codes = dequantize.input().constant(), scales = dequantize.input(1).constant();
     const Array zero_points = dequantize.input(2) ? dequantize.input(2).constant() : Array();

@@ -84,13 +84,16 @@ Value draw_units(Value& counter, Value like) {
   return apply("Reshape", {units, apply("Shape", {like})}, {{"allowzero", 1}});
 }
 
-/// Where further values go in a node that has subgraphs. They come first among its outputs.
+/// The positions at which extra state is inserted into the inputs and outputs of an If, Loop or Scan, and of its body.
+/// Among the node's outputs, the state always comes first.
 struct Slots {
   explicit Slots(Node node) {
     if (node.is("If")) {
-      node_input = 1, are_captures = true;
+      node_input = 1;
+      are_captures = true;
     } else if (node.is("Loop")) {
-      node_input = body_input = 2, body_output = 1;
+      node_input = body_input = 2;
+      body_output = 1;
     } else if (!node.is("Scan")) {
       throw Error(FRL_ERROR_UNSUPPORTED, concat("Dropout and BatchNormalization cannot be put in training mode inside ",
                                                 label(node), "; set training_mode to 0 to train without it"));

@@ -106,7 +106,7 @@ std::shared_ptr<Device> Context::device(const char* name) {
 std::shared_ptr<Device> Context::device_of(const View& view) {
   if (on_host(view)) return nullptr;
   {
-    // One that is open comes first: its plugin may have been unloaded since it made the array.
+    // Open devices are tried first, because a device's plugin may have been unloaded since it made the array.
     std::vector<std::shared_ptr<Device>> open_devices;
     const std::scoped_lock lock(devices_mutex_);
     for (const auto& [key, weak] : devices_) {

@@ -16,7 +16,9 @@ const FormatEntry* by_suffix(const Registry& registry, std::string path) {
   size_t longest = 0;
   for (const auto& [name, format] : registry.formats) {
     for (const std::string_view suffix : format->suffixes) {
-      if (suffix.size() > longest && path.ends_with(suffix)) best = format, longest = suffix.size();
+      if (suffix.size() <= longest || !path.ends_with(suffix)) continue;
+      best = format;
+      longest = suffix.size();
     }
   }
   return best;
@@ -93,8 +95,9 @@ Ref<Array> allocate_bytes(Environment& environment, int64_t size) {
   return Array::allocate(environment.host_memory(), FRL_DTYPE_UINT8, {&size, 1});
 }
 
-/// Null if a save has replaced the file meanwhile, and so may have given its reader the companions of the new one. A
-/// save replaces the file before any companion that it names, so a file that is still there was read with its own.
+/// Reads a graph, or returns null if a save replaced the file meanwhile: the reader may then have seen the new file's
+/// companions, such as external weights. A save replaces the main file first, so an unreplaced one was read with its
+/// own.
 GraphPtr read_unless_replaced(Environment& environment, const std::string& path, InputFile& file,
                               const frl_file_options* options) {
   const auto is_stale = [&] { return file.was_replaced() && may_have_companions(path); };

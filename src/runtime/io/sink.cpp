@@ -32,7 +32,7 @@ void require_unhidden(const std::filesystem::path& link, const std::filesystem::
        ", which belongs to the link's target; remove it, or save to another name");
 }
 
-/// Those of a save that was killed go too.
+/// Removes the temporary companion files of `path`, including any that a killed save left behind.
 void remove_interim_companions(const std::filesystem::path& path) {
   const std::string prefix = path.filename().native() + kInterimMark;
   for (const std::string& name : names_in_folder(path.parent_path())) {
@@ -66,7 +66,7 @@ void Sink::write(const std::string& suffix, std::span<const char> bytes) {
 
   Destination companion = Destination::at(destination_.path.native() + suffix);
   if (stem_ != destination_.path.native()) companion.path = stem_ + suffix;
-  // It holds part of the file's contents, so it is no more open than the file.
+  // A companion holds part of the main file's contents, so its permissions must be no wider than that file's.
   if (!companion.access) companion.access = destination_.access;
   if (companion.access && destination_.access) companion.access->narrow_to(*destination_.access);
   companions_.try_emplace(suffix, companion).first->second.write(bytes);

@@ -11,7 +11,7 @@
 
 namespace frl {
 
-/// What an `frl_sink` really is.
+/// The host's object behind an `frl_sink`.
 class Sink : public frl_sink, public TaggedAs<Tag::sink> {
  public:
   /// The writer is told that its file is `stem`, and each companion is that with a suffix. The file itself goes to
