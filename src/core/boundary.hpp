@@ -127,8 +127,8 @@ class UserData {
     if (destroy_ != nullptr) destroy_(data_);
   }
 
-  /// Takes ownership of a descriptor's `user_data`. Call it before checking the descriptor, so that an error leaks
-  /// nothing.
+  /// Takes ownership of a descriptor's `user_data`.
+  /// Call it before checking the descriptor, so that an error leaks nothing.
   template <class Struct>
   static UserData of(const Struct* raw) {
     return {peek(raw, &Struct::user_data), peek(raw, &Struct::destroy)};

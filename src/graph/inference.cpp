@@ -119,8 +119,8 @@ void infer_node(Editor& editor, Node& node) {
       infer_from_decomposition(node);
     }
   } else if (op != nullptr) {
-    // A known dtype implies that the kind is known too. So an output whose kind only `infer` could choose stays
-    // untyped.
+    // A known dtype implies that the kind is known too.
+    // So an output whose kind only `infer` could choose stays untyped.
     for (Value* output : node.outputs) {
       if (output != nullptr && !std::has_single_bit(port_for(op->schema.outputs, output->output_index).kinds)) {
         output->type = {};

@@ -9,8 +9,8 @@
 
 namespace ferrule::cuda {
 
-/// The alignment of every array that a kernel gets. The widest load needs it, as do the fast kernels of cuBLASLt and
-/// cuDNN.
+/// The alignment of every array that a kernel gets.
+/// The widest load needs it, as do the fast kernels of cuBLASLt and cuDNN.
 constexpr int64_t kAlignment = 16;
 
 inline Gpu& gpu_of(const Prepare& prepare) { return *static_cast<Gpu*>(prepare.get()->device); }

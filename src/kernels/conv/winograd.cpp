@@ -161,8 +161,8 @@ struct TileOutput {
   }
 };
 
-/// Writes one tile in the channels-last layout. With `kWhole`, it must be a full tile whose channels fill whole
-/// vectors.
+/// Writes one tile in the channels-last layout.
+/// With `kWhole`, it must be a full tile whose channels fill whole vectors.
 template <bool kWhole>
 HWY_NOINLINE void finish_pixels(const WinogradPlan& p, const float* products, const TileOutput out) {
   const int64_t pixel_step = p.output_pixel, row_step = p.x.output * pixel_step;
@@ -225,8 +225,8 @@ void finish_tiles(const WinogradPlan& p, const ConvArrays& a, const float* produ
   }
 }
 
-// Row `y` of the weights' transform is `kScales[y] * (w0 + kMiddle[y] * w1 + kLast[y] * w2)`. The last row is just
-// `w2`.
+// Row `y` of the weights' transform is `kScales[y] * (w0 + kMiddle[y] * w1 + kLast[y] * w2)`.
+// The last row is just `w2`.
 constexpr float kScales[] = {0.25f, -1.0f / 6, -1.0f / 6, 1.0f / 24, 1.0f / 24, 1};
 constexpr float kMiddle[] = {0, 1, -1, 2, -2, 0}, kLast[] = {0, 1, 1, 4, 4, 0};
 

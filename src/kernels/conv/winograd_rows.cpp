@@ -283,8 +283,8 @@ class WinogradRows final : public Conv {
     return false;
   }
 
-  /// Convolves with one GEMM for each tap. An empty GEMM before them adds the bias and residual, and one after them
-  /// clamps.
+  /// Convolves with one GEMM for each tap.
+  /// An empty GEMM before them adds the bias and residual, and one after them clamps.
   void convolve_directly(const ConvArrays& a, Span pixels, Span filters) const {
     const RowPlan& p = plan_;
     const auto add = [&](Span rows, int64_t depth, const float* input, int64_t tap, Epilogue epilogue) {
@@ -319,8 +319,8 @@ class WinogradRows final : public Conv {
 
 bool winograd_pays_along_rows(const ConvShape& shape) {
   const WindowAxis& x = shape.window[0];
-  constexpr int64_t kMaxDilation =
-      64;  // A block has at least one tile for each step of dilation, so this bounds scratch.
+  // A block has at least as many tiles as the dilation, so this limit bounds the scratch memory.
+  constexpr int64_t kMaxDilation = 64;
   if (shape.groups != 1 || x.stride != 1 || x.kernel < 3 || x.dilation > kMaxDilation || shape.input_channels == 0)
     return false;
   // Costs are in vector multiply-adds, as in `winograd_pays`.

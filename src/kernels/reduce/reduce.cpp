@@ -22,8 +22,7 @@ constexpr int64_t kStrip = 256;       // Columns that are reduced together.
 // Sums are pairwise, to limit rounding error: a run that is longer than these is halved, and each half summed apart.
 // Smaller limits are more accurate, and take more calls.
 constexpr int64_t kMostVectorsPerRun = 128, kMostRowsPerRun = 16;
-// With fewer rows than this, threads split each long row. It is not the thread count, so that results do not depend on
-// that.
+// With fewer rows than this, threads split each long row. A fixed number keeps results the same for any thread count.
 constexpr int64_t kEnoughRows = 16;
 constexpr int64_t kShortRowLength = 15;
 constexpr int64_t kShortRows = 64;

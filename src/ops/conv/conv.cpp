@@ -141,9 +141,8 @@ bool has_channels_last_kernel(Node node) {
 /// and output. In that layout, vectors run across the output channels of a group, or across the groups if it is
 /// depthwise.
 LayoutOffer offer_conv(const LayoutQuery& query) {
-  constexpr int64_t kVector = 16;  // Floats in the widest vector of any target.
-  constexpr int64_t kShortRow =
-      12;  // The row-product kernel runs a GEMM for each row, which a shorter row cannot fill.
+  constexpr int64_t kVector = 16;               // Floats in the widest vector of any target.
+  constexpr int64_t kShortRow = 12;             // The row-product kernel needs rows this long to fill its GEMMs.
   constexpr int64_t kLargeDepthwiseTaps = 25;   // A window above 5x5 does enough arithmetic to pay for transposing.
   constexpr int64_t kHeavyWorkPerElement = 64;  // So do this many multiply-adds for each element that is transposed.
   constexpr double kGainsAlone = 1.25;          // Above 1, the node changes its layout even if no neighbour does.

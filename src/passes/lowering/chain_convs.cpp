@@ -13,8 +13,8 @@ bool is_memory_bound(Node node) {
   if (!node.is(kFusedConv) || !node.attr<bool>("channels_last") || node.attr<bool>("transposed") ||
       node.input().type().shape.size() != 4)
     return false;
-  constexpr int64_t kMostWeights =
-      16 * 1024;                       // A chain reads every stage's weights for each row, so they must be small.
+  // A chain reads every stage's weights for each row, so they must be small.
+  constexpr int64_t kMostWeights = 16 * 1024;
   constexpr int64_t kFewChannels = 8;  // With fewer input channels in a group, even a large window is little work.
   constexpr int64_t kLeastRows = 24;   // ConvChain's kernel declines short images too, once it knows their sizes.
   const Array weights = node.input(1).constant();

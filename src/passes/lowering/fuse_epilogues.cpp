@@ -14,8 +14,8 @@ bool hosts_epilogue(Node node) {
   return accepted != 0;
 }
 
-/// The group's inputs whose producers could run it as an epilogue. Each is read only by the group, and is not
-/// broadcast.
+/// The group's inputs whose producers could run it as an epilogue.
+/// Each is read only by the group, and is not broadcast.
 Values hosted_inputs(const Group& group) {
   const auto is_inside = [&](Node node) { return std::ranges::count(group, node) > 0; };
   Values found;

@@ -100,8 +100,8 @@ class ThreadPool::Workers {
     int64_t piece;
   };
 
-  /// Starts any missing threads, and returns how many workers to use. If the system refuses a thread, the job uses
-  /// fewer.
+  /// Starts any missing threads, and returns how many workers to use.
+  /// If the system refuses a thread, the job uses fewer.
   int64_t start_threads(int64_t wanted) noexcept {
     try {
       members_.reserve(wanted);

@@ -137,8 +137,8 @@ bool Call::may_stop_halfway() const {
 }
 
 /// How many items one task may get. The ranges are short enough that a cancellation is noticed within milliseconds, but
-/// no shorter, since a task may repeat some work for each. They never depend on a clock, because they can affect
-/// rounding.
+/// no shorter, since a task may repeat some work for each.
+/// They never depend on a clock, because they can affect rounding.
 int64_t Call::items_between_checks(int64_t count, int64_t grain) const {
   constexpr double kOperationsPerRange = 1 << 28;  // A few milliseconds of a vector kernel.
   // For a kernel that does not count its operations:

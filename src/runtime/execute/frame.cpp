@@ -165,8 +165,8 @@ std::shared_ptr<const Plan> Frame::plan_for_all_lengths() {
       return plan;
     }
   } catch (const Error& error) {
-    // An op may have failed because it needs the length as a number. If the inputs are wrong, the ordinary plan says
-    // so.
+    // An op may have failed because it needs the length as a number.
+    // If the inputs are wrong, the ordinary plan says so.
     if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
     run_->stopper.confirm_complete();
   }

@@ -61,8 +61,8 @@ void GrowingSteps::add_shape_expression(const Value& value) {
 }
 
 bool GrowingSteps::must_wait(const Node& node) const {
-  // An input with symbolic elements varies too. Inference may have used them, and `prepare` would then expect a
-  // constant.
+  // An input with symbolic elements varies too.
+  // Inference may have used them, and `prepare` would then expect a constant.
   const auto varies = [](const Value* input) {
     return is_unsized(input) || (input && input->elements && !input->constant);
   };

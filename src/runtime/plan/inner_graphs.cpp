@@ -11,8 +11,8 @@ void append_bytes(std::string& key, const T* items, int64_t count = 1) {
 
 void append_text(std::string& key, std::string_view text) { append_bytes(key, text.data(), std::ssize(text)); }
 
-/// Two nodes have equal keys only if they compute the same function. Array and graph attributes are compared by
-/// address.
+/// Two nodes have equal keys only if they compute the same function.
+/// Array and graph attributes are compared by address.
 std::string key_of(const Node& node) {
   const NodeSpec& spec = *node.spec;
   std::string key =

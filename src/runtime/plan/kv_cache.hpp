@@ -44,8 +44,8 @@ struct Growth {
 
   int64_t length = 0;  // Of the shortest cache.
   std::vector<Type> types;
-  /// The cache behind each input, or null. An entry is cleared once a kernel extends it, so that only one appends to
-  /// it.
+  /// The cache behind each input, or null.
+  /// An entry is cleared once a kernel extends it, so that only one appends to it.
   std::vector<const Cache*> caches;
 };
 

@@ -12,8 +12,8 @@ class Placement {
   /// `uses` is indexed by value id, and counts how often the steps and the results will read each value.
   Placement(Program& program, Plan& plan, std::vector<int64_t> uses);
 
-  /// If the input is a parameter that the graph updates, `update` is the output that holds its next value. Otherwise
-  /// -1.
+  /// If the input is a parameter that the graph updates, `update` is the output that holds its next value.
+  /// Otherwise -1.
   void add_input(const Value& value, const View& view, int64_t update);
 
   /// Returns the slot of `value` on the device or on the host. If it is only on the other side, adds a step to copy it.
@@ -33,8 +33,8 @@ class Placement {
   /// Whether the slot's memory is in the arena, and exactly `reads` reads of it remain.
   bool is_free_after(SlotId slot, int64_t reads) const;
 
-  /// Whether the slot's only remaining reader may mutate it. The memory must be in the arena, or an updated
-  /// parameter's.
+  /// Whether the slot's only remaining reader may mutate it.
+  /// The memory must be in the arena, or an updated parameter's.
   bool may_mutate(SlotId slot) const;
   /// If the slot's memory belongs to an updated parameter, returns the output that will be written there. Otherwise -1.
   int64_t update_of(SlotId slot) const { return blocks_[block_of_[slot]].update; }

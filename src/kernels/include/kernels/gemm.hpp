@@ -63,8 +63,8 @@ bool packing_pays(int64_t m, int64_t k, int64_t n);
 /// Needs no scratch, so that a parallel task can call it with the default `parallel`. Uses up to 100 KiB of stack.
 void gemm(const Gemm& product, const Parallel& parallel = {});
 
-/// These take the right operand as an argument. 16-bit elements are converted to float32 piece by piece as they are
-/// used.
+/// These take the right operand as an argument.
+/// 16-bit elements are converted to float32 piece by piece as they are used.
 template <class T>
 void gemm(const Gemm& product, MatrixOf<T> b, const Parallel& parallel = {});
 template <HalfFloat T>
