@@ -24,23 +24,21 @@ enum {
   FRL_STAGE_LOWERING = 2  /**< By default, last, and only for compiling. Its result need not be fit to save. */
 };
 
-/** Where the built-in passes stand in their stages. For a pass that is to run just before one of them, subtract 1. */
+#if FRL_TARGET_ABI >= 2
+/** Since ABI 2. Landmarks for `frl_pass_desc.order`: where the built-in passes do each kind of work. To run before that
+ *  work, subtract 1, and to run after it, add 1. Other built-in passes run in between, and may change in any release.
+ *  The order among passes with equal numbers is unspecified. */
 enum {
-  FRL_ORDER_FOLD_CONSTANTS = 20, /**< In clean-up. The others are in lowering. */
-  FRL_ORDER_MERGE_SHAPES = 0,
-  FRL_ORDER_FORMULAS = 1, /**< Spelt-out normalisations and activations become one node each. */
-  FRL_ORDER_ATTENTION = 3,
-  FRL_ORDER_QUANTIZED_FORMS = 5, /**< Nodes between DequantizeLinear and QuantizeLinear move to the bytes. */
-  FRL_ORDER_LOOKUP_TABLES = 6,
+  FRL_ORDER_FOLD_CONSTANTS = 20,    /**< In the clean-up stage. All the others are in the lowering stage. */
+  FRL_ORDER_FORMULAS = 1,           /**< Spelt-out normalisations and activations become one node each. */
+  FRL_ORDER_ATTENTION = 3,          /**< Spelt-out attention becomes one node. */
+  FRL_ORDER_QUANTIZED_FORMS = 5,    /**< Nodes between DequantizeLinear and QuantizeLinear start to work on bytes. */
   FRL_ORDER_FOLD_INTO_WEIGHTS = 10, /**< Scales and shifts become part of the weights before them. */
-  FRL_ORDER_WEIGHTS_IN_PLACE = 25,
-  FRL_ORDER_LAYOUT = 30, /**< From here on, images may have their channels last. */
-  FRL_ORDER_INTEGER_EPILOGUES = 35,
-  FRL_ORDER_WINOGRAD = 40,
-  FRL_ORDER_EPILOGUES = 42, /**< From here on, elementwise nodes may be inside subgraphs. */
-  FRL_ORDER_CONV_CHAINS = 45,
-  FRL_ORDER_ELEMENTWISE = 50
+  FRL_ORDER_LAYOUT = 30,            /**< From here on, images may have their channels last. */
+  FRL_ORDER_EPILOGUES = 42,         /**< From here on, elementwise nodes may be inside subgraphs. */
+  FRL_ORDER_ELEMENTWISE = 50        /**< The remaining elementwise nodes are fused into loops. */
 };
+#endif
 
 enum {
   FRL_PASS_MAIN_GRAPH_ONLY = 1,

@@ -115,7 +115,7 @@ void add_layer(Editor& graph, uint64_t seed) {
 }  // namespace
 
 FERRULE_PLUGIN_PART(plugin) {
-  lowering_pass(plugin, "cuda_epilogues", FRL_ORDER_WEIGHTS_IN_PLACE, fuse_epilogues)
+  lowering_pass(plugin, "cuda_epilogues", FRL_ORDER_LAYOUT - 5, fuse_epilogues)
       .doc(
           "Fuses a product with transpositions, a scale, a bias, a residual and an activation, and a Conv with the "
           "last two.")

@@ -60,7 +60,7 @@ void chain_convs(Pass& pass) {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("chain_convs")
       .doc("Runs chains of pointwise and depthwise convolutions, with their epilogues, on a few rows at a time.")
-      .stage(FRL_STAGE_LOWERING, FRL_ORDER_CONV_CHAINS)
+      .stage(FRL_STAGE_LOWERING, kOrderConvChains)
       .run(chain_convs)
       .example([](Editor& graph, uint64_t seed) {
         const auto conv = [&](Value x, const Ints& dims) {

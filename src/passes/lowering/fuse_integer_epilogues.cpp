@@ -110,7 +110,7 @@ class IntegerEpilogue {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("fuse_integer_epilogues")
       .doc("Fuses an integer product with the scaling, bias, clamp, quantisation and residual sum that follow it.")
-      .stage(FRL_STAGE_LOWERING, FRL_ORDER_INTEGER_EPILOGUES)
+      .stage(FRL_STAGE_LOWERING, kOrderIntegerEpilogues)
       .run([](Pass& pass) {
         for (const Node node : pass.nodes()) {
           if (node.is_removed()) continue;

@@ -109,7 +109,7 @@ Value flip_sign(Value bytes) {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("lookup_tables")
       .doc("Replaces elementwise ops between two arrays of bytes, those of plugins too, by a table of 256 entries.")
-      .stage(FRL_STAGE_LOWERING, FRL_ORDER_LOOKUP_TABLES)
+      .stage(FRL_STAGE_LOWERING, kOrderLookupTables)
       .run([](Pass& pass) {
         if (targets_cpu(pass)) make_lookup_tables(pass);
       })

@@ -27,7 +27,7 @@ void merge_shapes(Pass& pass) {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("merge_shapes")
       .doc("Merges small integer arrays that inference knows to be equal, however they were computed.")
-      .stage(FRL_STAGE_LOWERING, FRL_ORDER_MERGE_SHAPES)
+      .stage(FRL_STAGE_LOWERING, kOrderMergeShapes)
       .run(merge_shapes)
       .example([](Editor& graph, uint64_t /*seed*/) {
         const Value x = graph.add_input("x", {DType::float32, {graph.symbol("n"), 2}});

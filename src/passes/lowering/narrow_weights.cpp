@@ -112,7 +112,7 @@ void narrow_weights(Pass& pass) {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("narrow_weights")
       .doc("Stores a decoder's float32 weights in 16 bits, where that changes none of them.")
-      .stage(FRL_STAGE_LOWERING, FRL_ORDER_WEIGHTS_IN_PLACE - 1)
+      .stage(FRL_STAGE_LOWERING, kOrderWeightsInPlace - 1)
       .flags(FRL_PASS_MAIN_GRAPH_ONLY)
       .run(narrow_weights)
       .example([](Editor& graph, uint64_t seed) {

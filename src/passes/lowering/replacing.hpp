@@ -7,6 +7,14 @@ namespace ferrule::passes {
 
 using namespace lowering;
 
+// The orders of the passes that run between the public landmarks, FRL_ORDER_*. These may change in any release.
+inline constexpr int32_t kOrderMergeShapes = 0;
+inline constexpr int32_t kOrderLookupTables = 6;
+inline constexpr int32_t kOrderWeightsInPlace = 25;
+inline constexpr int32_t kOrderIntegerEpilogues = 35;
+inline constexpr int32_t kOrderWinograd = 40;
+inline constexpr int32_t kOrderConvChains = 45;
+
 /// Only the CPU has kernels for the internal ops.
 inline bool targets_cpu(const Pass& pass) { return pass.device().empty() || pass.device() == "cpu"; }
 

@@ -40,7 +40,7 @@ void slice_at_run_time(Pass& pass) {
 FERRULE_PLUGIN_PART(plugin) {
   plugin.pass("slice_at_run_time")
       .doc("Lets one plan serve all iterations of a Loop that slices by its iteration number.")
-      .stage(FRL_STAGE_LOWERING, FRL_ORDER_MERGE_SHAPES)
+      .stage(FRL_STAGE_LOWERING, kOrderMergeShapes)
       .run(slice_at_run_time);
 }
 

@@ -59,7 +59,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .doc("Lets products read a 16-bit or transposed right operand as it is, and keeps large weights unpacked.")
       .option("pack_limit", 96,
               "The most MiB of weights that get a second, packed copy. The rest are packed as they are read.")
-      .stage(FRL_STAGE_LOWERING, FRL_ORDER_WEIGHTS_IN_PLACE)
+      .stage(FRL_STAGE_LOWERING, kOrderWeightsInPlace)
       .run(keep_weights_in_place)
       .example([](Editor& graph, uint64_t /*seed*/) {
         const Value x = graph.add_input("x", {DType::float32, {3, 4}}),

@@ -35,7 +35,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .doc(
           "Lets 3x3 and 1-D convolutions use Winograd's method where that is faster. It takes more memory, and rounds "
           "more.")
-      .stage(FRL_STAGE_LOWERING, FRL_ORDER_WINOGRAD)
+      .stage(FRL_STAGE_LOWERING, kOrderWinograd)
       .run(allow_winograd)
       .example([](Editor& graph, uint64_t seed) {
         const Value x = graph.add_input("x", {DType::float32, {1, 16, 16, 18}});
