@@ -215,7 +215,7 @@ void Plugin::add_interface(const frl_interface* raw, UserData user_data) {
     polls.push_back({poll, std::move(user_data)});
     return;
   }
-  if (kind == FRL_HOST_KERNELS_V1 && library == nullptr) {
+  if (kind == kHostKernelsInterface && library == nullptr) {
     host_kernels = static_cast<const frl_host_kernels_v1*>(offered.table);
     return;
   }

@@ -101,6 +101,9 @@ struct LoaderEntry : Entry {
 /// which only `poll` counts. That is called with the interface's `user_data`.
 constexpr std::string_view kPollInterface = "ferrule.poll/1";
 
+/// The name under which the built-in plugin hands its `frl_host_kernels_v1` to the host. It is no part of the ABI.
+constexpr std::string_view kHostKernelsInterface = "ferrule.host_kernels/1";
+
 struct PollEntry {
   frl_error* (*poll)(void* user_data);
   UserData user_data;

@@ -168,7 +168,6 @@ pub const FRL_ABI_VERSION: i32 = 2;
 pub const FRL_ONNX_OPSET: i32 = 27;
 pub const FRL_ELEMENTWISE_V1: &std::ffi::CStr = c"ferrule.elementwise/1";
 pub const FRL_EPILOGUE_V1: &std::ffi::CStr = c"ferrule.epilogue/1";
-pub const FRL_HOST_KERNELS_V1: &std::ffi::CStr = c"ferrule.host_kernels/1";
 pub const FRL_LAYOUT_V1: &std::ffi::CStr = c"ferrule.layout/1";
 pub const FRL_LOADER_V1: &std::ffi::CStr = c"ferrule.loader/1";
 pub const FRL_QUANTIZED_V1: &std::ffi::CStr = c"ferrule.quantized/1";

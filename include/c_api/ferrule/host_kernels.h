@@ -58,9 +58,6 @@ enum {
   FRL_MATH_SOFTMAX = 13 /**< Of all the elements together. */
 };
 
-/** The name under which the built-in plugin offers its `frl_host_kernels_v1` to the host. */
-#define FRL_HOST_KERNELS_V1 "ferrule.host_kernels/1"
-
 /** These use the widest vectors that the CPU has. `gemm`, `map` and `run_epilogue` allocate nothing, and any number of
  *  tasks may call them at once. */
 typedef struct frl_host_kernels_v1 {

@@ -177,6 +177,7 @@ constexpr frl_host_kernels_v1 kHostKernels{.struct_size = sizeof kHostKernels,
 
 }  // namespace
 
-FERRULE_PLUGIN_PART(plugin) { plugin.offer(FRL_HOST_KERNELS_V1, &kHostKernels); }
+// The host knows this name as `kHostKernelsInterface`.
+FERRULE_PLUGIN_PART(plugin) { plugin.offer("ferrule.host_kernels/1", &kHostKernels); }
 
 }  // namespace ferrule::ops
