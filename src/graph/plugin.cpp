@@ -209,8 +209,8 @@ void Plugin::add_interface(const frl_interface* raw, UserData user_data) {
     loaders.emplace_back(*this, static_cast<const frl_loader_v1*>(offered.table), std::move(user_data));
     return;
   }
-  if (kind == kPollInterface) {
-    const auto poll = read_struct(static_cast<const frl_run_options*>(offered.table), "the interface's table").poll;
+  if (kind == FRL_POLL_V1) {
+    const auto poll = read_struct(static_cast<const frl_poll_v1*>(offered.table), "the interface's table").poll;
     if (poll == nullptr) invalid("the interface's table has no poll function");
     polls.push_back({poll, std::move(user_data)});
     return;

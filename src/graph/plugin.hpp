@@ -5,6 +5,7 @@
 #include <ferrule/host_kernels.h>
 #include <ferrule/loader.h>
 #include <ferrule/plugin.h>
+#include <ferrule/poll.h>
 
 #include <deque>
 #include <list>
@@ -96,10 +97,6 @@ struct LoaderEntry : Entry {
   UserData user_data;
   frl_loader_v1 desc;
 };
-
-/// The interface through which a program stops work that takes no run options. Its table is an `frl_run_options`, of
-/// which only `poll` counts. That is called with the interface's `user_data`.
-constexpr std::string_view kPollInterface = "ferrule.poll/1";
 
 /// The name under which the built-in plugin hands its `frl_host_kernels_v1` to the host. It is no part of the ABI.
 constexpr std::string_view kHostKernelsInterface = "ferrule.host_kernels/1";

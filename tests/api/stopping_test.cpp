@@ -71,8 +71,8 @@ frl_error* stop_once(void* /*user_data*/) {
 }
 
 void offer_poll(Plugin& plugin) {
-  static constexpr frl_run_options kTable{.struct_size = sizeof kTable, .poll = stop_once};
-  plugin.offer("ferrule.poll/1", &kTable);
+  static constexpr frl_poll_v1 kTable{.struct_size = sizeof kTable, .poll = stop_once};
+  plugin.offer(FRL_POLL_V1, &kTable);
 }
 
 TEST_F(Stopping, APollInterfaceStopsCompilingInsideAPass) {

@@ -36,8 +36,8 @@ constexpr const char* kSignalsPlugin = "ferrule.signals";
 
 /// Lets Ctrl-C end loading, compiling and saving, which take no run options.
 frl_error* offer_signal_handling(const frl_api* /*table*/, frl_registrar* registrar, void** /*plugin*/) {
-  static constexpr frl_run_options kTable{.struct_size = sizeof kTable, .poll = handle_signals};
-  const frl_interface offered{.struct_size = sizeof offered, .name = "ferrule.poll/1", .table = &kTable};
+  static constexpr frl_poll_v1 kTable{.struct_size = sizeof kTable, .poll = handle_signals};
+  const frl_interface offered{.struct_size = sizeof offered, .name = FRL_POLL_V1, .table = &kTable};
   return api().registrar_add_interface(registrar, &offered);
 }
 

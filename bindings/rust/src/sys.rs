@@ -170,6 +170,7 @@ pub const FRL_ELEMENTWISE_V1: &std::ffi::CStr = c"ferrule.elementwise/1";
 pub const FRL_EPILOGUE_V1: &std::ffi::CStr = c"ferrule.epilogue/1";
 pub const FRL_LAYOUT_V1: &std::ffi::CStr = c"ferrule.layout/1";
 pub const FRL_LOADER_V1: &std::ffi::CStr = c"ferrule.loader/1";
+pub const FRL_POLL_V1: &std::ffi::CStr = c"ferrule.poll/1";
 pub const FRL_QUANTIZED_V1: &std::ffi::CStr = c"ferrule.quantized/1";
 pub const FRL_PRECISION_V1: &std::ffi::CStr = c"ferrule.precision/1";
 pub const FRL_TRAINING_V1: &std::ffi::CStr = c"ferrule.training/1";
@@ -255,6 +256,7 @@ sized!(
     frl_plugin_desc,
     frl_plugin_options,
     frl_catalog_info,
+    frl_poll_v1,
     frl_profile_row,
     frl_profile_info,
     frl_quantized_value,
@@ -935,6 +937,13 @@ pub struct frl_catalog_info {
     pub format_count: i64,
     pub devices: *const *const c_char,
     pub device_count: i64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct frl_poll_v1 {
+    pub struct_size: u64,
+    pub poll: Option<unsafe extern "C" fn(user_data: *mut c_void) -> *mut frl_error>,
 }
 
 #[repr(C)]

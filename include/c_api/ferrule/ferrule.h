@@ -21,6 +21,7 @@
 #include <ferrule/op.h>
 #include <ferrule/pass.h>
 #include <ferrule/plugin.h>
+#include <ferrule/poll.h>
 #include <ferrule/profile.h>
 #include <ferrule/quantized.h>
 #include <ferrule/run.h>

@@ -31,7 +31,7 @@ class Context final : public Environment {
   PluginSet& plugins() { return plugins_; }
   ThreadPool& pool() { return pool_; }
 
-  /// Returns `body()`, unless a plugin that offers `kPollInterface` stops it. It is for work that takes no run options.
+  /// Returns `body()`, unless a plugin that offers `frl_poll_v1` stops it. It is for work that takes no run options.
   template <class Body>
   auto interruptibly(Body body) {
     const frl_run_options options{.poll = poll_plugins, .poll_data = this};
