@@ -123,6 +123,7 @@ void declare_output(Editor& editor, int64_t output, Type type) {
   Graph& graph = editor.graph();
   check_output_index(graph, output);
   graph.declared_outputs[graph.output_names[output]] = std::move(type);
+  editor.mark_changed();
 }
 
 Type declared_type(const Graph& graph, int64_t output) {
