@@ -25,6 +25,7 @@ writes this page from [the headers](../include/c_api/ferrule).
 """
 
 COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
+GUARDED = re.compile(r"#if FRL_TARGET_ABI >= \d+(.*?)(\n#endif)?", re.DOTALL)
 PLUMBING = re.compile(r"#include|#endif|#if defined|FRL_(BEGIN|END)_DECLS|/\* clang-format")
 NAMED = re.compile(
     r"^FRL_EXPORT [^(]*?(\w+)\(|^typedef [^(\n]*\(\*(\w+)\)|^typedef [^(\n]*?(\w+);|^(?:typedef )?struct (\w+) {"
@@ -46,6 +47,12 @@ def paragraphs(source: str) -> Iterator[str]:
             pending += "\n\n"
 
 
+def without_guard(paragraph: str) -> str:
+    """A whole declaration's comment names its ABI, so the guard around it would only hide its title."""
+    guarded = GUARDED.fullmatch(paragraph)
+    return guarded[1].strip() if guarded else paragraph
+
+
 def split_comment(paragraph: str) -> tuple[str, str]:
     """The comment that it starts with, as Markdown, and the rest."""
     if not (comment := COMMENT.match(paragraph)):
@@ -65,7 +72,7 @@ def title(code: str) -> str:
 
 def section(header: Path) -> tuple[str, str]:
     """The header's subject, and its part of the page."""
-    head, *rest = paragraphs(header.read_text())
+    head, *rest = map(without_guard, paragraphs(header.read_text()))
     subject, _, overview = split_comment(head)[0].removeprefix("@file ").partition("\n\n")
     parts = [f"## {header.name}", subject, overview]
     for comment, code in (split_comment(paragraph) for paragraph in rest if not PLUMBING.match(paragraph)):
