@@ -46,7 +46,9 @@ FRL_EXPORT frl_error* frl_array_wrap(frl_context* context, const frl_view* view,
  *  | Row-sparse | values [n, ...]; int64 row ids [n], increasing                                           |
  *  | Sequence   | the items; the type's shape is ignored                                                   |
  *  | Optional   | none, or the one array or sequence; the type's shape is ignored                          |
- *  | Map        | values [n] or [rows, n]; int64 or string keys [n]. Of equal keys, the last one counts    | */
+ *  | Map        | values [n] or [rows, n]; int64 or string keys [n]. Of equal keys, the last one counts    |
+ *
+ *  Maps exist since ABI 2. */
 FRL_EXPORT frl_error* frl_array_compose(frl_context* context, const frl_type* type, frl_array* const* parts,
                                         int64_t part_count, frl_array** out_array);
 

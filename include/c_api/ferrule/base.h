@@ -18,7 +18,7 @@
  *  - `user_data` that the host keeps comes with a `destroy`, which may be NULL. It is called once, after the last use,
  *    even if the call that took it fails. A callback with no `destroy` is used only until that call returns.
  *  - Strings are NUL-terminated UTF-8. The domain "" (or NULL) is ONNX's default domain.
- *  - Everything is present since ABI 1, unless its comment names a later one. */
+ *  - Everything is present since ABI 1, unless its comment, or that of its file, names a later one. */
 #ifndef FERRULE_BASE_H
 #define FERRULE_BASE_H
 

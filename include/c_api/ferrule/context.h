@@ -27,8 +27,9 @@ typedef struct frl_allocator {
 
 #if FRL_TARGET_ABI >= 2
 enum {
-  /** Since ABI 2. By default, a node whose op is missing loads the plugin of Ferrule's own that has the op. With this
-   *  flag, no model can make any code load. */
+  /** Since ABI 2. By default, when a node or a pattern names an op that is missing and one of Ferrule's own plugins has
+   *  it, that plugin is loaded. This flag forbids that, so that no model can make any code load. A device or a pass
+   *  that the caller asks for by name is still loaded. */
   FRL_CONTEXT_NO_AUTOLOAD = 1
 };
 #endif

@@ -37,7 +37,8 @@ FRL_EXPORT void frl_editor_release(frl_editor* editor);
 /** Makes a new graph of the editor's present state: sorted, verified, inferred again, with no unused constants. */
 FRL_EXPORT frl_error* frl_editor_finish(frl_editor* editor, frl_graph** out_graph);
 
-/** The graph being edited, only for `frl_graph_get_info` and `frl_graph_find_value`. */
+/** The graph being edited, only for `frl_graph_get_info` and `frl_graph_find_value`, and since ABI 2 for
+ *  `frl_graph_find` and `frl_graph_get_declared_type`. */
 FRL_EXPORT frl_error* frl_editor_get_graph(frl_editor* editor, const frl_graph** out_graph);
 
 /** The table in which to make the symbols and expressions of this graph's types. */
@@ -77,8 +78,8 @@ FRL_EXPORT frl_error* frl_editor_set_metadata(frl_editor* editor, const char* ke
 FRL_EXPORT frl_error* frl_editor_set_type_hint(frl_editor* editor, const frl_value* value, const frl_type* type);
 
 /** Makes the graph's outputs and every user of `value` use `replacement`. Outputs keep their names. The node that
- *  produces `replacement`, and those that were added to compute it, go on using `value`. So replacing `x` by `f(x)`
- *  inserts `f` after `x`. */
+ *  produces `replacement` goes on using `value`. Since ABI 2, so do all the nodes that were added to this editor to
+ *  compute `replacement`. So replacing `x` by `f(x)` inserts `f` after `x`, however many nodes `f` has. */
 FRL_EXPORT frl_error* frl_editor_replace(frl_editor* editor, const frl_value* value, const frl_value* replacement);
 
 /** Makes `node` take `value` as its input `index`. */
@@ -109,40 +110,50 @@ FRL_EXPORT frl_error* frl_editor_outline(frl_editor* editor, const frl_node* con
 
 #if FRL_TARGET_ABI >= 2
 
-/** Since ABI 2. Gives a node these attributes in place of all that it was given, and infers it again. If that fails,
- *  the node stays as it was. */
+/** Since ABI 2. Replaces all the attributes of a node, and infers its outputs again. An attribute that is not listed
+ *  returns to its default. If the call fails, the node stays as it was. */
 FRL_EXPORT frl_error* frl_editor_set_attrs(frl_editor* editor, const frl_node* node, const frl_attr* const* attrs,
                                            int64_t attr_count);
 
-/** Since ABI 2. Inlines `graph`: adds its nodes with `inputs` in the place of its inputs, and writes the value that
- *  stands for each of its outputs. */
+/** Since ABI 2. Inlines the finished graph `graph`: adds copies of its nodes and constants, and infers them from
+ *  `inputs`, which has one value for each of the graph's inputs, parameters included. `out_values` must have room for
+ *  one value for each of the graph's outputs. The graph's defaults become plain constants, and the added values may get
+ *  other names. If the call fails, some of the added nodes may remain. */
 FRL_EXPORT frl_error* frl_editor_add_graph(frl_editor* editor, const frl_graph* graph, const frl_value* const* inputs,
                                            int64_t input_count, const frl_value** out_values);
 
-/** Since ABI 2. Renames an input that is no parameter, or gives it another type. Either may be NULL, and then stays.
- * The nodes that use the input are inferred again when the graph is finished. */
+/* The next four functions change the signature. A pass that calls them needs FRL_PASS_CHANGES_SIGNATURE. */
+
+/** Since ABI 2. Renames an input, gives it another type, or both. A NULL `name` or `type` leaves that unchanged. The
+ *  nodes that use the input are inferred again when the graph is finished. It is an error if `input` is a parameter,
+ *  or if another input has the name. */
 FRL_EXPORT frl_error* frl_editor_change_input(frl_editor* editor, const frl_value* input, const char* name,
                                               const frl_type* type);
 
-/** Since ABI 2. Keeps only these of the graph's inputs, in this order. Nothing may use one that is left out. */
+/** Since ABI 2. Keeps only these of the graph's inputs, in this order. Parameters count as inputs. It is an error to
+ *  list an input twice, to leave out one that is used or updated, or to use a removed input later. */
 FRL_EXPORT frl_error* frl_editor_set_inputs(frl_editor* editor, const frl_value* const* inputs, int64_t input_count);
 
-/** Since ABI 2. Replaces all outputs but the updates of parameters. `names` may be NULL, as may an entry, which then
- *  takes the value's name. */
+/** Since ABI 2. Makes `values` the graph's outputs. The updates of parameters stay, and follow them. If `names` or one
+ *  of its entries is NULL, the output takes the value's name. It is an error to give two different values one name. */
 FRL_EXPORT frl_error* frl_editor_set_outputs(frl_editor* editor, const char* const* names,
                                              const frl_value* const* values, int64_t output_count);
 
-/** Since ABI 2. Keeps only the part of the graph that computes `outputs` from `inputs`. These may be any values, and
- *  become the signature. It is an error if the part needs an input that is not among them, unless that is a parameter.
- */
+/** Since ABI 2. Keeps only the nodes that compute `outputs` from `inputs`, and makes those two lists the signature.
+ *  They may hold any of the editor's values. An entry of `inputs` that is not an input yet is replaced by a new input
+ *  of its name. The parameters that the remaining nodes need follow `inputs`, and no parameter is updated any more. It
+ *  is an error if those nodes need any other input. */
 FRL_EXPORT frl_error* frl_editor_cut(frl_editor* editor, const frl_value* const* inputs, int64_t input_count,
                                      const frl_value* const* outputs, int64_t output_count);
 
-/** Since ABI 2. Records the shape that a file declares for an output, for `frl_graph_get_declared_type`. */
+/** Since ABI 2. Records the shape that a file declares for output number `output`, for `frl_graph_get_declared_type`.
+ *  Only the rank and the dims of `type` count, and inference never uses them. An edit of the signature that could make
+ *  the record false may drop it. */
 FRL_EXPORT frl_error* frl_editor_declare_output(frl_editor* editor, int64_t output, const frl_type* type);
 
-/** Since ABI 2. Makes a named constant the default of an input of `type`. The signature does not change, unless
- *  `fed_defaults` in `frl_optimize_options` names the constant. The graph keeps it even if nothing uses it. */
+/** Since ABI 2. Marks a constant as the default of an optional input, which has the constant's name and takes arrays of
+ *  `type`. The constant must have a name, and must itself fit `type`. It gets FRL_VALUE_DEFAULT, and the finished graph
+ *  keeps it even if nothing uses it. The signature changes only when `frl_optimize_options.fed_defaults` names it. */
 FRL_EXPORT frl_error* frl_editor_declare_default(frl_editor* editor, const frl_value* constant, const frl_type* type);
 
 #endif

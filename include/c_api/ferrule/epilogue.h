@@ -1,5 +1,4 @@
-/** @file The interface through which an op runs the elementwise nodes after it, while its results are cached. Since
- * ABI 2. */
+/** @file The interface through which a kernel runs the elementwise nodes that follow its own. Since ABI 2. */
 #ifndef FERRULE_EPILOGUE_H
 #define FERRULE_EPILOGUE_H
 
@@ -12,13 +11,14 @@ FRL_BEGIN_DECLS
 /** The name of an op's `frl_interface` whose table is an `frl_epilogue_v1`. */
 #define FRL_EPILOGUE_V1 "ferrule.epilogue/1"
 
-/** For a pure op whose first output is float32. Lowering gathers the elementwise nodes after such a node into one, its
- *  epilogue, which a plan offers to the kernel as `frl_prepare.follower`. The kernel takes it with
- *  `frl_host_kernels_v1.take_epilogue`. An epilogue that no kernel takes runs as a step of its own. */
+/** For a pure op whose first output is a dense float32 array. When compiling for the CPU, the default passes gather the
+ *  elementwise nodes after such a node into one node, its epilogue. How many they gather may change. A plan offers the
+ *  epilogue to the kernel as `frl_prepare.follower`, and the kernel takes it with `frl_host_kernels_v1.take_epilogue`.
+ *  An epilogue that no kernel takes runs as a step of its own. A kernel must also work when there is none. */
 typedef struct frl_epilogue_v1 {
-  uint64_t struct_size;
-  /** Whether the kernel will take an epilogue for this node, whose dims may be symbolic; may be NULL. `out_accepted`
-   *  starts as 1. `user_data` is the interface's. */
+  uint64_t struct_size; /**< It must cover `accepts`. */
+  /** Whether lowering should gather an epilogue for this node, whose dims may be symbolic. `out_accepted` starts as 1,
+   *  and a NULL callback accepts every node. `user_data` is the interface's. */
   frl_error* (*accepts)(void* user_data, const frl_node* node, int32_t* out_accepted);
 } frl_epilogue_v1;
 

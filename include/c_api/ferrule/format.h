@@ -57,7 +57,8 @@ typedef struct frl_file_options {
   int64_t option_count;
 } frl_file_options;
 
-/** Reads a new graph. Opening a model never loads code, and succeeds though some of its ops are missing. */
+/** Reads a new graph, and succeeds though some of its ops are missing. Opening a model never loads anyone else's code.
+ *  Since ABI 2 it may load Ferrule's own op plugins, unless the context has FRL_CONTEXT_NO_AUTOLOAD. */
 FRL_EXPORT frl_error* frl_graph_load(frl_context* context, const char* path, const frl_file_options* options,
                                      frl_graph** out_graph);
 

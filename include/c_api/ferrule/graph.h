@@ -103,12 +103,17 @@ FRL_EXPORT frl_error* frl_value_get_info(const frl_value* value, frl_value_info*
 FRL_EXPORT frl_error* frl_value_get_type(const frl_value* value, frl_type* out_type);
 
 #if FRL_TARGET_ABI >= 2
-/** Since ABI 2. The type of an output, with the dims that its file declared wherever inference allows those. It is for
- *  showing and saving: nothing has checked that the file was right. */
+
+/** Since ABI 2. Copies out the type of output number `output`, for showing and saving. It is the inferred type, with
+ *  dims from `frl_editor_declare_output` if that gave the same rank. A declared symbol is used if it has a label. A
+ *  declared number is used where inference has found neither a number nor a dim with a label. Nothing has checked that
+ *  the declared dims are right, so never size memory by them. */
 FRL_EXPORT frl_error* frl_graph_get_declared_type(const frl_graph* graph, int64_t output, frl_type* out_type);
 
-/** Since ABI 2. The type of the arrays that may be fed in the place of a value that has FRL_VALUE_DEFAULT. */
+/** Since ABI 2. Copies out the type of the arrays that may be fed in the place of a default. Its expressions are in the
+ *  dim table of the value's graph. It is an error if the value lacks FRL_VALUE_DEFAULT. */
 FRL_EXPORT frl_error* frl_value_get_fed_type(const frl_value* value, frl_type* out_type);
+
 #endif
 
 FRL_END_DECLS

@@ -22,7 +22,8 @@ typedef struct frl_call {
   int64_t threads; /**< The most workers that `frl_call_parallel_for` uses. */
   frl_context* context;
 #if FRL_TARGET_ABI >= 2
-  /** Since ABI 2. The inputs of the follower that the kernel has absorbed, of which the first is NULL. */
+  /** Since ABI 2. If the kernel has absorbed `frl_prepare.follower`, one entry for each input of that node. The first
+   *  entry is NULL, because the kernel computes that input itself. Without an absorbed follower, this is NULL. */
   const frl_view* const* follower_inputs;
 #endif
 } frl_call;
@@ -47,10 +48,14 @@ typedef struct frl_prepare {
   frl_destroy_fn destroy_data;
   double operations; /**< For the profiler, if it matters: the multiplications and additions of a run, done plainly. */
 #if FRL_TARGET_ABI >= 2
-  /** Since ABI 2. For an op that has `frl_epilogue_v1`: the only node that reads output 0, if that node is pure, takes
-   *  it as its first input, and has one output of the same type. Otherwise NULL. */
+  /** Since ABI 2. A node whose work the kernel may do as well, or NULL. It is valid during this call. The follower is
+   *  pure, is the only user of output 0, takes that as its first input, and has one output, of the same type. Such a
+   *  node is offered if the kernel's op has `frl_epilogue_v1` and the follower's does not, output 0 is dense and has a
+   *  known size, and no other output is used. Absorb only an op that you know. If the follower is in the domain
+   *  `ferrule.internal`, leave it to `frl_host_kernels_v1.take_epilogue`. */
   const frl_node* follower;
-  /** Since ABI 2. For `prepare` to set to 1 if `run` will write the follower's output in the place of output 0. */
+  /** Since ABI 2. It starts as 0. `prepare` sets it to 1 if `run` will write the follower's result into output 0, and
+   *  the follower then gets no step of its own. It is an error to set it when there is no follower. */
   int64_t absorbs_follower;
 #endif
 } frl_prepare;
@@ -58,8 +63,8 @@ typedef struct frl_prepare {
 enum {
   FRL_KERNEL_CAPTURE_SAFE = 1, /**< It only queues work on the stream, so a device may record and replay it. */
 #if FRL_TARGET_ABI >= 2
-  /** Since ABI 2. The answer of `accepts` does not depend on sizes. A node that it declines is then decomposed when the
-   *  graph is compiled, where the parts can still be fused, and not by each plan. */
+  /** Since ABI 2. The answer of `accepts` does not depend on the sizes of dims. A node that it declines can then be
+   *  decomposed when the graph is compiled, where the parts can still be fused, instead of by each plan. */
   FRL_KERNEL_IGNORES_SIZES = 2,
 #endif
 };
@@ -68,8 +73,8 @@ typedef struct frl_kernel_desc {
   uint64_t struct_size;
   frl_run_fn run;                                               /**< May be NULL if `prepare` sets one. */
   frl_error* (*prepare)(void* user_data, frl_prepare* prepare); /**< May be NULL. */
-  /** A further test of the node; may be NULL. `out_accepted` starts as 1. The dims may still be symbolic, and a node
-   *  that is then declined is offered again to each plan, with numbers. */
+  /** A further test of the node; may be NULL. `out_accepted` starts as 1. The dims may still be symbolic. Since ABI
+   *  2, each plan asks again, with numbers, about a node that was declined then: see FRL_KERNEL_IGNORES_SIZES. */
   frl_error* (*accepts)(void* user_data, const frl_node* node, int32_t* out_accepted);
   const char* device; /**< NULL is "cpu". A kernel lies dormant while its device is not loaded. */
   /** The dtypes that it takes as first input, or gives as first output if there is none. 0: what the schema allows, or
@@ -80,7 +85,7 @@ typedef struct frl_kernel_desc {
   uint64_t host_inputs; /**< Bit `i`: input `i` is wanted in host memory, though the kernel is a device's. */
   /** Bit `i`: one plan can serve every size of input `i`, as `frl_state_reserve` wants. `prepare` may then find symbols
    *  among its dims and the outputs'. `run` reads the sizes from its view, which may have strides, checks them, and
-   *  allocates the outputs. Bit 63 stands for all later inputs too. */
+   *  allocates the outputs. Since ABI 2, bit 63 stands for all later inputs too. */
   uint64_t growing_inputs;
   int64_t priority; /**< The highest is tried first; among equals, that of the plugin loaded last. */
   uint64_t flags;   /**< FRL_KERNEL_* */
@@ -92,7 +97,7 @@ typedef struct frl_kernel_desc {
 #if FRL_TARGET_ABI >= 2
 enum {
   /** Since ABI 2. The bytes depend on nothing but `inputs`, `variant` and `size`, not even on the node's attributes.
-   * All nodes that give this kernel the same weights then share them. */
+   *  The nodes of one cached op that give this kernel the same constants, as the same inputs, then share them. */
   FRL_PACK_ANY_NODE = 1
 };
 #endif

@@ -102,10 +102,12 @@ enum {
 
 #if FRL_TARGET_ABI >= 2
 enum {
-  /** Since ABI 2. Another plugin's op of this name wins, whichever is loaded first and even if its version is older,
-   *  and needs no override. It is for an op that users may already have supplied themselves. */
+  /** Since ABI 2. An op of the same domain and name that lacks this flag wins over this one, and needs no override. It
+   *  wins whichever is loaded first, and even if its version is older. The flag is for an op that users may already
+   *  have supplied themselves. */
   FRL_OP_YIELDS = 64,
-  /** Since ABI 2. Its nodes may have attributes that the schema does not list, which follow those that it does. */
+  /** Since ABI 2. Its nodes may have attributes that the schema does not list. The host does not check those, and puts
+   *  them after the listed ones in `frl_node_info.attrs`. */
   FRL_OP_OPEN_ATTRS = 128
 };
 #endif

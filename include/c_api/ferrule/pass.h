@@ -46,8 +46,8 @@ enum {
   /** Clean-up, which folds and merges values, waits until it has run. For a pass that is given the names of values. */
   FRL_PASS_BEFORE_CLEAN_UP = 4,
 #if FRL_TARGET_ABI >= 2
-  /** Since ABI 2. For a lowering pass: it runs before the nodes that have no kernel give way to their decompositions.
-   */
+  /** Since ABI 2. For a pass of the lowering stage. It runs before nodes that have no kernel are replaced by their
+   *  decompositions, and so before every lowering pass that lacks this flag, whatever their orders. */
   FRL_PASS_BEFORE_DECOMPOSING = 8,
   /** Since ABI 2. It may add, remove, rename, reorder and retype inputs and outputs. It runs on the main graph only. */
   FRL_PASS_CHANGES_SIGNATURE = 16,
@@ -86,12 +86,12 @@ typedef struct frl_match {
   const frl_value* replacement; /**< Takes the place of `root`. NULL declines the match, */
   const char* reason;           /**< for this reason, which may be NULL and must live until the next callback. */
 #if FRL_TARGET_ABI >= 2
-  /** Since ABI 2. The value of each root of the pattern, of which `root` is the first. */
+  /** Since ABI 2. The host sets this to the value of each root of the pattern, in order. The first is `root`. */
   const frl_value* const* roots;
-  /** Since ABI 2. For the callback to set in place of `replacement`, one for each root. A root whose entry stays NULL
-   * is kept, and leaving all NULL declines. */
+  /** Since ABI 2. One entry for each root, which starts as NULL, for the callback to set. A root whose entry stays NULL
+   *  is kept. If `replacement` is set, it counts as the first entry. Leaving all of them NULL declines the match. */
   const frl_value** replacements;
-  int64_t root_count;
+  int64_t root_count; /**< Since ABI 2. The length of both lists. */
 #endif
 } frl_match;
 
@@ -113,7 +113,8 @@ typedef frl_error* (*frl_rewrite_fn)(void* user_data, frl_match* match);
  *  | `Split(x)@1`, `y@1`      | output 1 of such a node, or of the node that gives `y`                             |
  *  | `p, q`                   | several roots, each of which shares a name with an earlier one                     |
  *
- *  It is an error if no loaded plugin has an op that the pattern names.
+ *  The last two forms exist since ABI 2. Also since then, a pattern that names an op which no plugin provides gives
+ *  FRL_ERROR_NOT_FOUND.
  *
  *  There is no match if a node's output, other than a root, is also used outside, unless the node is written as
  *  `Op+(...)`; it then stays. Nodes that are not pure, or whose op is overridden, never match. Occurrences are taken
@@ -123,8 +124,12 @@ FRL_EXPORT frl_error* frl_editor_rewrite(frl_editor* editor, const char* pattern
                                          void* user_data);
 
 #if FRL_TARGET_ABI >= 2
-/** Since ABI 2. Calls `visit` for each occurrence of `pattern`, in running order, and replaces nothing. No value is a
- *  root of two of them. A finished graph's subgraphs are searched too, after it. `graph` may also be an editor's. */
+/** Since ABI 2. Calls `visit` for each occurrence of `pattern`, in running order, and replaces nothing. The pattern is
+ *  as in `frl_editor_rewrite`, and no value is a root of two occurrences. The match is valid during the callback, and
+ *  an error from `visit` ends the search.
+ *
+ *  For a finished graph, `editor` is NULL in each match, and the subgraphs are searched too, after the graph. For the
+ *  graph of an editor they are not. All occurrences are then found first, so `visit` may edit the graph. */
 FRL_EXPORT frl_error* frl_graph_find(const frl_graph* graph, const char* pattern,
                                      frl_error* (*visit)(void* user_data, const frl_match* match), void* user_data);
 #endif
@@ -163,8 +168,9 @@ enum { FRL_OPTIMIZE_NO_DEFAULT_PASSES = 1 };
 
 typedef struct frl_optimize_options {
   uint64_t struct_size;
-  /** Run in this order. A pass that would run by default, and is given options here, runs only at its usual place, with
-   *  those. If no loaded plugin has a pass, the first-party plugin of that name is loaded. */
+  /** Run in this order. Since ABI 2, a pass that would run by default and is given options here runs only at its usual
+   *  place, with those options. Also since then, if no loaded plugin has a pass, Ferrule's own plugin of that name is
+   *  loaded. */
   const frl_pass_request* const* passes;
   int64_t pass_count;
   const char* const* disabled_passes; /**< Default passes to skip. */
@@ -178,7 +184,8 @@ typedef struct frl_optimize_options {
   void* user_data;
 #if FRL_TARGET_ABI >= 2
   /** Since ABI 2. The names of constants with FRL_VALUE_DEFAULT that become inputs, after the other inputs and in this
-   *  order. The remaining defaults become plain constants. */
+   *  order. Each call must then feed them. The remaining defaults become plain constants. A name that is not that of a
+   *  default gives FRL_ERROR_NOT_FOUND, and it is an error to list one twice. */
   const char* const* fed_defaults;
   int64_t fed_default_count;
 #endif

@@ -18,7 +18,7 @@ typedef struct frl_profile_row {
   int64_t duration_ns; /**< Without the kernels of the subgraphs that it ran. */
   double operations;   /**< As its kernel states them, or 0. Over `duration_ns`, they give GFLOP/s. */
 #if FRL_TARGET_ABI >= 2
-  const char* remark; /**< Since ABI 2. See `frl_trace_event`. */
+  const char* remark; /**< Since ABI 2. As in `frl_trace_event`; never NULL. */
 #endif
 } frl_profile_row;
 
@@ -27,7 +27,8 @@ typedef struct frl_profile_info {
   const frl_profile_row* const* rows; /**< In the order in which the nodes first finished. */
   int64_t row_count;
 #if FRL_TARGET_ABI >= 2
-  /** Since ABI 2. The time spent making plans and changing between them, which is in no node's row. Never NULL. */
+  /** Since ABI 2. A row that is not among `rows`, and never NULL. Its `calls` and `duration_ns` say how often and for
+   *  how long the runs made a plan or changed to another. That time is in no node's row. */
   const frl_profile_row* planning;
 #endif
 } frl_profile_info;

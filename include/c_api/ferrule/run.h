@@ -36,8 +36,8 @@ typedef struct frl_trace_event {
   double operations;    /**< See `frl_prepare`. */
   const frl_call* call; /**< For its views. */
 #if FRL_TARGET_ABI >= 2
-  /** Since ABI 2. If the node is part of a decomposition that runs in a kernel's place, of which op and why. Else "".
-   */
+  /** Since ABI 2. A note for people, whose wording may change, or else "". If the node is part of a decomposition that
+   *  runs because the op's kernels did not take the original node, it names that op and says why. */
   const char* remark;
 #endif
 } frl_trace_event;
@@ -46,8 +46,8 @@ enum {
   FRL_RUN_SEEDED = 1,    /**< Use `seed`. Otherwise each run draws other random numbers. */
   FRL_RUN_ON_STREAM = 2, /**< Use `stream`. */
 #if FRL_TARGET_ABI >= 2
-  /** Since ABI 2. For testing a kernel: the workers of each `frl_call_parallel_for` take turns on the calling thread,
-   * and the run fails if two of them change the same byte of the scratch memory. */
+  /** Since ABI 2. For testing a CPU kernel, and slow. The workers of each `frl_call_parallel_for` take turns on the
+   *  calling thread. If two of them change the same byte of the scratch memory, the kernel gets FRL_ERROR_PLUGIN. */
   FRL_RUN_CHECK_TASKS = 4,
 #endif
 };
@@ -73,10 +73,15 @@ typedef struct frl_run_options {
   void* trace_data;
 
 #if FRL_TARGET_ABI >= 2
-  /** Since ABI 2. Lets a caller who does not know the outputs' shapes supply their memory; may be NULL. It is called on
-   *  the run's own thread, where the run would allocate a dense output in host memory. It gives a new array of `type`,
-   *  which must be contiguous and writable and share no memory with an input, or else NULL. An output that a kernel
-   *  has allocated itself, because its size depends on data, may be returned without this call. */
+  /** Since ABI 2. Lets a caller who does not know the outputs' shapes supply their memory; may be NULL. An op on the
+   *  CPU calls it on the run's own thread, when it would allocate a dense array of numbers for a NULL entry of
+   *  `outputs`. `output` is the index of that entry, and `type` is valid during the callback.
+   *
+   *  `out_array` starts as NULL, which leaves the allocation to the host. Otherwise the host takes over that reference,
+   *  and returns it in `outputs`, or releases it if the run fails. The array must have `type`, be contiguous, writable
+   *  and in host memory, and share no memory with an input or another output.
+   *
+   *  An output that a kernel has allocated itself, because its size depends on data, may be returned with no call. */
   frl_error* (*provide_output)(void* provide_data, int64_t output, const frl_type* type, frl_array** out_array);
   void* provide_data;
 #endif

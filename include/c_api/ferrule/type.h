@@ -47,7 +47,7 @@ enum {
 
 #if FRL_TARGET_ABI >= 2
 /** Since ABI 2. A map has the dtype and shape of its values. With the shape [n] it is one map of n entries, and with
- *  [rows, n] it is a sequence of maps that all have the same keys. */
+ *  [rows, n] it is a sequence of maps that all have the same keys. See `frl_array_compose` for its parts. */
 enum {
   FRL_KIND_INT_MAP = 6,   /**< Its keys are int64. */
   FRL_KIND_STRING_MAP = 7 /**< Its keys are strings. */
@@ -114,8 +114,10 @@ FRL_EXPORT frl_error* frl_dim_format(const frl_dim_table* table, frl_dim dim, ch
                                      int64_t* out_length);
 
 #if FRL_TARGET_ABI >= 2
-/** Since ABI 2. The number that `dim` is where each of `symbols` has its size from `sizes`. It is FRL_DIM_UNKNOWN if
- * the dim depends on other symbols, or is a very long expression. */
+/** Since ABI 2. Computes the number that `dim` stands for when each of `symbols` has the size at the same index of
+ *  `sizes`. It gives FRL_DIM_UNKNOWN if `dim` depends on any other symbol, and may do so for a very long expression. It
+ *  does not change the table, which may be a finished graph's and must not be NULL. Overflow, division by zero, and an
+ *  entry of `symbols` that is a number or a compound expression are errors. */
 FRL_EXPORT frl_error* frl_dim_evaluate(const frl_dim_table* table, frl_dim dim, const frl_dim* symbols,
                                        const int64_t* sizes, int64_t symbol_count, frl_dim* out_dim);
 #endif
