@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Ferrule VERSION 0.1.0 DESCRIPTION "A tensor-graph runtime behind a stable C ABI" LANGUAGES C CXX)
+project(Ferrule VERSION 0.2.0 DESCRIPTION "A tensor-graph runtime behind a stable C ABI" LANGUAGES C CXX)
 
 option(FERRULE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(FERRULE_PYTHON "Build the Python package" ON)

@@ -17,6 +17,7 @@ configure_file(cmake/FerruleConfig.cmake.in to_install/FerruleConfig.cmake @ONLY
 # An installation has DLPack's header among its own, and the build tree does not.
 set(find_dlpack "find_package(dlpack CONFIG REQUIRED QUIET HINTS \"${dlpack_DIR}\")")
 configure_file(cmake/FerruleConfig.cmake.in lib/cmake/Ferrule/FerruleConfig.cmake @ONLY)
+# Every release keeps the promises of all earlier ones, those of 0.x included.
 write_basic_package_version_file(lib/cmake/Ferrule/FerruleConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/plugin.map ${PROJECT_BINARY_DIR}/to_install/FerruleConfig.cmake
               ${PROJECT_BINARY_DIR}/lib/cmake/Ferrule/FerruleConfigVersion.cmake

@@ -3,10 +3,12 @@
 import shlex
 import shutil
 import subprocess
+import tomllib
 
 import numpy as np
 import pytest
 
+import ferrule
 from support import BUILD, ROOT, assert_close, make_model, node, run
 
 EXTENSIONS = ROOT / "examples" / "extensions"
@@ -57,6 +59,23 @@ def test_plugins_of_different_compilers_and_string_abis_run_in_one_host(context,
     # The exception of a plugin with its own idea of std::string becomes an ordinary error.
     with pytest.raises(Exception, match="the signal must be"):
         run(make_model(nodes, {"x": feeds["x"][0]}, "y"), {"x": feeds["x"][0]}, context=context)
+
+
+def test_the_rust_crate_has_the_librarys_version():
+    crate = tomllib.loads((ROOT / "bindings" / "rust" / "Cargo.toml").read_text())
+    assert crate["package"]["version"] == ferrule.__version__
+
+
+@pytest.mark.parametrize(("wanted", "is_found"), [("0.1", True), ("0.1.0", True), ("0.2", True), ("99", False)])
+def test_cmake_accepts_this_release_for_any_earlier_one(wanted, is_found, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(outside C)
+        find_package(Ferrule {wanted} QUIET PATHS "{BUILD}" NO_DEFAULT_PATH)
+        message(STATUS "found: ${{Ferrule_FOUND}}, version: ${{Ferrule_VERSION}}.")
+    """)
+    expected = f"found: 1, version: {ferrule.__version__}." if is_found else "found: 0, version: ."
+    assert expected in call("cmake", "-S", tmp_path, "-B", tmp_path / "build")
 
 
 def test_an_installation_can_be_moved_and_built_against(tmp_path):

@@ -1,6 +1,7 @@
 """`ferrule new`."""
 
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,11 @@ def test_a_new_project_builds_and_passes_its_test(language, kind):
     assert "warning" not in report
     assert "@" not in Path("my-plugin/README.md").read_text()
     assert Path("my-plugin/.gitignore").exists()
+
+
+def test_a_new_projects_wheel_accepts_every_later_ferrule():
+    run_command("new", "my-plugin")
+    assert tomllib.loads(Path("my-plugin/pyproject.toml").read_text())["project"]["dependencies"] == ["ferrule"]
 
 
 def test_an_empty_folder_is_used_and_any_other_refused():
