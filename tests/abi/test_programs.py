@@ -1,6 +1,7 @@
 """Plugins and an application that are built from older or newer headers than the host."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -57,6 +58,19 @@ def test_programs_of_a_release_run_on_this_host_and_the_next(release, check, tmp
     command = build_client(release, frozen, tmp_path), *build_plugins(release, frozen, tmp_path)
     check(PRESENT, *command)
     check(PRESENT + 1, *command)
+
+
+def test_the_programs_of_a_later_release_name_all_that_it_added(release):
+    def pinned_names(folder):
+        """A field counts together with its struct."""
+        return set(re.findall(r"^(?:FIELD\((\w+), |\w+\()(\w+)", (folder / "pins.def").read_text(), re.MULTILINE))
+
+    number = int(release.name[1:])
+    added = pinned_names(release) - pinned_names(RELEASES / f"v{max(number - 1, 1)}")
+    code = "".join(source.read_text() for source in release.glob("programs/*.[ch]"))
+    code = re.sub(r'/\*.*?\*/|"[^"\n]*"', "", code, flags=re.DOTALL)
+    patterns = {rf"(\.|->){name}\b" if struct else rf"\b(frl_)?{name}\b" for struct, name in added}
+    assert not [pattern for pattern in patterns if not re.search(pattern, code) and "struct_size" not in pattern]
 
 
 def test_programs_from_the_next_headers_run_on_this_host_if_they_need_nothing_new(release, check, next_build, tmp_path):
