@@ -1,4 +1,6 @@
-"""Files of format version 1, which every later build must open. They are never written again."""
+"""Files of each released format version, which every later build must open. They are never written again."""
+
+import json
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import ferrule
 from freeze_abi import RELEASES
 from support import assert_close
 
-FILES = RELEASES / "v1" / "files"
+FILES, FILES_2 = RELEASES / "v1" / "files", RELEASES / "v2" / "files"
 pytestmark = pytest.mark.parametrize("suffix", [".json", ".ferrule"])
 
 # The constants that are named after their dtypes.
@@ -88,3 +90,48 @@ def test_a_node_of_a_missing_op_keeps_its_attributes_and_types(suffix):
     }
     with pytest.raises(ferrule.Error, match=r"vendor::Missing \(version 7\)"):
         ferrule.compile(ferrule.load(FILES / f"values{suffix}"))
+
+
+def test_a_model_with_maps_and_a_default_runs(suffix):
+    graph = ferrule.load(FILES_2 / f"model{suffix}")
+    assert graph.metadata == {"about": "A model with maps and a default"}
+    assert [value.type for value in graph.inputs] == ["string_map float32[n]"]
+    assert [(value.name, value.type) for value in graph.defaults] == [("scale", "float32[k]")]
+    assert [value.type for value in graph.outputs] == ["int_map float32[1,3]", "int64[2,found]"]
+
+    # The counts become the row [1, 0, 4], which is scaled. The offsets are [0.5, 0, 10], as the last key 7 counts.
+    op, feeds = ferrule.compile(graph), {"counts": {"a": 1.0, "é": 4.0, "z": 9.0}}
+    assert [output.tolist() for output in op.run(feeds)] == [[{10: 2.5, 20: 0, 30: 18}], [[0, 0], [0, 2]]]
+    feeds["scale"] = np.float32([-0.5, 7, 3])
+    assert [output.tolist() for output in op.run(feeds)] == [[{10: 0, 20: 0, 30: 22}], [[0], [2]]]
+
+
+def test_every_kind_of_map_has_its_keys_and_values(suffix):
+    graph = ferrule.load(FILES_2 / f"values{suffix}")
+    assert {value.name: (value.type, value.constant.tolist()) for value in graph.constants} == {
+        "unused": ("int64[]", 5),
+        "int_map": ("int_map float32[2]", {2**63 - 1: 1.5, -(2**63): -np.inf}),
+        "string_map": ("string_map int64[2]", {"naïve": 1, "": -2}),
+        "texts": ("int_map string[1]", {0: "☃"}),
+        "maps": ("string_map float64[2,2]", [{"no": 0.1, "yes": 2}, {"no": 3, "yes": 4}]),
+        "empty": ("int_map float32[0]", {}),
+    }
+    assert graph.nodes[0].attrs["lookup"].tolist() == {1: 2}
+
+
+def test_a_missing_op_keeps_its_map_types_and_its_graph_what_was_declared(suffix):
+    graph = ferrule.load(FILES_2 / f"values{suffix}")
+    assert [value.type for value in graph.inputs] == ["int_map float64[n,2]"]
+    assert [value.type for value in graph.outputs] == ["string_map float32[3]", "float32[4,classes]"]
+    assert [(value.name, value.type) for value in graph.defaults] == [("unused", "int64[...]")]
+    assert graph.metadata == {}
+
+
+@pytest.mark.parametrize("name", ["model", "values"])
+def test_a_graph_is_saved_in_no_newer_version_than_it_came_in(suffix, release, name, tmp_path):
+    ferrule.load(release / "files" / f"{name}{suffix}").save(tmp_path / "saved.json")
+    versions = [
+        json.loads(path.read_bytes())["version"]
+        for path in (release / "files" / f"{name}.json", tmp_path / "saved.json")
+    ]
+    assert versions[1] == versions[0]
