@@ -9,7 +9,10 @@ using namespace frl;
 frl_error* frl_editor_rewrite(frl_editor* handle, const char* pattern, frl_rewrite_fn callback, void* user_data) {
   return edit(handle, [&](Editor& editor) {
     if (callback == nullptr) invalid("rewrite is NULL");
-    rewrite(editor, Pattern(required_text(pattern, "the pattern"), *editor.graph().environment), callback, user_data);
+    // A pass may name the ops of a plugin that only some of its users load.
+    const Pattern parsed(required_text(pattern, "the pattern"), *editor.graph().environment,
+                         Pattern::Required::standard_ops);
+    rewrite(editor, parsed, callback, user_data);
   });
 }
 
@@ -18,7 +21,8 @@ frl_error* frl_graph_find(const frl_graph* handle, const char* pattern, FindCall
     const Graph& graph = object<Graph>(handle, "graph");
     if (visit == nullptr) invalid("visit is NULL");
     if (graph.editor != nullptr) graph.editor->require_whole();
-    find_matches(graph, Pattern(required_text(pattern, "the pattern"), *graph.environment), visit, user_data);
+    const Pattern parsed(required_text(pattern, "the pattern"), *graph.environment, Pattern::Required::every_op);
+    find_matches(graph, parsed, visit, user_data);
   });
 }
 

@@ -217,13 +217,15 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-void require_known_ops(const Term& term, const Registry& registry, Environment& environment) {
-  for (const Term& part : term.parts) require_known_ops(part, registry, environment);
+void require_known_ops(const Term& term, const Registry& registry, Environment& environment,
+                       Pattern::Required required) {
+  for (const Term& part : term.parts) require_known_ops(part, registry, environment, required);
   if (term.form != Term::Form::node) return;
   const size_t split = term.text.rfind("::");
   const std::string domain = split == std::string::npos ? "" : term.text.substr(0, split);
   const std::string name = split == std::string::npos ? term.text : term.text.substr(split + 2);
   if (environment.find_op(domain, name, 0)) return;
+  if (required == Pattern::Required::standard_ops && !domain.empty()) return;
 
   const std::string problem = concat("the pattern names the op ", term.text, ", which no loaded plugin has");
   if (const std::string advice = environment.advice({term.text}); !advice.empty())
@@ -240,9 +242,10 @@ void require_known_ops(const Term& term, const Registry& registry, Environment& 
 
 }  // namespace
 
-Pattern::Pattern(std::string_view text, Environment& environment) : roots(Parser(text, names).whole()) {
+Pattern::Pattern(std::string_view text, Environment& environment, Required required)
+    : roots(Parser(text, names).whole()) {
   const auto registry = environment.registry();
-  for (const Root& root : roots) require_known_ops(root.term, *registry, environment);
+  for (const Root& root : roots) require_known_ops(root.term, *registry, environment, required);
 }
 
 }  // namespace frl

@@ -41,8 +41,11 @@ struct Term {
 };
 
 struct Pattern {
-  /// Its error says where the text is wrong, or which op the environment lacks.
-  Pattern(std::string_view text, Environment& environment);
+  /// Which of the ops that a pattern names must exist.
+  enum class Required : uint8_t { every_op, standard_ops };
+
+  /// Its error says where the text is wrong, or which required op the environment lacks.
+  Pattern(std::string_view text, Environment& environment, Required required);
 
   struct Root {
     Term term;

@@ -1,6 +1,7 @@
 #include "graph/plugin.hpp"
 
 #include "core/dtype.hpp"
+#include "graph/op_interfaces.hpp"
 
 namespace frl {
 namespace {
@@ -78,6 +79,7 @@ OpEntry::OpEntry(const Plugin& plugin, const frl_op_desc* raw, std::vector<UserD
     frl_interface& interface = interfaces.emplace_back(read_struct(offered, "an interface"));
     interface.name = keep(required_text(interface.name, "an interface's name").c_str());
     interface.destroy = nullptr;
+    check_op_interface(interface);
   }
   // The registry lists these, merged with those of attachments.
   desc.kernels = nullptr, desc.kernel_count = 0;

@@ -139,6 +139,10 @@ TEST_F(Editing, MatchesAreFoundAtAnyOutput) {
   EXPECT_EQ(graph.find("Neg(Split+(x)@1)").size(), 1);
 }
 
+TEST_F(Editing, ASearchForAnOpWhosePluginIsNotLoadedIsAnError) {
+  EXPECT_THAT(error_of([&] { difference.find("vendor::Absent(x)"); }), HasSubstr("vendor::Absent"));
+}
+
 TEST_F(Editing, AMisspeltOpIsReportedWithTheNearestName) {
   EXPECT_THAT(error_of([&] { difference.find("Mul(x, Sigmod(x))"); }),
               AllOf(HasSubstr("Sigmod"), HasSubstr("Sigmoid")));

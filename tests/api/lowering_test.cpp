@@ -40,6 +40,29 @@ TEST_F(Lowering, AKernelThatDeclinesOpenShapesIsAskedAgainAndTheProfileSaysWhere
   EXPECT_THAT(remarks, ElementsAre("", "decomposed from test::Op, whose cpu kernel declined (float32[3])"));
 }
 
+TEST_F(Lowering, AnInterfaceWhoseTableIsIncompleteIsRefusedWhenItsOpIsAdded) {
+  static const char* name = nullptr;
+  static const void* table = nullptr;
+  const auto error_for = [&](const char* interface, const void* its_table) {
+    name = interface;
+    table = its_table;
+    return error_of(
+        [&] { add_plugin([](Plugin& plugin) { unary(plugin, "Op").kernel(filling(7)).offer(name, table); }); });
+  };
+  const frl_layout_v1 layout{.struct_size = sizeof layout,
+                             .offer = [](void*, frl_layout_offer*) -> frl_error* { return nullptr; }};
+  const frl_quantized_v1 quantized{.struct_size = sizeof quantized};
+  const frl_training_v1 training{.struct_size = sizeof training};
+  const frl_unfolded_v1 unfolded{.struct_size = sizeof unfolded};
+  const uint64_t only_a_size = sizeof only_a_size;
+  EXPECT_THAT(error_for(FRL_LAYOUT_V1, &layout), HasSubstr("has no rebuild function"));
+  EXPECT_THAT(error_for(FRL_QUANTIZED_V1, &quantized), HasSubstr("has no expand function"));
+  EXPECT_THAT(error_for(FRL_TRAINING_V1, &training), HasSubstr("has no expand function"));
+  EXPECT_THAT(error_for(FRL_UNFOLDED_V1, &unfolded), HasSubstr("has no keeps function"));
+  EXPECT_THAT(error_for(FRL_EPILOGUE_V1, &only_a_size), HasSubstr("too small a struct_size"));
+  EXPECT_THAT(error_for(FRL_PRECISION_V1, nullptr), HasSubstr("has no table"));
+}
+
 TEST_F(Lowering, AKernelThatIsAttachedForOneDtypeLeavesTheOthersFused) {
   add_plugin([](Plugin& plugin) {
     plugin.attach("", "Tanh").kernel<double>([](Call& call) { std::ranges::fill(call.out<double>(), 7); });

@@ -51,6 +51,10 @@ class Passes : public ApiTest {
   Strings misses;
 };
 
+TEST_F(Passes, AnOpWhosePluginIsNotLoadedMatchesNothing) {
+  EXPECT_THAT(rewritten("vendor::Absent(a) | Exp(a)", [](Value x) { return exp(x); }), ElementsAre("Abs"));
+}
+
 TEST_F(Passes, ACommutativeOpMatchesInEitherOrderAndOthersDoNot) {
   EXPECT_THAT(rewritten("Add(a, Exp(b))", [](Value x, Value y) { return exp(y) + x; }), ElementsAre("Abs"));
   EXPECT_EQ(matches, 1);

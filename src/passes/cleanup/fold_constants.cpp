@@ -72,12 +72,14 @@ class GrowthLimit {
     if (!made) return false;
     if (made->bytes <= std::min(kTrivialBytes, per_node_)) return true;
     double input_bytes = 0, new_elements = made->elements;
+    std::unordered_map<const frl_value*, double> unspent_if_folded;
     for (const Value input : node.inputs()) {
       if (!input || input.dtype() == DType::string) continue;
       const Array array = input.constant();
       input_bytes += static_cast<double>(array.byte_size());
       // The first element that is derived from each element of a constant, as by a transpose or a cast, is not growth.
-      double& unspent = unspent_.try_emplace(input.get(), static_cast<double>(array.size())).first->second;
+      const double unspent_before = unspent_.try_emplace(input.get(), static_cast<double>(array.size())).first->second;
+      double& unspent = unspent_if_folded.try_emplace(input.get(), unspent_before).first->second;
       const double spent = std::min(unspent, new_elements);
       unspent -= spent;
       new_elements -= spent;
@@ -88,6 +90,7 @@ class GrowthLimit {
         node.is("Cast") && bits_of(node.input().dtype()) == 16 && node.output().dtype() == DType::float32;
     if ((made->bytes > input_bytes + per_node_ && !widens_halves) || growth > left_) return false;
     left_ -= growth;
+    for (const auto& [constant, unspent] : unspent_if_folded) unspent_[constant] = unspent;
     return true;
   }
 

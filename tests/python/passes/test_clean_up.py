@@ -74,6 +74,12 @@ def test_many_copies_of_a_constant_are_not_all_folded_but_large_weights_are():
     assert ops_after(make_model(nodes, {}, [f"y{i}" for i in range(20)], {f"w{i}": weights for i in range(20)})) == []
 
 
+def test_a_node_that_is_too_large_to_fold_does_not_keep_others_from_folding():
+    constants = {"w": np.ones((1024, 1024), np.float32), "shape": np.array([4, 1024, 1024])}
+    nodes = [node("Expand", "w shape", "a"), node("Transpose", "w", "b")]
+    assert ops_after(make_model(nodes, {}, "a b", constants)) == ["Expand"]
+
+
 CONSTANTS = {
     "zero": np.float32(0),
     "minus_zero": np.float32(-0.0),
