@@ -113,8 +113,8 @@ typedef frl_error* (*frl_rewrite_fn)(void* user_data, frl_match* match);
  *  | `Split(x)@1`, `y@1`      | output 1 of such a node, or of the node that gives `y`                             |
  *  | `p, q`                   | several roots, each of which shares a name with an earlier one                     |
  *
- *  The last two forms exist since ABI 2. Also since then, a pattern that names an op which no plugin provides gives
- *  FRL_ERROR_NOT_FOUND.
+ *  The last two forms exist since ABI 2. Also since then, a name with no domain that is not that of an op gives
+ *  FRL_ERROR_NOT_FOUND. An op of another domain whose plugin is not loaded matches nothing.
  *
  *  There is no match if a node's output, other than a root, is also used outside, unless the node is written as
  *  `Op+(...)`; it then stays. Nodes that are not pure, or whose op is overridden, never match. Occurrences are taken
@@ -126,7 +126,7 @@ FRL_EXPORT frl_error* frl_editor_rewrite(frl_editor* editor, const char* pattern
 #if FRL_TARGET_ABI >= 2
 /** Since ABI 2. Calls `visit` for each occurrence of `pattern`, in running order, and replaces nothing. The pattern is
  *  as in `frl_editor_rewrite`, and no value is a root of two occurrences. The match is valid during the callback, and
- *  an error from `visit` ends the search.
+ *  an error from `visit` ends the search. An op of any domain that no loaded plugin provides gives FRL_ERROR_NOT_FOUND.
  *
  *  For a finished graph, `editor` is NULL in each match, and the subgraphs are searched too, after the graph. For the
  *  graph of an editor they are not. All occurrences are then found first, so `visit` may edit the graph. */
