@@ -8,7 +8,7 @@ set(CMAKE_C_COMPILER ${tools}/bin/aarch64-conda-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER ${tools}/bin/aarch64-conda-linux-gnu-g++)
 set(CMAKE_CXX_FLAGS_INIT -Wno-psabi)  # Otherwise GCC notes each function whose arguments GCC 9 passed differently.
 foreach(kind EXE SHARED MODULE)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-Wl,-rpath,${libraries}/lib")
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-Wl,-rpath,${libraries}/lib -Wl,-rpath-link,${libraries}/lib")
 endforeach()
 
 # Libraries come only from the first environment. The second adds headers, and has the programs that run here.

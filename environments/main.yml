@@ -54,5 +54,6 @@ dependencies:
       # Packaging
       - auditwheel
       - build
+      - wheel
       - py-rattler>=0.20,<1
       - pyyaml

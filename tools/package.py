@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,19 @@ def write_sdk(build: Path, name: str, dist: Path) -> None:
         run("tar", "--create", "--gzip", "--owner=0", "--group=0", "-f", dist / f"{name}.tar.gz", "-C", staging, name)
 
 
+def as_manylinux(wheel: Path, machine: str) -> Path:
+    """Has auditwheel find the oldest glibc that the wheel works on, and tags it with the one that Ferrule promises."""
+    folder, tag = wheel.parent / "audited", f"manylinux_{OLDEST_GLIBC.replace('.', '_')}_{machine}"
+    # auditwheel cannot be asked for the tag of another CPU. MPI is the user's own, so it must not copy that in.
+    run("auditwheel", "repair", "--exclude=libmpi*", "--wheel-dir", folder, wheel)
+    (audited,) = folder.iterdir()
+    needed = min(map(int, re.findall(r"manylinux_2_(\d+)", audited.name)))
+    if needed > int(OLDEST_GLIBC.removeprefix("2.")):
+        sys.exit(f"{wheel.name} needs glibc 2.{needed}, but it must work with {OLDEST_GLIBC}")
+    run(sys.executable, "-m", "wheel", "tags", "--remove", "--platform-tag", tag, audited)
+    return next(folder.iterdir())
+
+
 def write_wheel(python: Path, cache: dict[str, str], machine: str, dist: Path) -> None:
     # With the same flags as the build, ccache already has every object but those of the Python module.
     options = [f"-D{name}={cache[name]}" for name in ("FERRULE_WERROR", "CMAKE_TOOLCHAIN_FILE") if name in cache]
@@ -52,19 +66,8 @@ def write_wheel(python: Path, cache: dict[str, str], machine: str, dist: Path) -
             CMAKE_ARGS=shlex.join(options),
             _PYTHON_HOST_PLATFORM=f"linux_{machine}",
         )
-        # The wheel already holds what it needs, so this only checks that and sets the tag. MPI is the user's own.
-        tag = f"manylinux_{OLDEST_GLIBC.replace('.', '_')}_{machine}"
-        run(
-            "auditwheel",
-            "repair",
-            "--only-plat",
-            "--plat",
-            tag,
-            "--exclude=libmpi*",
-            "-w",
-            dist,
-            *Path(staging).iterdir(),
-        )
+        (wheel,) = Path(staging).iterdir()
+        shutil.copy(as_manylinux(wheel, machine), dist)
 
 
 def main() -> None:

@@ -21,5 +21,5 @@ if(NOT FERRULE_HAS_NEW_CODECS)
 endif()
 
 ferrule_add_op_plugin(images)
-target_include_directories(images_plugin SYSTEM PRIVATE ${OPENJPEG_INCLUDE_DIR})
+target_include_directories(images_plugin SYSTEM PRIVATE ${OPENJPEG_INCLUDE_DIR} ${OPENJPEG_INCLUDE_DIR}/..)
 target_link_libraries(images_plugin PRIVATE ${codecs})

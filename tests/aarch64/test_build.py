@@ -21,7 +21,8 @@ def test_every_struct_is_laid_out_as_on_x86_64(arm, release):
 @every_release
 def test_the_programs_of_a_release_run(arm, release, tmp_path):
     compiler = [arm.cc, "-std=c99", "-D_POSIX_C_SOURCE=200112L", *Headers(release / "include").flags]
-    link = [f"-L{arm.build}/lib", f"-Wl,-rpath,{arm.build}/lib:{arm.libraries}/lib", "-lferrule"]
+    folders = f"{arm.build}/lib:{arm.libraries}/lib"
+    link = [f"-L{arm.build}/lib", f"-Wl,-rpath,{folders},-rpath-link,{folders}", "-lferrule"]
     output_of(*compiler, release / "programs" / "client.c", *link, "-o", tmp_path / "client")
     plugins = []
     for source in sorted(release.glob("programs/*.c")):
