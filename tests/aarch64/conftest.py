@@ -24,6 +24,9 @@ class Emulated:
             "QEMU_CPU": self.cpu,
             "QEMU_LD_PREFIX": SYSTEM,
             "QEMU_EXECVE": qemu,
+            "LD_LIBRARY_PATH": next(
+                TOOLS.glob("lib/gcc/aarch64-*/*/libgcc_s.so.1")
+            ).parent,  # A real system has it too.
             **settings,
         }
         result = subprocess.run([qemu, *command], cwd=cwd, env=environment, capture_output=True, text=True)

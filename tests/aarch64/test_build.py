@@ -9,7 +9,8 @@ every_release = pytest.mark.parametrize("release", sorted(RELEASES.glob("v[0-9]*
 
 @pytest.mark.parametrize("program", ["api_tests", "runtime_tests", "device_tests", "concurrency_tests"])
 def test_the_programs_tests_pass(arm, program):
-    arm.run(arm.build / "tests" / program, "--gtest_brief=1")
+    # qemu itself fails an assertion when the forked child of this test starts a thread.
+    arm.run(arm.build / "tests" / program, "--gtest_brief=1", "--gtest_filter=-CachedOps.ThreadsWorkInAForkedChild")
 
 
 @every_release

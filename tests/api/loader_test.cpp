@@ -170,7 +170,7 @@ TEST_F(Loader, AFileThatIsNoPluginIsExplained) {
   const auto refusal = [&](const std::string& library) { return error_of([&] { context.load_plugin(library); }); };
   EXPECT_THAT(refusal(path), HasSubstr("No such file"));
   EXPECT_THAT(refusal("no_such_plugin"), HasSubstr("FERRULE_PLUGIN_PATH"));
-  EXPECT_THAT(refusal("/bin/true"), HasSubstr("does not export frl_plugin_init"));
+  EXPECT_THAT(refusal(fs::canonical("/proc/self/exe")), HasSubstr("does not export frl_plugin_init"));
   build(1);
   fs::resize_file(path, 5000);
   EXPECT_THAT(refusal(path), HasSubstr("truncated"));

@@ -9,3 +9,6 @@ target_compile_definitions(concurrency_tests PRIVATE
 if(FERRULE_SANITIZE)
   target_compile_definitions(concurrency_tests PRIVATE SANITIZED_HEAP)
 endif()
+if(CMAKE_CROSSCOMPILING)
+  target_compile_definitions(concurrency_tests PRIVATE EMULATED)
+endif()

@@ -151,7 +151,8 @@ TEST_F(Soak, EveryResultIsRightAndMemoryIsFlat) {
   EXPECT_EQ(last.context, warm.context);
   EXPECT_EQ(last.mappings, warm.mappings);
   EXPECT_LE(last.heap, warm.heap + (64 << 10));
-#ifndef SANITIZED_HEAP  // A sanitizer holds on to what is freed.
+  // A sanitizer holds on to what is freed, and an emulator to the code of each plugin that it has translated.
+#if !defined(SANITIZED_HEAP) && !defined(EMULATED)
   EXPECT_LE(last.resident, warm.resident + (32 << 20));
 #endif
 

@@ -93,10 +93,10 @@ print(ferrule.ops.ImageDecoder(numpy.fromfile("image.tiff", "u1")).tolist())"""
 
 
 def test_pip_downloads_a_toolchain_only_where_the_libraries_are_missing():
-    code = "import ferrule_backend; print(ferrule_backend.get_requires_for_build_wheel())"
-    backend = ROOT / "tools" / "build_backend"
-    assert "rattler" in SYSTEM.run(sys.executable, "-c", code, cwd=backend)
-    assert "rattler" not in subprocess.check_output([sys.executable, "-c", code], cwd=backend, text=True)
+    code = """import sys; sys.path.append("tools/build_backend")
+import ferrule_backend; print(ferrule_backend.get_requires_for_build_wheel())"""
+    assert "rattler" in SYSTEM.run(sys.executable, "-c", code, cwd=ROOT)
+    assert "rattler" not in subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
 
 
 def test_the_wheel_stands_in_for_onnx_runtime_and_loads_its_own_plugins(installed):
