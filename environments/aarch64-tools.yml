@@ -22,5 +22,5 @@ dependencies:
   - scikit-build-core
   - pip:
       - onnx==1.24.*
-      - py-rattler>=0.20,<1
+      - py-rattler>=0.30,<1
       - pyyaml

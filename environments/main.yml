@@ -55,5 +55,5 @@ dependencies:
       - auditwheel
       - build
       - wheel
-      - py-rattler>=0.20,<1
+      - py-rattler>=0.30,<1
       - pyyaml

@@ -30,12 +30,12 @@ class Packages:
         )
 
 
-async def install_from_conda(specs: list[str], prefix: Path, platform: rattler.Platform) -> None:
+async def install_from_conda(specs: list[str], prefix: Path, platform: rattler.Subdir) -> None:
     system = rattler.VirtualPackageOverrides(libc=rattler.Override.string(OLDEST_GLIBC))
     records = await rattler.solve(
         ["conda-forge"],
         [rattler.MatchSpec(spec, strict=False) for spec in specs],
-        platforms=[platform, rattler.Platform("noarch")],
+        platforms=[platform, rattler.Subdir("noarch")],
         virtual_packages=rattler.VirtualPackage.detect(system),
     )
     megabytes = sum(record.size or 0 for record in records) // 10**6
@@ -56,7 +56,7 @@ def pip_for(prefix: Path, machine: str | None) -> list[str | Path]:
 
 def create(packages: Packages, prefix: Path, machine: str | None = None) -> None:
     """`machine` is the CPU that the environment is for, such as "aarch64", if that is not this one."""
-    platform = rattler.Platform(f"linux-{machine}") if machine else rattler.Platform.current()
+    platform = rattler.Subdir(f"linux-{machine}") if machine else rattler.Subdir.current()
     asyncio.run(install_from_conda(packages.from_conda, prefix, platform))
     if packages.from_pypi:
         print(f"Installing {', '.join(packages.from_pypi)} with pip", file=sys.stderr)

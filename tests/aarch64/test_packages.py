@@ -93,7 +93,7 @@ def test_an_int8_model_is_within_three_quantisation_steps(arm, run_model, plugin
 @pytest.mark.parametrize(
     ("model", "given"),
     [
-        ("yunet", {"input": (1, 3, 96, 160)}),
+        ("yunet", {"input": np.random.default_rng(0).uniform(0, 255, (1, 3, 96, 160)).astype(np.float32)}),
         ("silero_vad", {"input": (1, 576), "state": (2, 1, 128), "sr": np.array(16000)}),
         ("gtcrn", {}),
     ],

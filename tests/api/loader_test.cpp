@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -170,7 +171,9 @@ TEST_F(Loader, AFileThatIsNoPluginIsExplained) {
   const auto refusal = [&](const std::string& library) { return error_of([&] { context.load_plugin(library); }); };
   EXPECT_THAT(refusal(path), HasSubstr("No such file"));
   EXPECT_THAT(refusal("no_such_plugin"), HasSubstr("FERRULE_PLUGIN_PATH"));
-  EXPECT_THAT(refusal(fs::canonical("/proc/self/exe")), HasSubstr("does not export frl_plugin_init"));
+  Dl_info c_library{};
+  ASSERT_NE(dladdr(dlsym(RTLD_DEFAULT, "puts"), &c_library), 0);
+  EXPECT_THAT(refusal(c_library.dli_fname), HasSubstr("does not export frl_plugin_init"));
   build(1);
   fs::resize_file(path, 5000);
   EXPECT_THAT(refusal(path), HasSubstr("truncated"));

@@ -27,7 +27,7 @@ Settings = dict[str, str | list[str]] | None
 ROOT = Path(__file__).resolve().parents[2]
 TOOLCHAIN = ROOT / ".dev" / "toolchain"
 END_OF_BUILD_PACKAGES = "# --- pip's build installs only what is above this line"
-INSTALLER = ["py-rattler>=0.20,<1", "pyyaml"]
+INSTALLER = ["py-rattler>=0.30,<1", "pyyaml"]
 
 
 def say(message: str) -> None:
