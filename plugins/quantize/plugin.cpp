@@ -1,5 +1,6 @@
 // The pass `quantize`. It writes standard ONNX, and measures its work by running the model.
 #include <bit>
+#include <ferrule/cpp/catalog.hpp>
 
 #include "comparison.hpp"
 #include "copying.hpp"
@@ -31,6 +32,25 @@ Settings read_settings(const Pass& pass) {
           .weight_limit = pass.option<bool>("reduce_range") ? 63 : 127,
           .block_size = block_size,
           .kept = pass.option<Strings>("keep")};
+}
+
+bool names_a_node(const std::string& entry, const Graph& graph) {
+  const auto in_subgraph = [&](AttrView attr) {
+    return attr.type() == FRL_ATTR_GRAPH && names_a_node(entry, attr.as<Graph>());
+  };
+  return std::ranges::any_of(graph.nodes(), [&](Node node) {
+    return Settings::names(entry, node) || std::ranges::any_of(node.attrs(), in_subgraph);
+  });
+}
+
+/// A misspelt name would quietly quantise what the user wants in float. An op that this model does not use is allowed.
+void check_kept_names(const Settings& settings, const Graph& given, const Graph& cleaned) {
+  const Catalog catalog(given.context());
+  for (const std::string& entry : settings.kept) {
+    const bool is_op = std::ranges::any_of(catalog.ops(), [&](const frl_op_desc* op) { return entry == op->name; });
+    require(is_op || names_a_node(entry, given) || names_a_node(entry, cleaned), "keep has \"", entry,
+            "\", which is neither an op nor a node of the model");
+  }
 }
 
 std::string show_error(double error) {
@@ -135,6 +155,7 @@ void quantize_model(Pass& pass) {
   const Graph given = pass.finish();
   // A BatchNormalization becomes part of the weights before it, or it would need floats after each convolution.
   const Graph model = optimize(given, {.passes = {{"fold_into_conv"}}});
+  check_kept_names(settings, given, model);
   Quantizer quantizer(model, settings);
 
   std::vector<Candidate> nodes;

@@ -11,9 +11,12 @@ enum class Method : uint8_t { static_int8, dynamic_int8, weights_4_bit };
 struct Settings {
   /// Whether the user wants the node left in float.
   bool keeps(Node node) const {
-    return std::ranges::any_of(kept, [&](const std::string& entry) {
-      return entry == node.op() || entry == node.name() || (node.output() && entry == node.output().name());
-    });
+    return std::ranges::any_of(kept, [&](const std::string& entry) { return names(entry, node); });
+  }
+
+  /// Whether an entry of the option `keep` means this node.
+  static bool names(const std::string& entry, Node node) {
+    return entry == node.op() || entry == node.name() || (node.output() && entry == node.output().name());
   }
 
   Method method = Method::static_int8;

@@ -174,8 +174,10 @@ void bench_model(const RunArgs& args) {
 
   if (!args.output.empty()) save_outputs(graph, outputs, args.output);
   if (!args.profile.empty()) {
+    // In a single call, one interruption could make any node look like the slowest.
+    constexpr size_t kMostProfiledCalls = 20;
     const Profile profile;
-    op.run(inputs, profile.attach(options));
+    for (size_t i = 0; i < std::min(times.size(), kMostProfiledCalls); ++i) op.run(inputs, profile.attach(options));
     report(profile, args.profile);
   }
 }

@@ -73,7 +73,7 @@ def _write_feeds(context: Context, feeds: Iterable[Any]) -> _FeedFolder:
         if not isinstance(feed, Mapping):
             raise TypeError(f"sample {index} is a {type(feed).__name__}, not a mapping from input names to arrays")
         arrays = [_convert.as_input(context, array, f'sample {index}: input "{name}"') for name, array in feed.items()]
-        path = f"{folder}{os.sep}{index:09}.ferrule"
+        path = f"{folder}{os.sep}sample-{index:09}.ferrule"
         _native.save_arrays(context, os.fsencode(path), list(feed), arrays, "", {})
     return folder
 

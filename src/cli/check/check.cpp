@@ -128,7 +128,7 @@ void examine_binary(const std::string& path, Entries& entries, Strings& notes) {
     notes.push_back("needs versions: " + (binary.versions.empty() ? "none" : join(binary.versions)));
     for (const std::string& version : newer_than_our_packages(binary.versions)) {
       const char* remedy = version.find("CXX") != std::string::npos
-                               ? "link with -static-libstdc++"
+                               ? "link with -static-libstdc++ -Wl,--exclude-libs,ALL"
                                : "to share it, build it on an older system, such as a manylinux_2_28 image";
       notes.push_back(concat("warning: it needs ", version,
                              ", so it will not load on some systems that Ferrule runs on; ", remedy));

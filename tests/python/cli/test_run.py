@@ -140,9 +140,11 @@ def test_a_profile_has_every_kernel_with_its_device_and_plugin(faulty, command):
     np.save("x.npy", x)
     options = ["model.onnx", "-i", "x.npy", "--plugin", faulty("sound_ops"), "--profile", "trace.json"]
     printed = run_command(*command, *options).stdout
-    assert re.search(r"faulty::Product +cpu +faulty +1 ", printed)
-    assert re.search(r"Softmax +cpu +builtin +1 ", printed)
-    first, second = json.loads(Path("trace.json").read_text())["traceEvents"]
+    first, second, *later = json.loads(Path("trace.json").read_text())["traceEvents"]
+    calls = 1 + len(later) // 2
+    assert calls == 1 if command == ["run"] else 5 <= calls <= 20
+    assert re.search(rf"faulty::Product +cpu +faulty +{calls} ", printed)
+    assert re.search(rf"Softmax +cpu +builtin +{calls} ", printed)
     assert (first["name"], first["ph"], first["args"]["node"]) == ("faulty::Product", "X", "first")
     assert first["ts"] + first["dur"] <= second["ts"] + 1e-6
 

@@ -84,6 +84,12 @@ def test_nodes_can_be_kept(rng):
     assert [each.name for each in graph.nodes if each.op == "MatMul"] == ["second"]
 
 
+def test_a_misspelt_name_to_keep_is_an_error_but_an_unused_op_is_not(rng):
+    with pytest.raises(ferrule.Error, match='keep has "Matmul"'):
+        quantize(dense(rng), keep=["Matmul"])
+    assert "MatMul" not in [each.op for each in quantize(dense(rng), keep=["Conv"]).nodes]
+
+
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_the_command_finds_the_plugin_and_reports(save, rng, tmp_path):
     onnx.save(convolutional(rng), tmp_path / "m.onnx")

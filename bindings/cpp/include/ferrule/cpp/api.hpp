@@ -1,6 +1,10 @@
 /// The function table, errors as exceptions, and reference-counted handles.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "Ferrule's C++ headers need C++20: compile with -std=c++20"
+#endif
+
 #include <ferrule/ferrule.h>
 
 #include <concepts>
