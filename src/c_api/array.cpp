@@ -1,4 +1,4 @@
-/// array.h.
+/// The entry points that array.h declares.
 #include "c_api/entry.hpp"
 #include "core/dlpack.hpp"
 
@@ -6,7 +6,7 @@ using namespace frl;
 
 namespace {
 
-/// `code` is the function that the owner's destructor will call.
+/// `code` is the function that the owner's destructor will call. The array keeps the plugin that contains it loaded.
 Ref<Array> wrap(frl_context* context, const View& view, UserData owner, frl_destroy_fn code) {
   return Array::wrap(view, std::move(owner),
                      context_of(context).plugins().hold_code(code, "an array that it allocated"));

@@ -1,4 +1,4 @@
-/// base.h, error.h and type.h.
+/// The entry points that base.h, error.h and type.h declare.
 #include "c_api/entry.hpp"
 
 using namespace frl;

@@ -1,4 +1,4 @@
-/// context.h and plugin.h.
+/// The entry points that context.h and plugin.h declare.
 #include "c_api/entry.hpp"
 
 using namespace frl;

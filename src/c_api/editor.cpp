@@ -1,4 +1,4 @@
-/// editor.h.
+/// The entry points that editor.h declares.
 #include "c_api/entry.hpp"
 #include "graph/defaults.hpp"
 #include "graph/rules.hpp"

@@ -11,14 +11,14 @@ namespace frl {
 inline Context& context_of(const frl_context* handle) { return object<Context>(handle, "context"); }
 inline Editor& editor_of(const frl_editor* handle) { return object<Editor>(handle, "editor"); }
 
-/// Returns `work(const Graph&)` for a finished graph, unless its context is told to stop.
+/// Returns `work(const Graph&)` for a finished graph. The work can be interrupted through the graph's context.
 template <class Work>
 auto work_on(const frl_graph* handle, Work work) {
   const Graph& graph = finished_graph(handle);
   return Context::of(*graph.environment).interruptibly([&] { return work(graph); });
 }
 
-/// Stores a new handle from `make`, having first made sure that there is somewhere to put it.
+/// Stores the new handle that `make` returns in `*out`. `out` is checked first, so a NULL pointer cannot leak a handle.
 template <class Handle, class Make>
 frl_error* create(Handle** out, Make make) noexcept {
   return guard([&] {
@@ -38,7 +38,7 @@ frl_error* answer(Result* out, Compute compute) noexcept {
   });
 }
 
-/// Runs `change(Editor&)`. The heap can run out in the middle of any edit, and nothing more is built on what is left.
+/// Runs `change(Editor&)`. Running out of memory can leave an edit half done, so the editor then refuses further use.
 template <class Change>
 frl_error* edit(frl_editor* handle, Change change) noexcept {
   return guard([&] {
@@ -53,7 +53,7 @@ frl_error* edit(frl_editor* handle, Change change) noexcept {
   });
 }
 
-/// The same, and stores what `change` returns.
+/// Like the `edit` above, but also stores what `change` returns in `*out`.
 template <class Result, class Change>
 frl_error* edit(frl_editor* handle, Result* out, Change change) noexcept {
   return edit(handle, [&](Editor& editor) {
@@ -62,7 +62,7 @@ frl_error* edit(frl_editor* handle, Result* out, Change change) noexcept {
   });
 }
 
-/// Retaining and releasing cannot report an error, so they pass over anything but a handle of the right type.
+/// Retaining and releasing cannot report an error, so they ignore anything that is not a handle of the right type.
 template <class T, class Handle>
 void retain(Handle* handle) {
   if (T* target = if_valid<T>(handle)) target->retain();

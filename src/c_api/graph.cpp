@@ -1,4 +1,4 @@
-/// graph.h and format.h.
+/// The entry points that graph.h and format.h declare.
 #include "c_api/entry.hpp"
 #include "graph/parameters.hpp"
 #include "graph/signature.hpp"
@@ -88,7 +88,8 @@ frl_error* frl_node_find_attr(const frl_node* node, const char* name, const frl_
 
 frl_error* frl_value_get_info(const frl_value* handle, frl_value_info* out_info) {
   return guard([&] {
-    static constexpr Dim kNoElements = 0;  // Knowing that there are none differs from knowing nothing.
+    // An empty list of elements needs a pointer that is not NULL, because NULL means that the elements are unknown.
+    static constexpr Dim kNoElements = 0;
     const Value& value = object<Value>(handle, "value");
     uint64_t flags = 0;
     if (value.is_input) flags |= FRL_VALUE_INPUT;

@@ -1,4 +1,4 @@
-/// op.h and kernel.h: the services of an op's callbacks.
+/// The entry points that op.h and kernel.h declare, which an op's callbacks use.
 #include "c_api/entry.hpp"
 #include "graph/inference.hpp"
 #include "runtime/execute/executable.hpp"

@@ -1,4 +1,4 @@
-/// profile.h.
+/// The entry points that profile.h declares.
 #include "runtime/execute/profile.hpp"
 
 #include "c_api/entry.hpp"

@@ -1,4 +1,4 @@
-/// run.h, and running passes.
+/// The entry points that run.h declares, and those that run passes.
 #include "c_api/entry.hpp"
 #include "graph/pass_manager.hpp"
 #include "runtime/plan/device_placement.hpp"
