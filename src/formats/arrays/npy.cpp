@@ -44,7 +44,7 @@ class Literals {
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), number);
     require(error == std::errc(), "the header is malformed: expected a size");
     rest_.remove_prefix(end - rest_.data());
-    accept("L");  // As Python 2 wrote it.
+    accept("L");  // Python 2 wrote long integers with this suffix.
     return number;
   }
 
@@ -96,7 +96,8 @@ Header take_header(std::string_view& bytes) {
   return header;
 }
 
-/// Makes the stored elements native and row-major. Axes of `dims` beyond the header's lie within one element.
+/// Converts the stored elements to native byte order and row-major layout. If `dims` has more axes than the header, the
+/// extra ones index within one element, such as the characters of a string.
 Array decode_elements(const Context& context, const Header& header, DType dtype, const Ints& dims,
                       std::string_view bytes, const Array& file) {
   const bool big_endian = header.descr[0] == '>';
@@ -116,7 +117,7 @@ Array decode_elements(const Context& context, const Header& header, DType dtype,
   return Array::adopt(detail::get<frl_array*>(api().array_wrap, context.get(), &view, nullptr, nullptr)).copy(context);
 }
 
-// A path is the standard library's converter between UTF-8 and UTF-32.
+// These two functions use std::filesystem::path only because it converts between UTF-8 and UTF-32.
 std::string to_utf8(std::u32string_view text) {
   const auto is_character = [](char32_t code) { return code < 0xD800 || (0xDFFF < code && code <= 0x10FFFF); };
   require(std::ranges::all_of(text, is_character), "a string is not Unicode");
@@ -140,7 +141,7 @@ Array decode_strings(const Context& context, const Header& header, std::string_v
   dims.push_back(width);
   const Array characters = decode_elements(context, header, unicode ? DType::uint32 : DType::uint8, dims, bytes, file);
 
-  // The offsets are allocated first, since narrow strings make them the larger part.
+  // The offsets can take more memory than short strings do, so they are allocated before any text is decoded.
   const int64_t count = characters.size() / width;
   const Array offsets = Array::create(context, DType::int64, {count + 1});
   const std::span<int64_t> ends = offsets.span<int64_t>();

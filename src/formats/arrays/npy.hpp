@@ -1,4 +1,4 @@
-/// NumPy's file of one array.
+/// NumPy's .npy format, which holds one array.
 #pragma once
 
 #include "support/files.hpp"

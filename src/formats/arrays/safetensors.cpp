@@ -50,7 +50,7 @@ struct Entry {
   std::pair<uint64_t, uint64_t> offsets;
 };
 
-/// As much of the header as there is, or nothing for another kind of file.
+/// Returns as much of the JSON header as `bytes` contains, or an empty view if this is not a safetensors file.
 std::string_view peek_header(std::string_view bytes) {
   if (bytes.size() <= sizeof(uint64_t)) return {};
   const auto size = take<uint64_t>(bytes, "the header");

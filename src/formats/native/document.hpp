@@ -5,11 +5,12 @@
 
 namespace ferrule::formats::native {
 
-/// With an output's name, the metadata key whose value is a JSON list of the numbers and names that are its declared
-/// dims.
+/// This prefix and an output's name form a metadata key. Its value is the output's declared shape, as a JSON list of
+/// numbers and names.
 constexpr std::string_view kDeclaredShapePrefix = "ferrule.declared_shape.";
 
-/// With a constant's name, the metadata key whose value is the JSON type of the input that it is the default of.
+/// This prefix and a constant's name form a metadata key, which marks the constant as the default of an input. Its
+/// value is that input's type, as JSON.
 constexpr std::string_view kDefaultPrefix = "ferrule.default_of.";
 
 constexpr const char* kFormatName = "ferrule";

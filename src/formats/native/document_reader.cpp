@@ -24,7 +24,7 @@ Type dtype_and_kind(Json json) {
   return type;
 }
 
-/// With those of subgraphs. It takes far less time than adding them does.
+/// Counts the nodes of a graph and its subgraphs, which is much cheaper than adding them to an editor.
 int64_t count_nodes(Json graph) {
   int64_t count = 0;
   for (const Json node : graph.items_at("nodes")) {
@@ -81,7 +81,8 @@ class GraphDecoder {
     editor_.declare_output(editor_.info().output_count - 1, type);
   }
 
-  /// Release 0.1.0 keeps the entry as plain metadata, even where it has removed the constant.
+  /// Marks the constant `name` as the default of an input. A name that the graph lacks is ignored, because release
+  /// 0.1.0 keeps the metadata entry even when it has removed the constant.
   void declare_default(const std::string& name, std::string_view type) {
     const auto found = values_.find(name);
     if (found == values_.end()) return;

@@ -46,7 +46,7 @@ class GraphEncoder {
     const auto section = [&](const char* key, const char* brackets, const Strings& items) {
       if (!items.empty()) members.push_back(member(key, block(brackets, items, depth + 1)));
     };
-    // JSON keeps no order of keys, so sorting is what makes a document come back unchanged.
+    // JSON objects have no key order, so the keys are sorted to make loading and saving reproduce the same document.
     auto metadata = graph.metadata();
     add_declared_shapes(graph, metadata);
     for (const Value constant : graph.defaults())
@@ -74,7 +74,7 @@ class GraphEncoder {
     return object(members);
   }
 
-  /// For the outputs whose declared dims say more than inference does.
+  /// Adds a metadata entry for each output whose declared shape differs from the inferred one.
   static void add_declared_shapes(const Graph& graph, std::vector<std::pair<std::string, std::string>>& metadata) {
     const auto spell = [](Dim dim) { return dim.known() ? concat(dim.value()) : quote(label_of(dim)); };
     const std::vector<Type> declared = graph.declared_output_types();
@@ -127,7 +127,7 @@ class GraphEncoder {
     return members;
   }
 
-  /// An object whose one key is the type.
+  /// Encodes an attribute as an object with a single key, which names the attribute's type.
   std::string encode_attr(AttrView attr) {
     const auto typed = [](const char* type, const std::string& value) { return object({member(type, value)}); };
     switch (attr.type()) {

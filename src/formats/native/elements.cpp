@@ -29,7 +29,7 @@ int64_t sign_extended(uint64_t bits, int64_t width) {
   return static_cast<int64_t>(bits << (64 - width)) >> (64 - width);
 }
 
-/// These two are for the dtypes in `kFloats`.
+/// `to_double` and `to_bits` accept only the dtypes in `kFloats`.
 double to_double(DType dtype, uint64_t bits) {
   switch (dtype) {
     case DType::float16: return static_cast<float>(std::bit_cast<kernels::Float16>(static_cast<uint16_t>(bits)));
@@ -52,7 +52,7 @@ constexpr std::pair<std::string_view, double> kNamedFloats[] = {{"nan", std::num
                                                                 {"inf", std::numeric_limits<double>::infinity()},
                                                                 {"-inf", -std::numeric_limits<double>::infinity()}};
 
-/// The shortest text that a reader, which goes through a double, turns back into `bits`.
+/// Formats a finite float as short text that gives back exactly `bits` when it is parsed as a double and then narrowed.
 std::string encode_finite(DType dtype, uint64_t bits, double value) {
   if (value == 0) return std::signbit(value) ? "-0.0" : "0";
   if (dtype == DType::float64) return to_text(value);

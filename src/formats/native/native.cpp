@@ -25,7 +25,7 @@ void read_model(const Source& source, Editor& editor) {
   });
 }
 
-/// What safetensors has no dtype for is stored as bytes. An array that several graphs share is stored once.
+/// An array whose dtype safetensors lacks is stored as raw bytes. An array that several graphs share is stored once.
 void write_model(const Graph& graph, Sink& sink) {
   Safetensors file;
   std::set<std::string> names{kMetadataEntry};

@@ -4,7 +4,7 @@
 namespace ferrule::formats::onnx {
 namespace {
 
-/// `downgrade` fills in the opset.
+/// Throws `NeedsOpset` for `feature` unless `condition` holds. The opset is left as 0 for `downgrade` to fill in.
 void expressible(bool condition, std::string_view feature) {
   if (!condition) throw NeedsOpset(std::string(feature), 0);
 }
@@ -48,7 +48,7 @@ void axis_to_attribute(Draft& node) {
   node.set({"axis", axis[0]});
 }
 
-/// Only equal parts went without saying.
+/// Before opset 18, Split has no `num_outputs`, so it needs explicit sizes unless the parts are known to be equal.
 void explicit_parts(Draft& node) {
   const auto count = node.take<int64_t>("num_outputs", 0);
   if (count <= 1) return;
@@ -84,7 +84,7 @@ void cast_to_known_dtype(Draft& node) {
   node.set_input(1, {});
 }
 
-/// The attribute only matters if the new shape has a zero.
+/// Removes Reshape's `allowzero`. That is safe if either the input's shape or the new shape is known to have no zero.
 void without_allowzero(Draft& node) {
   if (!node.take("allowzero", false)) return;
   const auto has_no_zero = [](const Shape& shape) {
@@ -117,8 +117,9 @@ void no_window_in_padding(Draft& node) {
   const Shape x = node.input().type().shape;
   for (size_t axis = 0; axis < rank; ++axis) {
     const Dim extent = (Dim(kernel[axis]) - 1) * dilations[axis] + 1;
-    const Dim end = x.size() == rank + 2 ? x[axis + 2] + pads[axis] : Dim();  // Of the input, after the padding.
-    // How far beyond that end the last window starts, at the most.
+    // This is where the input ends, counting the leading padding.
+    const Dim end = x.size() == rank + 2 ? x[axis + 2] + pads[axis] : Dim();
+    // This is an upper bound on how far past `end` the last window starts.
     const Dim overshoot = end.known() ? ceil_div(end + pads[rank + axis] - extent, strides[axis]) * strides[axis] - end
                                       : Dim(pads[rank + axis]) - extent + strides[axis] - 1;
     expressible(overshoot.value() < 0, "ceil_mode=1 with a window that would start in the padding");
@@ -138,7 +139,8 @@ void floor_of_integers_only(Draft& node) {
   expressible(node.attr_or("fmod", false) || !kFloats.contains(node.input().dtype()), "fmod=0 on floats");
 }
 
-/// Newest first. An attribute that is simply dropped concerns only dtypes that came with it.
+/// The changes to undo, newest first. An attribute is dropped without a check only if it applies solely to dtypes that
+/// were added in the same opset.
 constexpr Change kDowngrades[] = {
     {" GatherND ScatterND ", 29, wide_indices},
     {" Mod ", 28, floor_of_integers_only},
@@ -187,7 +189,8 @@ struct Addition {
   Kinds kinds{};
 };
 
-/// GroupNormalization's first form is withdrawn, and CastLike can be written as Cast.
+/// The opset that introduced each op. GroupNormalization counts from 21 because its first form was withdrawn. CastLike
+/// is not listed because it can be written as Cast.
 constexpr Addition kNewOps[] = {
     {" CausalConvWithState LinearAttention ", 27},
     {" BitCast CumProd ", 26},
@@ -207,7 +210,7 @@ constexpr DTypes kHalves = DType::float16 | DType::bfloat16;
 constexpr DTypes kFloat8 = DType::float8_e4m3fn | DType::float8_e4m3fnuz | DType::float8_e5m2 | DType::float8_e5m2fnuz;
 constexpr Kinds kOptionals = Kind::optional | Kind::optional_sequence;
 
-/// Types that no op had before.
+/// The opset that first allowed each dtype or kind in any op.
 constexpr Addition kNewTypes[] = {
     {"", 25, DType::int2 | DType::uint2},
     {"", 24, DType::float8_e8m0fnu},
@@ -217,7 +220,7 @@ constexpr Addition kNewTypes[] = {
     {"", 15, {}, kOptionals},
 };
 
-/// Types that some ops got later than the rest.
+/// The opsets in which particular ops began to accept types that other ops already had.
 constexpr Addition kWidenings[] = {
     {" Celu ", 28, kHalves | DType::float64},
     {" Compress Einsum OneHot Optional OptionalGetElement OptionalHasElement ReverseSequence Unique ", 28,
@@ -256,7 +259,7 @@ void check_addition(const Addition& addition, const Type& type, int64_t opset) {
   }
 }
 
-/// ONNX Runtime refuses a cast with an attribute that does not concern its dtype, which ONNX says to ignore.
+/// ONNX says to ignore a cast attribute that does not apply to the target dtype, but ONNX Runtime refuses the node.
 void drop_idle_cast_attributes(Draft& node, DType to) {
   if (to == DType::unknown || to == DType::float8_e8m0fnu) return;
   node.drop("round_mode");

@@ -5,9 +5,10 @@
 
 namespace ferrule::formats::onnx {
 
-/// A node in a form that no schema checks yet. Whatever else a conversion adds to `editor` is in the canonical form.
+/// A node that is being converted between opsets, and is not yet checked against a schema. Any other nodes that a
+/// conversion adds to `editor` must be in the canonical form.
 struct Draft : HasAttrs<Draft> {
-  /// One more op for an output to go through. It takes that output, and then `inputs`.
+  /// An extra op to apply to one of the node's outputs. Its inputs are that output, followed by `inputs`.
   struct Follower {
     size_t output;
     std::string op;
@@ -18,7 +19,7 @@ struct Draft : HasAttrs<Draft> {
   Draft(Editor editor, NodeDesc desc, Values inputs)
       : editor(editor), desc(std::move(desc)), inputs(std::move(inputs)) {}
 
-  /// Valid until the attributes change.
+  /// The returned list is valid until the attributes change.
   AttrList attrs() const {
     raw_attrs_ = detail::unwrap(desc.attrs);
     return {raw_attrs_.data(), std::ssize(raw_attrs_)};
@@ -38,7 +39,7 @@ struct Draft : HasAttrs<Draft> {
     return value;
   }
 
-  /// False if it is left out.
+  /// Returns an empty `Value` if the input is omitted.
   Value optional_input(size_t index) const { return index < inputs.size() ? inputs[index] : Value(); }
   Value input(size_t index = 0) const {
     if (!optional_input(index)) fail("input ", index, " is missing");
@@ -76,7 +77,7 @@ class OpSet {
   std::string_view names_;
 };
 
-/// One difference between two opsets, with what carries a node across it.
+/// One difference between two opsets, and the function that converts a node across it.
 struct Change {
   OpSet ops;
   /// The first opset with the new form.
@@ -91,16 +92,17 @@ constexpr OpSet kReductionsWithLateAxes =
 /// The newest opset that can be read and written.
 constexpr int64_t kNewestOpset = 29;
 
-/// Turns a node of `opset` into the canonical form, if that is a later one.
+/// Converts a node of an earlier `opset` to the canonical form.
 void upgrade(Draft& node, int64_t opset);
 
-/// The same if `opset` is later than the canonical one. A node that needs its new form moves to the domain `ferrule`.
+/// Converts a node whose `opset` is later than the canonical one. If the canonical form cannot express the node, it
+/// moves to the domain `ferrule`.
 void read_later_form(Draft& node, int64_t opset);
 
 /// The first opset in which an op of the domain `ferrule` is ONNX's op of the same name, if there is one.
 std::optional<int64_t> opset_of_later_form(std::string_view name);
 
-/// Makes a canonical node mean the same in `opset`, which may be a later one.
+/// Adjusts a canonical node so that it has the same meaning in `opset`, which may be later than the canonical one.
 void keep_meaning(Draft& node, int64_t opset);
 
 /// The oldest opset that can be written.
@@ -114,14 +116,14 @@ struct NeedsOpset : std::exception {
   int64_t opset;
 };
 
-/// The first opset that has the op, or `kOldestTarget` if that is later. It does not know those after the canonical
-/// one, whose nodes carry their own version.
+/// Returns the first opset that has the op, but at least `kOldestTarget`. Ops added after the canonical opset are not
+/// covered, because their nodes carry their own version.
 int64_t first_opset(std::string_view op);
 
 /// The form of a canonical node in `opset`. It may throw `NeedsOpset`.
 void downgrade(Draft& node, const Values& outputs, int64_t opset);
 
-/// Throws `NeedsOpset` if `opset` has no such values at all.
+/// Throws `NeedsOpset` if no op of `opset` accepts values of this type.
 void check_type(const Type& type, int64_t opset);
 
 }  // namespace ferrule::formats::onnx

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kMaxGrowth = int64_t{512} << 20;
 constexpr int64_t kReservation = 1 << 20;
-/// For each node, value or attribute, beside its text and numbers.
+/// The estimated bytes that each node, value or attribute takes, in addition to its text and numbers.
 constexpr size_t kPerItem = 256;
 
 }  // namespace
@@ -98,7 +98,8 @@ void Growth::add(std::span<const onnx_ValueInfoProto* const> declarations) {
 void Growth::add_bytes(size_t bytes) {
   bytes_ += static_cast<int64_t>(bytes);
   require(bytes_ <= kMaxGrowth, "inlining the model's functions takes more than ", kMaxGrowth >> 20, " MiB");
-  // Graphs live on the C++ heap, so memory that is never touched stands in for them against the context's limit.
+  // Graphs live on the C++ heap, which the context's memory limit does not see. Allocating as much from the context,
+  // without touching it, makes them count against that limit.
   while (std::ssize(reservations_) < bytes_ / kReservation) {
     reservations_.push_back(Array::create(context_, DType::uint8, {kReservation}));
   }

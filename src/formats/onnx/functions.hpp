@@ -15,7 +15,7 @@ class Functions {
   /// Fails if inlining them would never end, or would give too many nodes.
   explicit Functions(const onnx_ModelProto* model);
 
-  /// Null if the node calls none.
+  /// Returns the function that the node calls, or null if it is not a function call.
   const onnx_FunctionProto* callee(const onnx_NodeProto* node) const;
 
  private:
@@ -24,7 +24,7 @@ class Functions {
 
   /// By domain, name and overload.
   std::map<std::array<std::string_view, 3>, const onnx_FunctionProto*> functions_;
-  /// Nothing while a function is being counted.
+  /// The node count of each function after inlining. It is empty while being computed, which detects recursion.
   std::map<const onnx_FunctionProto*, std::optional<int64_t>> counts_;
 };
 
@@ -34,8 +34,9 @@ class Growth {
  public:
   explicit Growth(Context context) : context_(std::move(context)) {}
 
-  /// Each of these counts one more copy, and fails beyond the limit or the context's. Tensors are shared, and nodes are
-  /// counted apart from their graph or function. `prefix` is the length of what goes in front of each new name.
+  /// Each overload counts one more copy, and fails if the total exceeds the limit on inlining or the context's memory
+  /// limit. Tensors are shared and so not counted. Nodes are counted separately from their graph or function. `prefix`
+  /// is the length of the prefix that each new name gets.
   void add(const onnx_NodeProto* node, size_t prefix);
   void add(const onnx_AttributeProto* attribute, size_t prefix);
   void add(const onnx_FunctionProto* function);

@@ -12,10 +12,10 @@
 namespace ferrule::formats::onnx {
 namespace {
 
-/// A decomposition may contain its own op, for a kernel to take, and so need not end.
+/// A decomposition may contain the op that it decomposes, for a kernel to run, so the recursion needs a limit.
 constexpr size_t kMaxDecompositionDepth = 16;
 
-/// Early opsets had these as experiments, and none that can be written has them.
+/// These ops were experimental in early opsets, and exist in none of the opsets that can be written.
 constexpr OpSet kWithdrawnOps = " Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh ";
 
 bool is_optional(Kind kind) { return kind == Kind::optional || kind == Kind::optional_sequence; }
@@ -27,7 +27,8 @@ int64_t first_opset_of(Node node) {
   return is_later ? info.op->version : first_opset(node.op());
 }
 
-/// Makes each default an input, whose contents and shape nothing in the file may then rely on, with an initializer.
+/// Turns each default into an input with an initializer. A caller may override such an input, so nothing in the file
+/// may rely on its contents or shape.
 Graph with_defaults_as_inputs(Export& model, const Graph& graph) {
   if (graph.defaults().empty()) return graph;
   const GraphBuilder editor(graph.context(), graph);
@@ -77,7 +78,8 @@ class GraphWriter {
   }
 
  private:
-  /// A small constant is copied inside, where it can become an attribute.
+  /// Binds a subgraph's input to the outer value that it captures. A small constant is copied into the subgraph
+  /// instead, so that a downgrade can turn it into an attribute.
   void capture(Value inner, GraphWriter& outer, Value value) {
     if (!inner.is_used()) return;
     if (const Array constant = value.constant(); constant && constant.size() <= FRL_MAX_RANK) {
@@ -130,7 +132,7 @@ class GraphWriter {
     write_type(arena_, arena_(onnx_ValueInfoProto_mutable_type, proto), type);
   }
 
-  /// Writes whatever makes `value`, unless that is done, and returns its name.
+  /// Writes the node or constant that produces `value`, unless it is already written, and returns the value's name.
   const std::string& write_value(Value value) {
     if (const Node producer = value.producer()) {
       write_node(producer);
@@ -197,7 +199,8 @@ class GraphWriter {
         if (first_opset_of(node) > model_.opset) throw NeedsOpset("the op", first_opset_of(node));
         downgrade(draft, outputs, model_.opset);
       } else if (*origin.info().domain == '\0') {
-        throw NeedsOpset("the op", first_opset_of(origin));  // Other runtimes have the op, but not this part of it.
+        // Other runtimes have the original op, but not this node of its decomposition.
+        throw NeedsOpset("the op", first_opset_of(origin));
       } else {
         import_op(node);
       }
@@ -238,7 +241,7 @@ class GraphWriter {
 
   /// `original` is the node that the draft was made from, if there is one.
   void write_draft(const Draft& node, Node original) {
-    // What a node uses must be in the file before it, so its message joins the graph last.
+    // ONNX needs nodes in topological order, so this node is added to the graph only after its inputs are written.
     onnx_NodeProto* proto = arena_(onnx_NodeProto_new);
     node.desc.with_c([&](const frl_node_desc* desc) {
       onnx_NodeProto_set_op_type(proto, arena_.keep(desc->op_name));
@@ -288,7 +291,7 @@ class GraphWriter {
     }
   }
 
-  /// Optional's attribute stands for a type, and so does any value that is no tensor.
+  /// An array attribute is written as a type if its op is Optional or it is not dense, and otherwise as a tensor.
   int32_t write_array_attribute(onnx_AttributeProto* proto, const Array& array, bool of_optional) {
     if (of_optional || array.kind() != Kind::dense) {
       if (!of_optional && array.part_count() != 0) unsupported("ONNX has no attributes of the type ", array.type());
@@ -309,7 +312,7 @@ class GraphWriter {
   /// The nodes whose decompositions are being written, the outermost first.
   std::vector<Node> decomposing_;
   std::unordered_map<const frl_value*, std::string> names_;
-  /// Nodes and constants.
+  /// The nodes and constants that have been written.
   std::unordered_set<const void*> written_;
 };
 

@@ -21,13 +21,13 @@ struct Export {
   /// An op that is newer than this is written as its decomposition.
   int64_t newest_op;
 
-  /// Every name in the file is different, so no scope hides another's.
+  /// The names in use. They are unique in the whole file, so that no subgraph shadows an outer name.
   std::set<std::string> value_names, node_names;
   /// The versions of the other domains, and of their ops.
   std::map<std::string, int64_t> imports, op_versions;
-  /// They are not in the messages yet, since where they go depends on their total size.
+  /// The initializers are added to the messages last, because their total size decides where they are stored.
   std::vector<Initializer> initializers;
-  /// What the messages point into.
+  /// Keeps alive the arrays that the messages point into.
   std::vector<Array> arrays;
 };
 

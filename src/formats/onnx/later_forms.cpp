@@ -1,5 +1,5 @@
-/// The forms that opsets after the canonical one gave to older ops. Plugins must never meet those under ONNX's names,
-/// so each is an op of the same name in the domain `ferrule`, which a node becomes only if it uses what is new.
+/// Opsets after the canonical one changed some existing ops. Plugins expect the canonical form under ONNX's names, so a
+/// node that uses one of the new features becomes the op of the same name in the domain `ferrule`.
 #include "onnx/draft.hpp"
 
 namespace ferrule::formats::onnx {
@@ -8,7 +8,7 @@ namespace {
 /// The coefficients that HammingWindow had before they became attributes, with other defaults.
 constexpr float kOldHammingAlpha = 25.0F / 46, kOldHammingBeta = 21.0F / 46;
 
-/// Removes an attribute that is new, if it has the value that the canonical form implies. Returns whether it has.
+/// Removes a new attribute if it is absent or has the value that the canonical form implies, and returns whether so.
 template <class T>
 bool drop_if_implied(Draft& node, const char* name, const T& implied) {
   if (node.attr_or(name, implied) != implied) return false;

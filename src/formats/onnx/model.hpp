@@ -9,8 +9,8 @@ namespace ferrule::formats::onnx {
 constexpr const char* kGraphNameKey = "onnx.graph_name";
 constexpr const char* kModelVersionKey = "onnx.model_version";
 
-/// With an output's name after it: the type that a file declared, where inference cannot tell. ONNX demands one.
-/// Loop and Scan read it too, for the shape of a stack of no iterations.
+/// This prefix and an output's name form a metadata key. It holds the type that the file declared, where inference
+/// cannot determine the type that ONNX requires. Loop and Scan also use it for output shapes after zero iterations.
 constexpr const char* kOutputTypePrefix = "onnx.output_type.";
 
 struct TextField {

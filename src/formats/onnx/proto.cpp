@@ -20,7 +20,7 @@ Arena::Arena(Context context) : upb_alloc{allocate}, context_(std::move(context)
 
 Arena::~Arena() { upb_Arena_Free(raw_); }
 
-// An arena never resizes a block, and frees them all at its end, as `blocks_` does anyway.
+// A upb arena never resizes a block and frees blocks only when it is destroyed, so freeing is left to `blocks_`.
 void* Arena::allocate(upb_alloc* self, void* /*old*/, size_t /*old_size*/, size_t size, size_t* /*actual_size*/) {
   if (size == 0) return nullptr;
   auto& arena = *static_cast<Arena*>(self);

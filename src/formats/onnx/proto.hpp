@@ -58,8 +58,8 @@ class Arena : upb_alloc {
   upb_Arena* raw_ = nullptr;
 };
 
-/// What goes in front of `size` bytes to make them a field of a message. With it, weights are written from where they
-/// are, and not copied into a message first.
+/// Returns the tag and length that make the next `size` bytes a field of a message. This lets weights be written
+/// straight from their arrays, without being copied into a message.
 std::string field_prefix(int number, uint64_t size);
 
 }  // namespace ferrule::formats::onnx

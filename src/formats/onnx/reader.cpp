@@ -41,7 +41,8 @@ void import_opsets(Frame& frame, std::span<const onnx_OperatorSetIdProto* const>
 
 int64_t opset_of(const Frame& frame, const std::string& domain) {
   const auto found = frame.opsets.find(domain);
-  // Exporters forget to import the domains of custom ops. A file with no imports at all has lost its end.
+  // Exporters often forget to import a custom op's domain, so version 1 is assumed. A file with no imports at all is
+  // taken to be truncated.
   if (found == frame.opsets.end() && !domain.empty() && !frame.opsets.empty()) return 1;
   require(found != frame.opsets.end(), "the model imports no opset of the domain \"", domain, "\"");
   const int64_t version = found->second;
@@ -54,7 +55,8 @@ int64_t opset_of(const Frame& frame, const std::string& domain) {
 
 using ScopedAttributes = std::vector<std::pair<std::string_view, ScopedAttribute>>;
 
-/// A node's attributes, with references followed. One to an attribute that the call does not have is left out.
+/// Returns a node's attributes, with references to a function's attributes resolved. A reference to an attribute that
+/// the call does not supply is dropped.
 ScopedAttributes attributes_of(const Scope& scope, const onnx_NodeProto* node) {
   ScopedAttributes attributes;
   for (const auto* proto : list(onnx_NodeProto_attribute, node)) {
@@ -101,16 +103,16 @@ Values commit(Draft& node) {
   return outputs;
 }
 
-/// What holds of the type that a subgraph of `op` declares for an input. Shapes are left for the node to supply, since
-/// they may change between iterations whatever the file says. But a Loop gives its iteration number and its condition
-/// as vectors if its body asks for that.
+/// Returns the reliable part of the type that a subgraph of `op` declares for an input. The declared shape is ignored,
+/// because it may change between iterations whatever the file says. The exception is that a Loop passes its iteration
+/// number and condition as vectors if its body declares them so.
 Type trusted_type(std::string_view op, size_t input, const Type& declared) {
   const bool is_vector = op == "Loop" && input < 2 && declared.shape.size() == 1;
   return is_vector ? Type(declared.dtype, Shape{1}) : Type(declared.dtype, declared.kind);
 }
 
-/// Keeps the declared type of an output where it says more than inference. In a subgraph that includes sizes, which
-/// are those of a stack of no iterations.
+/// Records an output's declared type in the metadata if it says more than inference does. In a subgraph, declared sizes
+/// count too, because Loop and Scan need them to shape their outputs after zero iterations.
 void keep_declared_type(const Body& body, const std::string& name, const Type& inferred, const Type& declared) {
   const bool is_enough = is_declarable(inferred) && (body.captures == nullptr || known(inferred.shape));
   if (is_enough || !is_declarable(declared) || declared.kind != Kind::dense) return;
@@ -161,7 +163,7 @@ class Reader {
     return inputs;
   }
 
-  /// All but the inputs.
+  /// Reads everything in the graph except its inputs, which `add_inputs` has already added.
   void read_graph(Scope& scope, const onnx_GraphProto* graph) {
     const Editor& editor = scope.body.editor;
     const auto add_initializer = [&](std::string_view name, const auto* tensor) {
@@ -191,7 +193,8 @@ class Reader {
     }
   }
 
-  /// For the inputs that have an initializer. Where the declared type does not fit that, its own type is taken.
+  /// Marks each initializer that is also listed as an input as that input's default. If the declared type does not
+  /// match the initializer, the initializer's type is used.
   static void declare_defaults(const Scope& scope, const onnx_GraphProto* graph) {
     const Editor& editor = scope.body.editor;
     for (const auto* input : list(onnx_GraphProto_input, graph)) {
@@ -215,7 +218,7 @@ class Reader {
   }
 
   void read_nodes(Scope& scope, std::span<const onnx_NodeProto* const> nodes) {
-    // `Functions` has counted ahead, except for graphs that are passed to functions as attributes.
+    // `Functions` has already checked these limits, but it does not count graphs passed to functions as attributes.
     require(++depth_ <= kMaxNesting + 1, "subgraphs and function calls are nested more than ", kMaxNesting, " deep");
     require((node_count_ += std::ssize(nodes)) <= kMaxNodes, "the model has more than ", kMaxNodes, " nodes");
     for (const auto* node : in_running_order(nodes)) {
@@ -375,8 +378,8 @@ class Reader {
   Functions functions_;
   Growth growth_;
   Body body_;
-  bool
-      has_defaults_;  // Before IR version 4, every initializer had to be listed as an input, and so that meant nothing.
+  // Before IR version 4, every initializer had to be listed as an input, so being listed did not make it a default.
+  bool has_defaults_;
   Frame frame_;
   std::map<const void*, Array> shared_tensors_;
   int depth_ = 0;

@@ -11,22 +11,22 @@ namespace ferrule::formats::onnx {
 
 class Captures;
 
-/// A graph that is being built. An inlined function adds to that of its caller.
+/// A graph that is being built. An inlined function adds its nodes to its caller's graph.
 struct Body {
   Editor editor;
   /// Null for the model's own graph.
   Captures* captures = nullptr;
-  /// Among the subgraphs of its node.
+  /// The position of this graph among the subgraphs of its node.
   size_t index = 0;
 };
 
-/// A value, and where it is. The value is false for an optional argument that a function's caller left out.
+/// A value and the graph that owns it. The value is empty for an optional argument that a function's caller omitted.
 struct Binding {
   Value value;
   const Body* body;
 };
 
-/// The value of `body` that stands for `binding`, captured through every node between the two.
+/// Returns the value that represents `binding` inside `body`, adding a capture to each enclosing subgraph as needed.
 Value reach(const Body& body, const Binding& binding);
 
 /// The outer values that the subgraphs of one node use. Each becomes a last input of all those subgraphs.
@@ -34,7 +34,7 @@ class Captures {
  public:
   explicit Captures(const Body& outer) : outer_(outer) {}
 
-  /// Every subgraph, with its own inputs, comes before the first capture.
+  /// All subgraphs must be added, with their own inputs, before the first call to `capture`.
   Body add_subgraph(const Editor& editor);
   Value capture(const Body& inner, const Binding& binding);
   const Values& outer_values() const { return outer_values_; }
@@ -55,11 +55,11 @@ struct ScopedAttribute {
   const Scope* scope;
 };
 
-/// What holds throughout the model's graph, or throughout one call of a function.
+/// The state that is shared throughout the model's graph, or throughout one call of a function.
 struct Frame {
   std::map<std::string_view, int64_t> opsets;
   std::map<std::string_view, ScopedAttribute> attributes;
-  /// Goes in front of names, to tell calls apart.
+  /// The prefix that keeps the names from different calls of a function distinct.
   std::string prefix;
 };
 
@@ -67,7 +67,7 @@ struct Frame {
 struct Scope {
   void define(std::string_view name, Value value);
   const Binding& find(std::string_view name) const;
-  /// False for the empty name.
+  /// Returns an empty `Value` for the empty name, which is how ONNX writes an omitted input.
   Value value(std::string_view name) const { return name.empty() ? Value() : reach(body, find(name)); }
   /// What the value of this name is called in the graph.
   std::string label(std::string_view name) const;
@@ -78,7 +78,7 @@ struct Scope {
   std::unordered_map<std::string_view, Binding> bindings;
   /// A function's results take the names that its caller gives them.
   std::map<std::string_view, std::string> labels;
-  /// Outputs that an old form of an op had, and the canonical one has not.
+  /// The names of outputs that an old form of an op had, but that the canonical form lacks.
   std::set<std::string_view> withdrawn;
 };
 

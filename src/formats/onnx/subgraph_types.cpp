@@ -3,7 +3,7 @@
 namespace ferrule::formats::onnx {
 namespace {
 
-/// A carried value has the shape of the node's output for it in every iteration.
+/// Gives a loop-carried input the type of the node's matching output, which holds for every iteration.
 void set_carried(Type& type, Value output) {
   if (output && output.type().kind == Kind::dense && type.kind == Kind::dense) type = output.type();
 }
@@ -42,7 +42,7 @@ Graph with_input_types(const Graph& subgraph, Node node) {
   std::ranges::transform(inputs, types.begin(), &Value::type);
   std::ranges::transform(std::span(given).last(captures), types.end() - captures, &Value::type);
 
-  // A node that inference has refused has no types, and need not fit its subgraph.
+  // If inference failed for the node, its outputs have no types, and its inputs may not match its subgraph.
   if (node.output() && node.output().dtype() != DType::unknown) {
     const std::span own = std::span(types).first(types.size() - captures);
     if (node.is("Loop")) set_loop_types(own, node);

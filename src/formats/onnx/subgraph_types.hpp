@@ -5,8 +5,8 @@
 
 namespace ferrule::formats::onnx {
 
-/// A subgraph of `node`, inferred from what is known of its inputs on every run of it. ONNX Runtime needs the ranks of
-/// a subgraph's values to be declared, and decompositions and downgrades need them too.
+/// Returns a subgraph of `node` with its types inferred from what is known of its inputs on every run. ONNX Runtime
+/// needs the ranks of a subgraph's values to be declared, and decompositions and downgrades need them too.
 Graph with_input_types(const Graph& subgraph, Node node);
 
 }  // namespace ferrule::formats::onnx

@@ -58,8 +58,8 @@ struct Extent {
   std::optional<uint64_t> length;
 };
 
-/// The file that `location` names. With all links followed, it must lie in the model's folder, or in the folder that
-/// the model's own link leads to: a download cache links both files into one store.
+/// Returns the file that `location` names. After symbolic links are resolved, it must be inside the model's folder or
+/// the folder of the model's link target. The second case allows download caches, which link both files into one store.
 fs::path resolve(const fs::path& model, const std::string& location) {
   const fs::path folders[] = {fs::canonical(fs::absolute(model).parent_path()), fs::canonical(model).parent_path()};
   const auto is_inside = [&](const fs::path& file) {
@@ -168,8 +168,9 @@ Array TensorReader::read(const onnx_TensorProto* tensor) const {
   }
 }
 
-/// Large weights stay in the file's memory, so that loading needs no second copy. They may start at any byte, but the
-/// tag and length before them have been parsed and take at least four, which leaves room to move them into alignment.
+/// Large weights stay in the file's buffer, so that loading needs no second copy. Misaligned data is moved back by up
+/// to three bytes, over its tag and length, which are already parsed and take at least four. Tensors under 16 KiB are
+/// cheap to copy, and elements wider than four bytes might not have room to move.
 Array TensorReader::read_raw(const onnx_TensorProto* tensor, DType dtype, const Ints& dims) const {
   const std::string_view bytes = view(onnx_TensorProto_raw_data(tensor));
   const auto offset = reinterpret_cast<uintptr_t>(bytes.data()) - reinterpret_cast<uintptr_t>(file_.data());
@@ -178,7 +179,7 @@ Array TensorReader::read_raw(const onnx_TensorProto* tensor, DType dtype, const 
     return copy_array(context_, dtype, dims, bytes);
   char* aligned = file_.data<char>() + offset - offset % bytes_of(dtype);
   if (aligned != bytes.data()) std::memmove(aligned, bytes.data(), bytes.size());
-  // A function's tensors are read once for each call of it.
+  // The message must point to the moved bytes, in case the tensor is read again.
   onnx_TensorProto_set_raw_data(const_cast<onnx_TensorProto*>(tensor), {aligned, bytes.size()});
   return borrow_array(context_, dtype, dims, {aligned, bytes.size()}, file_);
 }

@@ -10,7 +10,8 @@ DType to_dtype(int32_t element_type);
 
 class TensorReader {
  public:
-  /// The tensors are parsed from `source`, whose bytes they go on pointing into. External data is looked for beside it.
+  /// The tensors must have been parsed from `source`, and may keep pointing into its bytes. External data is looked for
+  /// in its folder.
   TensorReader(Context context, const Source& source, bool maps = false)
       : context_(std::move(context)), path_(source.path()), file_(source.array()), maps_(maps) {}
 
@@ -28,10 +29,10 @@ class TensorReader {
   bool maps_;  // Whether large external tensors are mapped.
 };
 
-/// Fills in all but the raw data, which strings do not have. The tensor points into `array`.
+/// Fills in every field except the raw data, which string tensors do not use. The tensor points into `array`.
 void describe_tensor(Arena& arena, onnx_TensorProto* tensor, std::string_view name, const Array& array);
 
-/// The same with the raw data.
+/// Like `describe_tensor`, but also sets the raw data.
 void embed_tensor(Arena& arena, onnx_TensorProto* tensor, std::string_view name, const Array& array);
 
 /// An encoded tensor in two pieces, so that the elements need no copy.

@@ -12,7 +12,7 @@ std::optional<Type> read_type(const Editor& editor, const onnx_TypeProto* proto)
 /// The dtype must be known.
 void write_type(Arena& arena, onnx_TypeProto* proto, const Type& type);
 
-/// Whether ONNX accepts it for an input or an output of a model.
+/// Whether the type is complete enough for ONNX to accept it on a model's input or output.
 inline bool is_declarable(const Type& type) {
   return type.dtype != DType::unknown && (type.ranked || type.kind != Kind::dense);
 }

@@ -17,7 +17,7 @@ void ints_to_input(Draft& node, const char* name, size_t index) {
   if (node.has_attr(name)) node.set_input(index, node.editor.ints(node.take(name, Ints())));
 }
 
-/// The input has the dtype of the first.
+/// Moves the numeric attribute `name` to input `index`, as a scalar with the dtype of the first input.
 void number_to_input(Draft& node, const char* name, size_t index) {
   if (!node.has_attr(name)) return;
   const Value x = node.input();
@@ -30,7 +30,7 @@ void number_to_input(Draft& node, const char* name, size_t index) {
   node.set_input(index, node.editor.scalar(number, x));
 }
 
-/// The bounds were attributes, so by default they were those of float32, whatever the dtype.
+/// Clip's bounds used to be float attributes, so they defaulted to the limits of float32 whatever the input's dtype.
 void bounds_to_inputs(Draft& node) {
   constexpr double kLargest = std::numeric_limits<float>::max();
   if (kFloats.contains(node.input().dtype())) {
@@ -95,7 +95,8 @@ void statistics_per_activation(Draft& node) {
   for (size_t i = 1; i <= 4; ++i) node.set_input(i, apply("Reshape", {node.input(i), node.editor.ints({-1})}));
 }
 
-/// Asking for statistics used to mean training. The last two, meant for a backward pass, are gone.
+/// An old BatchNormalization was in training mode if it had more than one output. Its last two outputs, which were
+/// meant for a backward pass, no longer exist.
 void training_by_outputs(Draft& node) {
   Strings& outputs = node.desc.output_names;
   const bool training = outputs.size() > 1;
@@ -127,7 +128,7 @@ void upsample_to_resize(Draft& node) {
   scales_after_roi(node);
 }
 
-/// The first Resize rounds down on an axis that grows, and up on one that shrinks.
+/// Resize in opset 10 rounds coordinates down on an axis that grows, and up on one that shrinks.
 void resize_with_fixed_rounding(Draft& node) {
   const Value scales = node.input(1);
   scales_after_roi(node);
@@ -141,7 +142,8 @@ void resize_with_fixed_rounding(Draft& node) {
   node.inputs = {shrunk, {}, apply("Max", {scales, one})};
 }
 
-/// Unused inputs had to be given as empty tensors, and one mode put coordinates half a pixel above "half_pixel".
+/// Early Resize took unused inputs as empty tensors. Its mode "tf_half_pixel_for_nn" gave coordinates half a pixel
+/// greater than "half_pixel" does.
 void resize_with_placeholders(Draft& node) {
   const auto transformation = node.attr_or<std::string>("coordinate_transformation_mode", "");
   if (transformation != "tf_crop_and_resize") node.set_input(1, {});
@@ -201,11 +203,11 @@ void scale_per_group(Draft& node) {
   }
 }
 
-/// For ops that are withdrawn, which files of later opsets use all the same.
+/// The opset of a change that always applies. It is for withdrawn ops, which files of later opsets still use.
 constexpr int64_t kWithdrawn = kNewestOpset + 1;
 
-/// Every change that an old node cannot just be read through, in order. The rest added dtypes, or optional inputs and
-/// attributes whose defaults keep the old meaning.
+/// The changes that need an old node to be converted, oldest first. All other changes only added dtypes, or optional
+/// inputs and attributes whose defaults keep the old meaning.
 constexpr Change kUpgrades[] = {
     {" GlobalLpPool LpPool Pad ", 2, refuse},
     {" Concat ", 4, [](Draft& node) { node.set({"axis", node.attr_or<int64_t>("axis", 1)}); }},

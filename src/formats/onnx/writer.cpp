@@ -9,14 +9,14 @@
 namespace ferrule::formats::onnx {
 namespace {
 
-/// ONNX Runtime 1.26 has every op of the first, lacks a few from the next one on, and refuses any after the last.
-/// A later opset is chosen only for a graph that these cannot express.
+/// The range of opsets that are written by default. ONNX Runtime 1.26 has every op of opset 21, lacks a few from 22 on,
+/// and refuses opsets after 26. A later opset is chosen only for a graph that these cannot express.
 constexpr int64_t kFirstDefaultOpset = 21, kLastDefaultOpset = 26;
 
 constexpr int kGraphField = 7, kInitializerField = 5;
 constexpr const char* kDataSuffix = ".data";
 
-/// Smaller tensors stay in the model, where other tools look for shapes and axes.
+/// Tensors of fewer bytes stay in the model file, because other tools look there for constant shapes and axes.
 constexpr int64_t kSmallestExternalTensor = 1024;
 constexpr int64_t kExternalAlignment = 64;
 
@@ -31,7 +31,7 @@ void set_entry(Arena& arena, onnx_StringStringEntryProto* entry, std::string_vie
   onnx_StringStringEntryProto_set_value(entry, arena.keep(value));
 }
 
-/// All of the model but its graph, whose name it sets.
+/// Builds the model's message without its graph, and sets the name of the graph `body`.
 onnx_ModelProto* describe_model(Export& model, const Graph& graph, onnx_GraphProto* body) {
   Arena& arena = model.arena;
   onnx_ModelProto* proto = arena(onnx_ModelProto_new);
@@ -60,7 +60,7 @@ onnx_ModelProto* describe_model(Export& model, const Graph& graph, onnx_GraphPro
   return proto;
 }
 
-/// The file beside the model.
+/// The external data file, which is written next to the model.
 class ExternalData {
  public:
   explicit ExternalData(const Sink& sink)

@@ -1,4 +1,4 @@
-/// What every format starts from: checks on untrusted sizes, and the way between arrays and bytes.
+/// Helpers for all file formats: checks on untrusted sizes, and conversions between arrays and bytes.
 #pragma once
 
 #include <bit>
@@ -18,7 +18,7 @@ constexpr int64_t kMaxNodes = int64_t{1} << 20;
 
 using ReadFunction = void(const Source&, Editor&);
 
-/// A reader for which every wrong argument is the file's fault: a failed `require`, or a node or an array that the
+/// Wraps a reader so that invalid arguments are blamed on the file: a failed `require`, or a node or an array that the
 /// host refuses, becomes FRL_ERROR_CORRUPT.
 std::function<ReadFunction> untrusted(ReadFunction* reader);
 
@@ -27,7 +27,7 @@ template <class... Parts>
   throw Error(FRL_ERROR_UNSUPPORTED, concat(message...));
 }
 
-/// Runs `body`, and says in front of any error that it is about the `thing` called `name`.
+/// Runs `body`, and prefixes any error with `thing` and `name`, as in `input "x"`.
 template <class Body>
 auto about(std::string_view thing, std::string_view name, Body body) {
   try {
@@ -54,7 +54,7 @@ std::string little_endian(T number) {
 
 bool is_utf8(std::string_view text);
 
-/// Text for the ABI, which ends strings at a NUL.
+/// Returns `text` after checking that it can cross the ABI: it must be UTF-8 and contain no NUL.
 std::string checked_text(std::string_view text);
 
 std::string join(const Strings& items, std::string_view separator);
@@ -70,7 +70,7 @@ std::optional<T> to_number(std::string_view text, int base = 10) {
 /// `DType::unknown` if there is none of that name.
 DType dtype_named(std::string_view name);
 
-/// What to call a size that is no number; empty if it has no label.
+/// Returns the name to write for a symbolic dim, or an empty string if it has no label.
 std::string label_of(Dim dim);
 
 /// Adds `wanted` to `taken` and returns it, with a number after it if it was there already.
@@ -85,10 +85,10 @@ void check_size(DType dtype, const Ints& dims, uint64_t size);
 /// A dense array with a copy of `bytes`.
 Array copy_array(const Context& context, DType dtype, const Ints& dims, std::string_view bytes);
 
-/// The same without the copy where alignment allows. `bytes` lie inside `owner`.
+/// Like `copy_array`, but shares the memory where alignment allows. `bytes` must lie inside `owner`.
 Array borrow_array(const Context& context, DType dtype, const Ints& dims, std::string_view bytes, const Array& owner);
 
-/// Makes every true element of a new bool array 1, as C++ demands.
+/// Sets every nonzero byte of a new bool array to 1, because other values are undefined behaviour in a C++ bool.
 Array normalize_bools(Array array);
 
 /// The elements of a contiguous array of numbers.
@@ -96,7 +96,7 @@ std::string_view bytes_in(const Array& array);
 
 inline Ints dims_of(const Array& array) { return {array.dims().begin(), array.dims().end()}; }
 
-/// Refuses the ops that only mean something to this build.
+/// Fails for ops of the domain `ferrule.internal`, which only this build of Ferrule understands.
 void check_savable(Node node);
 
 struct NamedArray {

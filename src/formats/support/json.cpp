@@ -7,7 +7,7 @@
 namespace ferrule::formats {
 namespace {
 
-/// A first pass over the text. It finds errors, repeated keys among them, and roughly what the document will take.
+/// A first pass over the text, which finds errors, including duplicate keys, and estimates the document's memory.
 class Survey final : public nlohmann::json_sax<nlohmann::json> {
  public:
   explicit Survey(const char* what) : what_(what) {}
@@ -53,14 +53,15 @@ class Survey final : public nlohmann::json_sax<nlohmann::json> {
   std::vector<std::set<std::string>> keys_;
 };
 
-/// JSON does not tell 2.0 from 2. From 2^53 on, the parser may have rounded it.
+/// JSON does not distinguish 2.0 from 2. Floats from 2^53 up are refused, because the parser may have rounded them.
 bool is_whole_float(const nlohmann::json& value) {
   if (!value.is_number_float()) return false;
   const auto number = value.get<double>();
   return std::abs(number) < 0x1p53 && number == std::trunc(number);
 }
 
-/// The destructor of a value with members allocates, and so would end the process when memory runs out.
+/// Empties a value before it is destroyed. nlohmann's destructor allocates for a value that has members, and so would
+/// terminate the process if memory ran out.
 void remove_members(nlohmann::json& value) {
   if (!value.is_structured()) return;
   for (nlohmann::json& member : value) remove_members(member);
@@ -168,10 +169,10 @@ JsonDocument::JsonDocument(const Context& context, std::string_view text, const 
   require(text.size() <= INT32_MAX, "the ", what, " is larger than 2 GiB");
   Survey survey(what);
   nlohmann::json::sax_parse(text, &survey);
-  // The parser takes no allocator, so memory that is never touched stands in for its own against the context's limit.
+  // The parser takes no allocator, so an untouched allocation of the estimated size counts against the context's limit.
   reservation_ = Array::create(context, DType::uint8, {survey.size()});
   root_ = {new nlohmann::json, [](nlohmann::json* root) { remove_members(*root), delete root; }};
-  // Only from a stream is it parsed in place, so that the same holds for a document that is half made.
+  // Only the stream operator parses directly into `root_`, so that its deleter also handles a partly built document.
   TextBuffer buffer(text);
   std::istream stream(&buffer);
   stream >> *root_;

@@ -7,7 +7,7 @@
 
 namespace ferrule::formats {
 
-/// A value inside a `JsonDocument`. Asking it for what it is not is an error, which names its key.
+/// A value inside a `JsonDocument`. Reading it as the wrong type throws an error that names its key.
 class Json {
  public:
   Json(const nlohmann::json& value, std::string_view key) : value_(&value), key_(key) {}
@@ -22,9 +22,9 @@ class Json {
   int64_t integer() const;
   uint64_t unsigned_integer() const;
   double number() const;
-  /// Any string.
+  /// Returns the string, which may contain NULs.
   const std::string& string() const;
-  /// A string that can cross the ABI.
+  /// Returns the string, and fails if it contains a NUL, which cannot cross the ABI.
   std::string text() const;
 
   int64_t size() const;
@@ -34,9 +34,9 @@ class Json {
 
   std::optional<Json> find(std::string_view key) const;
   Json at(std::string_view key) const;
-  /// By key.
+  /// Returns an object's members, sorted by key.
   std::vector<Json> members() const;
-  /// These two give nothing for a key that is left out.
+  /// These two return an empty list if the key is absent.
   std::vector<Json> items_at(std::string_view key) const;
   std::vector<Json> members_at(std::string_view key) const;
   /// Refuses any other key.
