@@ -15,8 +15,9 @@ using detail::CopyTile;
 using detail::CopyTileLoop;
 using Axis = CopyTile::Axis;
 
-constexpr int64_t kGrainBytes = 64 << 10;  // The least that is worth another thread.
-constexpr int64_t kTileBytes = 8 << 10;    // A tile's source and destination share the first-level cache.
+constexpr int64_t kGrainBytes = 64 << 10;  // A smaller copy does not repay handing it to another thread.
+// This is small enough for a tile's source and destination to share the L1 cache.
+constexpr int64_t kTileBytes = 8 << 10;
 constexpr int64_t kTransposeSide = 64;
 constexpr int64_t kLargestInlineElement = 63;
 
@@ -34,7 +35,7 @@ void for_each_element(const std::byte* from, std::byte* to, const CopyTile& tile
   }
 }
 
-/// For elements of at least `kWidth` bytes and under twice that: one move, or two that overlap.
+/// Copies elements of `kWidth` to `2 * kWidth - 1` bytes, each with one fixed-size move or two overlapping ones.
 template <size_t kWidth>
 void copy_small_elements(const std::byte* from, std::byte* to, const CopyTile& tile) {
   const size_t rest = tile.element_size - kWidth;
@@ -62,7 +63,7 @@ void fill_rows(const std::byte* from, std::byte* to, const CopyTile& tile) {
   }
 }
 
-/// Fills with a word whose bytes repeat with the elements' period.
+/// Fills memory with copies of `word`, which must consist of whole copies of the element.
 void fill_words(std::byte* to, size_t bytes, uint64_t word) {
   const uint64_t words[] = {word, word, word, word};
   constexpr size_t kStep = sizeof words;
@@ -77,7 +78,7 @@ uint64_t repeated(const void* value) {
   return element * (~uint64_t{0} / static_cast<T>(~T{0}));
 }
 
-/// Orders the axes as the destination lies in memory, and merges neighbours that both sides allow.
+/// Sorts the axes by descending destination stride, and merges neighbours that are contiguous on both sides.
 std::vector<Axis> merged(std::vector<Axis> axes) {
   std::ranges::sort(axes, std::greater{}, [](const Axis& axis) { return std::abs(axis.to_step); });
   std::vector<Axis> result;

@@ -25,7 +25,7 @@ T* elements(std::byte* bytes) {
   return reinterpret_cast<T*>(bytes);
 }
 
-// In all these loops a ragged edge is covered by a last step that overlaps the one before it.
+// In all these loops, a partial last step is replaced by a full one that overlaps the step before it.
 
 void transpose_words(const std::byte* from, std::byte* to, const CopyTile& tile) {
   const hn::FixedTag<uint32_t, 4> d;
@@ -61,7 +61,7 @@ void transpose_words(const std::byte* from, std::byte* to, const CopyTile& tile)
   }
 }
 
-/// The same for bytes, in squares of 16. Four rounds of interleaving transpose one.
+/// Transposes bytes in 16x16 blocks, each of which takes four rounds of interleaving.
 void transpose_bytes(const std::byte* from, std::byte* to, const CopyTile& tile) {
   constexpr int64_t kSide = 16;
   const hn::FixedTag<uint8_t, kSide> d;
@@ -88,10 +88,10 @@ void transpose_bytes(const std::byte* from, std::byte* to, const CopyTile& tile)
   }
 }
 
-/// Two or three columns, which the destination holds without gaps.
+/// Transposes a tile of two or three columns whose destination is contiguous.
 template <class T>
 void interleave(const std::byte* from, std::byte* to, const CopyTile& tile) {
-  const hn::CappedTag<T, 16> d;  // Whole vectors of bytes would be longer than many a row.
+  const hn::CappedTag<T, 16> d;  // The width is capped because many rows are shorter than a full vector of bytes.
   const int64_t lanes = hn::Lanes(d);
   const auto [rows, columns, size] = tile;
   if (rows.size < lanes) return detail::element_loop(size)(from, to, tile);
@@ -109,10 +109,10 @@ void interleave(const std::byte* from, std::byte* to, const CopyTile& tile) {
   }
 }
 
-/// Two or three rows, which the source holds without gaps.
+/// Transposes a tile of two or three rows whose source is contiguous.
 template <class T>
 void deinterleave(const std::byte* from, std::byte* to, const CopyTile& tile) {
-  const hn::CappedTag<T, 16> d;  // Whole vectors of bytes would be longer than many a row.
+  const hn::CappedTag<T, 16> d;  // The width is capped because many rows are shorter than a full vector of bytes.
   const int64_t lanes = hn::Lanes(d);
   const auto [rows, columns, size] = tile;
   if (columns.size < lanes) return detail::element_loop(size)(from, to, tile);
