@@ -68,8 +68,8 @@ HWY_FLATTEN void unary(const float* x, float* out, int64_t count, float a, float
   });
 }
 
-/// SiLU by a table, apart from the rare numbers that lie beyond its range. Several vectors share the test for those,
-/// and overlap their long chains of instructions.
+/// Computes SiLU with a table lookup, and falls back to `math::silu` for the rare inputs outside the table's range.
+/// Each iteration takes several vectors, to share the range check and overlap their long dependency chains.
 [[maybe_unused]] HWY_FLATTEN void tabled_silu(const float* x, float* out, int64_t count, float /*a*/, float /*b*/) {
   constexpr int kVectors = 4;
   using Divisor = math::SigmoidDivisor<>;
@@ -88,7 +88,7 @@ HWY_FLATTEN void unary(const float* x, float* out, int64_t count, float a, float
     Floats values[kVectors];
 #pragma GCC unroll 4
     for (int i = 0; i < kVectors; ++i) values[i] = hn::LoadU(kFloats, x + done + i * kLanes);
-    // As integers, magnitudes keep their order, and NaN comes last.
+    // Absolute values keep their order when they are compared as integers, and NaN is then the largest.
     const auto larger = [](Floats a, Floats b) HWY_ATTR {
       return hn::Max(hn::BitCast(kInts, hn::Abs(a)), hn::BitCast(kInts, hn::Abs(b)));
     };
@@ -103,8 +103,8 @@ HWY_FLATTEN void unary(const float* x, float* out, int64_t count, float a, float
   map_any(done, count - done);
 }
 
-/// Gelu with a polynomial for each piece of its usual range, which takes a third of the time. It needs a target on
-/// which two vectors hold one coefficient of every piece.
+/// Computes Gelu with a piecewise polynomial over its usual range, in a third of the time of `math::gelu`. It needs a
+/// target on which two vectors hold one coefficient of every piece.
 [[maybe_unused]] HWY_FLATTEN void piecewise_gelu(const float* x, float* out, int64_t count, float /*a*/, float /*b*/) {
   using Tail = PiecewiseNormalTail;
   Floats low[Tail::kTerms], high[Tail::kTerms];

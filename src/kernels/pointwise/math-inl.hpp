@@ -46,7 +46,7 @@ inline constexpr bool kScalesNatively = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 struct Exponential {
   Floats fraction;
   Ints exponent;
-  Floats real_exponent;  ///< The same number.
+  Floats real_exponent;  ///< This is `exponent` as a float.
 
   /// exp(x + correction), for |x| < 170 and a correction that is tiny beside 1.
   static HWY_INLINE Exponential of(Floats x, Floats correction = splat(-0.0f)) {
@@ -117,7 +117,8 @@ HWY_INLINE Floats times_sigmoid(Floats factor, Floats x) {
   if constexpr (kScalesNatively) {
     Exponential e = Exponential::of(at_least(hn::Neg(hn::Abs(x)), splat(-160)));
     const Floats numerator = if_negative(x, e.times(factor), factor);
-    e.real_exponent = hn::Max(e.real_exponent, splat(-60));  // Less adds nothing to 1, and a denormal is slow.
+    // A smaller term would not change the sum with 1, and a denormal would be slow.
+    e.real_exponent = hn::Max(e.real_exponent, splat(-60));
     // A step of Newton's method makes the estimate of the reciprocal exact enough, in half the time of a division.
     const Floats sum = hn::Add(e.times(splat(1)), splat(1)), estimate = hn::ApproximateReciprocal(sum);
     return hn::Mul(numerator, hn::MulAdd(hn::NegMulAdd(sum, estimate, splat(1)), estimate, estimate));
@@ -129,7 +130,7 @@ HWY_INLINE Floats times_sigmoid(Floats factor, Floats x) {
   return hn::Div(numerator, hn::MulAdd(lifted, splat(1 / kLift), splat(1)));
 }
 
-/// Whether one instruction looks up lanes by the low bits of integers, in enough lanes to make a table.
+/// Whether the target has a one-instruction lane lookup by low index bits, and enough lanes to hold a useful table.
 inline constexpr bool kHasLookups = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 
 /// The indices in the low bits of the lanes.
@@ -141,7 +142,8 @@ HWY_INLINE auto low_bits_as_indices(Floats bits) {
 #endif
 }
 
-/// 1 + exp(-x) for |x| <= kLimit, in half the instructions: a table of powers of two leaves only a short series.
+/// Computes 1 + exp(-x) for |x| <= kLimit. A table of powers of two leaves only a short series to evaluate, which
+/// halves the number of instructions.
 template <int kEntries = kScalesNatively ? 2 * kLanes : kLanes>
 class SigmoidDivisor {
  public:
@@ -191,13 +193,13 @@ HWY_INLINE Floats softplus(Floats x) {
   return hn::Add(at_least(x, splat(0)), log_of_parts(f, hn::IfThenElseZero(halve, splat(1))));
 }
 
-/// Soon after this, the normal distribution's tail times its argument becomes denormal. Gelu then gives zero, as its
-/// formula with erf does from -6 on, since each denormal would cost the next matrix product a hundred cycles.
+/// Shortly beyond this point, x times the normal distribution's tail becomes denormal. Gelu returns zero there, as its
+/// erf formula does below -6, because each denormal would cost the next matrix product a hundred cycles.
 inline constexpr float kTailEnd = 13;
 
 /// `factor` times the probability that a standard normal variable exceeds `a`, for 0 <= a <= kTailEnd.
 HWY_INLINE Floats normal_tail(Floats a, Floats factor) {
-  // The exponential would magnify the rounding of a^2, so what that loses is carried along.
+  // The exponential would magnify the rounding error of a^2, so that error is passed to it as a correction.
   const Floats square = hn::Mul(a, a);
 #if HWY_NATIVE_FMA
   const Floats lost = hn::MulSub(a, a, square);
@@ -228,10 +230,10 @@ HWY_INLINE Floats gelu(Floats x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-kTailEnd)), hn::Sub(at_least(x, splat(0)), normal_tail(a, a)));
 }
 
-/// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
+/// This uses (1 + tanh(u)) / 2 = sigmoid(2 u), because the sigmoid does not suffer from cancellation.
 HWY_INLINE Floats gelu_tanh(Floats x) {
   constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Floats bounded = at_least(x, splat(-14.5f));  // The result is zero by then.
+  const Floats bounded = at_least(x, splat(-14.5f));  // The result is already zero at this bound.
   const Floats p = polynomial(hn::Mul(bounded, bounded), kSlope, kSlope * 0.044715);
   return times_sigmoid(bounded, hn::Mul(bounded, p));
 }

@@ -17,7 +17,7 @@ std::array<double, Tail::kTerms> interpolate(double centre) {
     points[i] = Tail::kStep / 2 * std::cos(std::numbers::pi * (i + 0.5) / kCount);
     terms[i] = std::erfc((centre + points[i]) / std::numbers::sqrt2) / 2;
   }
-  // Newton's divided differences, and then his nested form multiplied out.
+  // Compute Newton's divided differences, and then expand the nested form into ordinary coefficients.
   for (int order = 1; order < kCount; ++order) {
     for (int i = kCount - 1; i >= order; --i) terms[i] = (terms[i] - terms[i - 1]) / (points[i] - points[i - order]);
   }
