@@ -27,7 +27,8 @@ void multiply_tiles() {
   asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kInput), "i"(kWeights));
 }
 
-/// One or two tiles of rows by one or two strips. Each step prefetches `lines` cache lines from `ahead` on.
+/// Multiplies one or two tiles of rows by one or two strips of weights. Each step prefetches `lines` cache lines,
+/// starting at `ahead`.
 template <bool kTall, bool kWide>
 void multiply_square(const IntegerBlock& block, int64_t strip, uintptr_t& ahead, int64_t lines) {
   const int64_t last_row = block.rows - kAmxRows, first_row = kTall ? 0 : last_row;
@@ -43,7 +44,7 @@ void multiply_square(const IntegerBlock& block, int64_t strip, uintptr_t& ahead,
   for (int64_t run = 0; run < runs; ++run) {
     const uint8_t* input = block.input + block.run_offsets[run];
     for (const uint8_t* const end = input + run_bytes; input != end; input += 4 * step, weights += step * kTileLanes) {
-      // Tiles are not renamed, so each is loaded as late as can be, once the last step is done with it.
+      // The CPU does not rename tile registers, so each is loaded as late as possible, after its previous use.
       load_tile<4>(input + first_row * stride, stride);
       load_tile<6>(weights, kCacheLine);
       multiply_tiles<0, 4, 6>();

@@ -8,7 +8,7 @@ namespace ferrule::kernels {
 /// Whether the CPU has AMX, and Linux lets this process use it. The first call asks for that.
 bool may_use_amx();
 
-/// Shapes this thread's AMX registers for blocks with these `tile_words`, and frees them afterwards.
+/// Configures this thread's AMX registers for blocks with the given `tile_words`, and releases them on destruction.
 class AmxTiles {
  public:
   explicit AmxTiles(int64_t tile_words);

@@ -1,5 +1,6 @@
-// A 32-bit lane of codes holds neighbours from one block. Masking gives one of them in each lane, so it is the few rows
-// of `a` that are rearranged to match, and never the matrix. Zero points come in through each lane's sum of `a`.
+// Matrix products with block-quantised weights. Each 32-bit lane holds adjacent codes (quantised weights) from one
+// block, and masking extracts one code per lane. The few rows of `a` are rearranged to match that order, so the weights
+// never need to be. Zero points are applied through each lane's sum of `a`.
 #include "kernels/block_product.hpp"
 
 #include <bit>
@@ -22,13 +23,14 @@ namespace {
 
 struct BlockPlan : BlockProduct {
   int64_t blocks = b.blocks();
-  int64_t block_words = b.block * b.bits / 32, words = blocks * block_words;  ///< Of 32 bits, in a column.
+  /// These count the 32-bit words in one block and in one column.
+  int64_t block_words = b.block * b.bits / 32, words = blocks * block_words;
   bool rounds = may_round && b.bits == 4;
-  /// Many rows repay unpacking the codes, into panels of bytes or of floats.
+  /// With many rows, it pays to unpack the codes into panels of bytes or floats first.
   bool by_panels = m > kFewRows;
 
-  // A rearranged row of `a` has these floats for each vector of words: its elements, or else their bytes and a vector
-  // of scales, and then a vector with the sum of each word's elements times minus the middle code.
+  // The number of floats in a rearranged row of `a` for each word of codes. They hold the matching elements, or their
+  // rounded bytes and a scale, and then the sum of those elements times minus the middle code.
   int64_t word_floats = (rounds ? 3 : 32 / b.bits) + 1;
   int64_t row_floats = round_up(words, kMaxLanes) * word_floats;
   float middle = static_cast<float>(1 << (b.bits - 1));
@@ -57,8 +59,8 @@ HWY_INLINE Words load_words(Partial part, const uint8_t* from) {
 
 HWY_INLINE Vector to_floats(Words words) { return hn::ConvertTo(kFloats, hn::BitCast(kInts, words)); }
 
-/// There is a vector for each place in a word. The codes of the lower half of a word are only masked, and those of the
-/// upper half shifted once, so `a` makes up for where each then lies.
+/// Rearranges a row of `a` into one vector for each position of a code in its word. The kernel masks codes without
+/// shifting them down within their half-word, so each element is divided by the power of two that this leaves.
 void arrange_floats(const BlockPlan& p, const float* a, float* row) {
   const int64_t places = 32 / p.b.bits;
   std::fill_n(row, p.row_floats, 0.0f);
@@ -77,7 +79,7 @@ HWY_INLINE Vector sum_nibbles(Words words, const float* arranged) {
   const auto pairs = [](Words nibbles, const float* bytes) FERRULE_INLINE_LAMBDA {
     const auto codes = hn::And(hn::BitCast(kCodes, nibbles), hn::Set(kCodes, 15));
     const auto factors = hn::Load(kBytes, reinterpret_cast<const int8_t*>(bytes));
-    return hn::SatWidenMulPairwiseAdd(kShorts, codes, factors);  // Too small to saturate.
+    return hn::SatWidenMulPairwiseAdd(kShorts, codes, factors);  // The products are too small to saturate.
   };
   const auto fours = hn::Add(pairs(words, arranged), pairs(hn::ShiftRight<4>(words), arranged + kLanes));
   return hn::ConvertTo(kFloats, hn::WidenMulPairwiseAdd(kInts, fours, hn::Set(kShorts, 1)));
@@ -112,7 +114,7 @@ void arrange_row(const BlockPlan& p, const float* a, float* row) {
   (p.rounds ? arrange_bytes : arrange_floats)(p, a, row);
 }
 
-// `times` gives, in each lane, the sum of one word's codes, less the middle one, times their elements of `a`.
+// In each lane, `times` returns the dot product of one word's codes, minus the middle code, with their elements of `a`.
 
 template <int kBits>
 struct InFloats {
@@ -145,7 +147,7 @@ HWY_INLINE Vector load_zero_points(const BlockMatrix& b, Access access, int64_t 
   return to_floats(hn::PromoteTo(kWords, access.load(hn::Rebind<uint8_t, FloatTag>(), b.zero_points + index)));
 }
 
-/// One row of the result, in every `gap`-th of up to four `wanted` columns.
+/// Computes up to four columns of one result row: those in `wanted`, `gap` apart.
 template <class Form, bool kZeroPoints>
 void dot_four(const BlockPlan& p, const float* arranged, Span wanted, int64_t gap, float* c) {
   const int shift = std::countr_zero(static_cast<uint64_t>(p.block_words));
@@ -173,7 +175,7 @@ void dot_four(const BlockPlan& p, const float* arranged, Span wanted, int64_t ga
     }
     arranged += Form::kWordFloats * kLanes;
   };
-  // A whole vector of scales reaches into the next columns, which the last ones do not have.
+  // A full vector load of scales reads into the following columns, so the last columns must use partial loads.
   const int64_t whole = (p.b.n - 1 - columns[3]) * p.blocks >= kLanes ? p.words / kLanes * kLanes : 0;
   for (int64_t word = 0; word < whole; word += kLanes) add(word, Whole{}, Whole{});
   for (int64_t word = whole; HWY_UNLIKELY(word < p.words); word += kLanes) {

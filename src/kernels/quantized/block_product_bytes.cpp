@@ -1,4 +1,4 @@
-// A panel of the matrix is unpacked to bytes, with one column in each lane, and then meets all rows. Products are
+// A panel of the weights is unpacked to bytes, one column per lane, and then multiplied by all rows. Products are
 // summed as integers over a segment, which is a block or a part of one, and scaled as floats once for each segment.
 #include "quantized/block_product_bytes.hpp"
 
@@ -18,16 +18,16 @@
 namespace ferrule::kernels {
 namespace {
 
-/// The sum of a longer segment could overflow 16 bits. No block is shorter than the shortest.
+/// A longer segment could overflow the 16-bit sums. `kShortestSegment` is the smallest block size.
 constexpr int64_t kLongestSegment = 32, kShortestSegment = 16;
 
-/// A rounded row has, for each segment, its bytes, then the step between bytes, and then the sum of the bytes as a
-/// float. Of each eight bytes the even ones come first, as the low nibbles of a word of codes do.
+/// A rounded row stores, for each segment, its bytes, their scale, and their sum as a float. In each group of eight
+/// bytes the even-numbered ones come first, to match the low nibbles of a word of codes.
 struct Segments {
   explicit Segments(const BlockMatrix& b) : length(std::min(b.block, kLongestSegment)), count(ceil_div(b.k, length)) {}
 
   int64_t length, count;
-  int64_t words = length / 4, floats = words + 2;  ///< Of one segment of a rounded row.
+  int64_t words = length / 4, floats = words + 2;  ///< These are the sizes of one segment of a rounded row.
 };
 
 }  // namespace
@@ -38,7 +38,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {
 namespace {
 
-/// Some segments of some columns, which stay in the first-level cache.
+/// A few segments of a few columns, unpacked. The panel is sized to stay in the L1 cache.
 struct UnpackedPanel {
   static constexpr int64_t kDepth = 384;
 
@@ -76,7 +76,7 @@ struct QuadSums {
   static HWY_INLINE Ints total(Ints sums) { return sums; }
 };
 
-/// Without a dot product, each lane holds two sums of 16 bits. Codes are too small to saturate those.
+/// Without a dot-product instruction, each lane holds two 16-bit sums. The 4-bit codes are too small to saturate them.
 struct ShortSums {
   static HWY_INLINE Ints add(Ints sums, Ints codes, Ints bytes) {
     const Shorts pairs =
@@ -86,7 +86,7 @@ struct ShortSums {
   static HWY_INLINE Ints total(Ints sums) { return hn::SumsOf2(hn::BitCast(kShorts, sums)); }
 };
 
-/// Fewer than for floats, since each product needs a register of its own on its way to a sum.
+/// A tile has fewer rows than in the float GEMM, because each product needs a temporary register before it is added.
 constexpr int kRoundedRows = kRegisters >= 32 ? 6 : 5;
 
 /// Adds a panel's products with one tile of rows to `totals`.
@@ -208,7 +208,7 @@ void round_row(const BlockMatrix& b, const float* a, float* rounded) {
 }
 
 void multiply_rounded(const BlockProduct& product, const float* rounded, Span rows, Span columns) {
-  // A slab of rows stays in the second-level cache while every panel meets it.
+  // A slab of rows stays in the L2 cache while it is multiplied by every panel.
   const int64_t step =
       even_piece(rows.size(), std::max(2 * slab_size() / rounded_row_floats(product.b), 16 * kTileRows));
   for (int64_t row = rows.begin; row < rows.end; row += step) {

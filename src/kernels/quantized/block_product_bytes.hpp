@@ -1,4 +1,4 @@
-// Many rows times 4-bit codes, with each block of a row rounded to bytes.
+// Products of many rows with 4-bit weights, in which each block of a row is first quantised to bytes.
 #pragma once
 
 #include "gemm/panel.hpp"

@@ -11,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::kernels::HWY_NAMESPACE {
 
-/// The step of a block's bytes. Anything that is not finite makes it NaN.
+/// Returns the scale for quantising a block to signed bytes, or NaN if any element is infinite or NaN.
 HWY_INLINE float rounding_step(const float* a, int64_t count) {
   Floats peaks = splat(0), poison = splat(0);
   for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {

@@ -15,8 +15,8 @@ namespace {
 struct WindowPixels {
   const uint8_t* image;
   int64_t first;          ///< The offset of the first pixel.
-  int64_t rows, columns;  ///< How many there are.
-  int64_t down, across;   ///< The steps between them.
+  int64_t rows, columns;  ///< The numbers of rows and columns of pixels.
+  int64_t down, across;   ///< The strides between rows and between columns.
 
   template <class Body>
   HWY_INLINE void for_each(int64_t channel, Body body) const {

@@ -24,7 +24,7 @@ constexpr hn::ScalableTag<int16_t> kShorts;
 constexpr hn::Rebind<uint8_t, FloatTag> kLaneBytes;  ///< One byte for each 32-bit lane.
 constexpr int64_t kByteLanes = 4 * kLanes;
 
-// A word is 32 bits of input or of weights. `add_products` adds, in each lane, the products of the elements of two.
+// A word is 32 bits of input or weights. In each lane, `add_products` adds the dot product of two words to the sum.
 
 /// Words of two 16-bit integers.
 struct Pairs {
@@ -42,16 +42,16 @@ struct Pairs {
 struct Quads {
   static constexpr int kDepth = 4;
 
-  /// Each input counts as `kQuadInputOffset` less than it is.
+  /// Each input byte is treated as its value minus `kQuadInputOffset`.
   static HWY_INLINE Ints add_products(Ints sums, Ints inputs, Ints weights) {
     const Ints offsets = hn::BitCast(kInts, hn::Set(kBytes, kQuadInputOffset));
     return add_small_products(sums, hn::Xor(inputs, offsets), weights);
   }
 
-  /// For inputs below 128, which count as they are on every CPU.
+  /// The inputs must be below 128. They then need no offset on any CPU.
   static HWY_INLINE Ints add_small_products(Ints sums, Ints inputs, Ints weights) {
-    // Highway has these instructions only in targets that need much else, which Cascade Lake, desktop CPUs and
-    // Neoverse N1 lack.
+    // This is inline assembly because Highway offers these instructions only in targets that also require features that
+    // Cascade Lake, desktop CPUs and Neoverse N1 lack.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(inputs.raw), "v"(weights.raw));
     return sums;
@@ -67,7 +67,7 @@ struct Quads {
   }
 };
 
-/// Whether the products of `Quads` are one instruction of this CPU. Otherwise, only x86's baseline may use them.
+/// Whether this CPU has a dot-product instruction for `Quads`. Without one, only the x86 baseline target may use them.
 HWY_INLINE bool has_quads() {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   return __builtin_cpu_supports("avx512vnni") != 0;
@@ -78,7 +78,7 @@ HWY_INLINE bool has_quads() {
 #endif
 }
 
-/// Up to a lane's worth of bytes, each as a float.
+/// Loads up to one byte for each float lane, and converts them to floats.
 HWY_INLINE Floats load_as_floats(const uint8_t* from, int64_t count) {
   return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, load_up_to(kLaneBytes, from, count)));
 }
@@ -132,10 +132,10 @@ class ByteRounding {
   }
 
  private:
-  /// NaN, and whatever lies far below the bytes, gives some number that does too.
+  /// Rounds to integers. NaN and inputs far below the byte range give an unspecified integer below that range.
   HWY_INLINE Ints round(Floats x) const {
     x = at_most(x, highest_);
-    // The bare instruction does just that. Highway's function would add two more, for an overflow that cannot happen.
+    // The raw instruction is enough. Highway's function adds two more to handle an overflow that cannot happen here.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
     return Ints{_mm512_maskz_cvtps_epi32(0xffff, x.raw)};
 #elif HWY_TARGET == HWY_AVX2

@@ -52,7 +52,7 @@ HWY_NOINLINE void multiply_tile(const IntegerBlock& block, int64_t row, int64_t 
 template <class Unit, int kVectors>
 HWY_INLINE void multiply_strips(const IntegerBlock& block, int64_t strip, uintptr_t& ahead, int64_t ahead_step) {
   for (int64_t row = 0; row < block.rows; ahead += ahead_step * block.runs * block.run_words) {
-    // Seven or eight rows make two middling tiles, which is faster than a full one and a sliver.
+    // Seven or eight rows are split into two medium tiles, which is faster than a full tile and a very small one.
     const int64_t left = block.rows - row, rows = left == 6 || left > 8 ? 6 : std::min<int64_t>(left, 4);
     static constexpr std::array kByRows{multiply_tile<Unit, 1, kVectors>, multiply_tile<Unit, 2, kVectors>,
                                         multiply_tile<Unit, 3, kVectors>, multiply_tile<Unit, 4, kVectors>};
@@ -79,7 +79,7 @@ void multiply_block(const IntegerBlock& block) {
 
 #if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
 void multiply_block_on_tiles(const IntegerBlock& block) {
-  constexpr int64_t kFewestRows = 3;  // A tile of fewer is slower than vectors.
+  constexpr int64_t kFewestRows = 3;  // With fewer rows, AMX is slower than the vector loop.
   block.rows < kFewestRows ? multiply_block<Quads>(block) : multiply_amx_block(block);
 }
 #endif
@@ -100,7 +100,7 @@ std::vector<IntegerUnit> integer_units() {
 #endif
   if (has_quads()) return {kQuads, kPairs};
   if (HWY_TARGET != HWY_SSE2) return {kPairs};
-  return {kPairs, kQuads};  // Highway spells out the dot product.
+  return {kPairs, kQuads};  // Highway emulates the dot product here.
 }
 
 }  // namespace ferrule::kernels::HWY_NAMESPACE

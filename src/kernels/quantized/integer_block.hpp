@@ -20,23 +20,23 @@ struct IntegerBlock {
   int64_t rows, row_stride;
   const int64_t* run_offsets;
   int64_t runs, run_words;
-  int64_t tile_words;  ///< How much of a run one AMX instruction takes. It divides `run_words`.
+  int64_t tile_words;  ///< The number of words of a run that one AMX instruction takes. It divides `run_words`.
 
   const int32_t* weights;
-  int64_t strips;  ///< At most `kBlockVectors`, one after another.
+  int64_t strips;  ///< The number of consecutive strips, at most `kBlockVectors`.
 
-  const int32_t* initial;  ///< One row.
+  const int32_t* initial;  ///< One row of starting values, which every row of sums shares.
   /// Rows of `kBlockVectors` vectors. AMX takes whole tiles, the last of which ends with the last row. So it may
   /// multiply and write up to 15 rows before the first.
   int32_t* sums;
 
-  const void* ahead = nullptr;  ///< Memory to fetch into the cache meanwhile.
+  const void* ahead = nullptr;  ///< The memory to prefetch while this block is computed.
   int64_t ahead_bytes = 0;
 };
 
 using MultiplyBlock = void (*)(const IntegerBlock& block);
 
-/// The loop for `unit` on the current target. That of AMX may only run while an `AmxTiles` lives on its thread.
+/// Returns the block loop for `unit` on the current target. The AMX loop needs a live `AmxTiles` on its thread.
 MultiplyBlock find_block_loop(IntegerUnit unit);
 
 }  // namespace ferrule::kernels

@@ -1,6 +1,6 @@
-// A depthwise convolution has no sum across channels for a dot product to take, so it sums down the window instead.
-// For each row of output, the input rows under it are staged as words: one for each pixel and channel, with the bytes
-// of two or four rows. One instruction then takes as many taps of one column of the window.
+// A depthwise convolution has no sum over channels, so the dot-product instructions sum over the window's rows instead.
+// For each output row, the input rows under it are staged (copied) as one word per pixel and channel, which holds the
+// bytes of two or four rows. One instruction then handles that many taps of one column of the window.
 #include <cstring>
 
 #include "quantized/integer_results.hpp"
@@ -18,7 +18,8 @@ namespace {
 
 /// Neighbouring pixels that share the loads of their weights.
 constexpr int64_t kTilePixels = 7;
-/// The most pixels in a piece of a row, and about how many staged words stay in the first-level cache.
+/// A row is processed in pieces of at most `kPiecePixels` pixels. Within that limit, a piece stages about `kPieceWords`
+/// words, so that they stay in the L1 cache.
 constexpr int64_t kPiecePixels = 8 * kTilePixels, kPieceWords = 4 << 10;
 
 /// Packed weights are [layer][column of the window][channel], after the filters' totals. Staged words are
@@ -61,7 +62,7 @@ HWY_INLINE void stage_layer(const DepthwisePlan& p, const uint8_t* const (&lines
   const Ints padding_words = hn::Set(kInts, zero_point * (Unit::kDepth == 2 ? 0x00010001U : 0x01010101U));
   const Span present = inside(left, 1, count, p.x.input);
   const int64_t begin = present.begin * p.channels, end = present.end * p.channels, offset = left * p.channels;
-  // Whole vectors go at rising addresses, so what spills past one part the next overwrites.
+  // Whole vectors are stored in ascending order, so anything that spills past one part is overwritten by the next.
   for (int64_t i = 0; i < begin; i += kLanes) hn::StoreU(padding_words, kInts, to + i);
   for_each_vector<kByteLanes>(end - begin, [&, to](int64_t i, auto access) FERRULE_INLINE_LAMBDA {
     Bytes rows[4];
@@ -103,7 +104,7 @@ HWY_INLINE void filter_tile(const DepthwisePlan& p, const int32_t* staged, const
 template <class Unit>
 void filter_piece_as(const DepthwisePlan& plan, const ResultWriter& writer, int64_t row, Span columns,
                      int32_t* staged) {
-  const DepthwisePlan p = plan;  // Stores cannot alias a copy.
+  const DepthwisePlan p = plan;  // The compiler knows that stores cannot alias a local copy.
   const IntegerArrays& a = writer.arrays;
   const int64_t line_size = p.x.input * p.channels;
   const uint8_t* image = a.input + row / p.y.output * p.y.input * line_size;

@@ -1,4 +1,4 @@
-// An integer convolution as a matrix product, with no matrix of patches.
+// An integer convolution as a matrix product, without an im2col matrix.
 //
 // A task computes a band of output rows. It first stages the input rows under them: it copies them with their padding
 // written out, into one plane for each remainder of the vertical stride. Neighbouring windows then start a fixed
@@ -17,14 +17,14 @@ namespace ferrule::kernels {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-/// The most input that a band reads, unless a few blocks are more. It shares the second-level cache with the output.
+/// The most input bytes that a band reads, unless a few blocks need more. They share the L2 cache with the output.
 constexpr int64_t kBandBytes = 128 << 10;
 /// Weights up to this size stay in the L1 cache, so each block of rows is multiplied by all of them in turn.
 constexpr int64_t kSmallWeightsBytes = 24 << 10;
-/// Multiply-adds of bytes that repay waking another thread.
+/// The fewest byte multiply-adds that repay waking another thread.
 constexpr int64_t kIntegerTaskWork = 16 * kTaskWork;
 
-/// The convolution with at least two spatial axes. If each output reads just its own pixel, all pixels are one column.
+/// Reshapes the convolution to have at least two spatial axes. A pointwise one becomes a single column of all pixels.
 ConvShape as_images(ConvShape shape) {
   for (WindowAxis& axis : shape.window) {
     if (axis.output == 1) axis.stride = 1;
@@ -82,7 +82,7 @@ class IntegerProduct final : public IntegerConv {
     const double shares = static_cast<double>(images * y_.output) * static_cast<double>(row_work) / kIntegerTaskWork;
     const auto threads = static_cast<int32_t>(std::clamp<double>(shares, 1, parallel.threads));
 
-    // Threads share out whichever is larger, the input or the weights, so that each reads only its part of that.
+    // Threads split whichever is larger, the input or the weights, so that each thread reads only a part of it.
     int64_t bands = ceil_div(y_.output, most_rows_), parts = parts_for(images * bands, threads);
     if (parts > 1 && (panels_ < parts || y_.output * row_size_ >= 4 * layout_.ones_offset())) {
       bands = round_up(bands, parts);
@@ -255,18 +255,18 @@ class IntegerProduct final : public IntegerConv {
   int64_t group_panels_ = ceil_div(layout_.strips, kBlockVectors), panels_ = layout_.groups * group_panels_;
 
   ConvShape shape_;
-  /// Bands run over the last two axes. Each position along the `outer_` ones is a slice, and counts as an image.
+  /// Bands cover the last two axes. Each position along the `outer_` axes is a slice, which is treated as an image.
   WindowAxis y_ = shape_.window.end()[-2], x_ = shape_.window.back();
   Window outer_{shape_.window.begin(), shape_.window.end() - 2};
   int64_t slices_ = volume(outer_, &WindowAxis::output), outer_taps_ = volume(outer_, &WindowAxis::kernel);
 
   int64_t pitch_ = positions_per_row(x_);
-  int64_t pixel_size_ = shape_.input_channels * layout_.element_size;  // In bytes, as the sizes below.
+  int64_t pixel_size_ = shape_.input_channels * layout_.element_size;  // This and the sizes below are in bytes.
   int64_t step_ = x_.stride * pixel_size_, row_size_ = pitch_ * step_;
-  /// A plane has these rows more than its band: those under the taller taps, and one for the last row's padding.
+  /// A plane's extra rows beyond its band: those that the window's lower taps reach, and one for the last padding.
   int64_t extra_rows_ = (y_.extent() - 1) / y_.stride + (x_.pad_begin > 0 ? 1 : 0);
   int64_t row_unit_ = pitch_ == 1 ? block_rows_ : 1;  ///< Bands start at multiples of this.
-  /// Whether the input is the left operand as it is, with no reading beyond its ends.
+  /// Whether the input can be the left operand without staging, and without any read going outside it.
   bool in_place_ = std::ranges::all_of(shape_.window, is_pointwise) && layout_.element_size == 1 &&
                    4 * layout_.run_words == layout_.channels &&
                    (layout_.unit != IntegerUnit::kTiles || y_.output >= kAmxRows);

@@ -88,7 +88,7 @@ struct WriteTotals {
     const ByteRounding rounding(a.total_quantization.zero_point, writer.lowest, writer.highest);
     const auto zero_point = static_cast<float>(a.output_quantization.zero_point);
     const Floats low = splat(-zero_point), high = splat(255 - zero_point);
-    const Floats whole = splat(0x1.8p23f);  // A sum with this has no fraction.
+    const Floats whole = splat(0x1.8p23f);  // Adding this constant rounds a float to an integer.
     const Floats result_factor = splat(writer.result_factor), residual_factor = splat(writer.residual_factor);
     const Floats residual_shift = splat(-a.residual_quantization.zero_point * writer.residual_factor);
     const int64_t stride = writer.filters;

@@ -6,26 +6,27 @@
 
 namespace ferrule::kernels {
 
-/// A block of sums has rows of this many vectors, which narrow to one vector of bytes.
+/// Each row of a block of sums has this many int32 vectors, which narrow to exactly one vector of bytes.
 inline constexpr int64_t kBlockVectors = 4;
 
-/// The dot product of four bytes takes each input as this much less than it is. Arm's multiplies signed bytes only, so
-/// there the inputs are shifted into their range, and the input's zero point is shifted to match.
+/// The four-byte dot product subtracts this from each input. Arm's instruction multiplies only signed bytes, so there
+/// the inputs are shifted into the signed range, and the input's zero point is shifted to match.
 #ifdef __aarch64__
 inline constexpr int32_t kQuadInputOffset = 128;
 #else
 inline constexpr int32_t kQuadInputOffset = 0;
 #endif
 
-/// The length of an array with a number for each filter. Whole blocks can be read from it at any filter.
+/// The length of a per-filter array, padded so that a whole block can be read starting at any filter.
 constexpr int64_t padded_filters(int64_t filters) { return round_up(filters, kMaxLanes) + kBlockVectors * kMaxLanes; }
 
-/// A weight or its zero point as a signed byte. An unsigned one is 128 less, which cancels in their difference.
+/// Converts a weight or its zero point to a signed byte. Unsigned ones are reduced by 128, which cancels when the zero
+/// point is subtracted from the weight.
 constexpr int32_t as_signed(uint8_t byte, ByteType type) {
   return type == ByteType::kInt8 ? static_cast<int8_t>(byte) : byte - 128;
 }
 
-/// Packed weights start with two numbers for each filter. `Word` is int32_t, or that with const.
+/// Packed weights start with two numbers for each filter. `Word` is `int32_t` or `const int32_t`.
 template <class Word>
 struct FilterTotals {
   FilterTotals(Word* packed, int64_t filters)
@@ -33,8 +34,8 @@ struct FilterTotals {
 
   static int64_t words(int64_t filters) { return 2 * padded_filters(filters); }
 
-  Word* sums;         ///< Of the filter's weights, each less the zero point.
-  Word* zero_points;  ///< As `as_signed` gives them.
+  Word* sums;         ///< The sum of each filter's weights, after subtracting the zero point from each.
+  Word* zero_points;  ///< Each filter's zero point, converted by `as_signed`.
   Word* end;
 };
 

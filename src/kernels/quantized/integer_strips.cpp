@@ -16,7 +16,7 @@ namespace {
 template <class Unit>
 HWY_INLINE void load_words(const IntegerWeights& weights, const uint8_t* from, int64_t count, int64_t filters,
                            const int32_t* zero_points, Ints (&words)[4]) {
-  // Quads are signed. Pairs start as unsigned bytes beside zeros, and so are larger than `as_signed` by 128.
+  // Quads hold signed bytes. Pairs are first zero-extended from unsigned bytes, so they are 128 more than `as_signed`.
   constexpr bool kPairs = Unit::kDepth == 2;
   const Bytes flip = hn::Set(kBytes, (weights.type == ByteType::kInt8) == kPairs ? 0x80 : 0);
   Bytes rows[4];
@@ -63,7 +63,7 @@ void pack_matrix_as(const StripLayout& layout, const IntegerWeights& weights, in
 
 }  // namespace
 
-/// For a row-major matrix, which a product may have to pack on every call.
+/// The fast path for a row-major matrix, which a product may have to pack on every call.
 void pack_matrix(const StripLayout& layout, const IntegerWeights& weights, int32_t* packed) {
   (layout.unit == IntegerUnit::kPairs ? pack_matrix_as<Pairs> : pack_matrix_as<Quads>)(layout, weights, packed);
 }
@@ -132,7 +132,8 @@ void pack_filters(const StripLayout& layout, const IntegerWeights& weights, int3
   }
 }
 
-/// How many words of a run each AMX instruction takes: as many as can be, but a divisor if that costs one more step.
+/// Returns how many words of a run each AMX instruction takes. It aims for the fewest steps, but accepts one more step
+/// if that divides the run evenly and so avoids padding.
 int64_t words_per_tile(int64_t words) {
   const int64_t fewest_steps = ceil_div(words, kAmxWords);
   return words % fewest_steps != 0 && words % (fewest_steps + 1) == 0 ? words / (fewest_steps + 1)
@@ -152,7 +153,7 @@ StripLayout::StripLayout(const ConvShape& shape, const IntegerConvOptions& optio
   runs = volume(shape.window, &WindowAxis::kernel) / taps_per_run;
   run_words = std::max<int64_t>(ceil_div(taps_per_run * channels * element_size, 4), 1);
 
-  // An AMX instruction takes as long whatever its depth, in which time VNNI multiplies two words.
+  // An AMX instruction takes about as long as VNNI needs for two words, whatever its depth, so short runs use VNNI.
   constexpr int64_t kFewestTileWords = 4;
   if (unit == IntegerUnit::kTiles && run_words < kFewestTileWords) unit = IntegerUnit::kQuads;
   tile_words = unit == IntegerUnit::kTiles ? words_per_tile(run_words) : 1;

@@ -27,9 +27,10 @@ struct StripLayout {
   IntegerUnit unit;
   int64_t lanes = vector_lanes();
   int64_t element_size = unit == IntegerUnit::kPairs ? 2 : 1;  ///< In bytes, of inputs and weights alike.
-  /// Bytes cannot hold weights less their zero points, so the sum of each row of the input has to make up for those.
+  /// A weight minus its zero point may not fit in a byte. If so, the kernel corrects for the zero points afterwards,
+  /// using the sum of each input row.
   bool sums_rows;
-  int64_t groups, channels, filters;  ///< The last two count those of one group.
+  int64_t groups, channels, filters;  ///< `channels` and `filters` are per group.
   int64_t strips = ceil_div(filters, lanes);
   int64_t taps_per_run;  ///< Taps whose pixels are neighbours in memory make one run.
   int64_t runs, run_words, tile_words;

@@ -22,7 +22,7 @@ HWY_INLINE void map_bytes(const uint8_t* x, uint8_t* out, int64_t count, Find fi
 
 void look_up_bytes(const ByteTable& table, const uint8_t* x, uint8_t* out, int64_t count) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  if (__builtin_cpu_supports("avx512vbmi") != 0) {  // It picks bytes from two whole vectors.
+  if (__builtin_cpu_supports("avx512vbmi") != 0) {  // VBMI can look up bytes in a table of two whole vectors.
     const auto pick = [](Bytes indices, Bytes low, Bytes high) FERRULE_INLINE_LAMBDA {
       asm("vpermi2b %2, %1, %0" : "+v"(indices.raw) : "v"(low.raw), "v"(high.raw));
       return indices;
@@ -38,8 +38,8 @@ void look_up_bytes(const ByteTable& table, const uint8_t* x, uint8_t* out, int64
   if constexpr (kByteLanes < 32) {
     for (int64_t i = 0; i < count; ++i) out[i] = table[x[i]];
   } else {
-    // A shuffle picks from 16 entries, or gives zero for an index of 128 or more. The saturating sum makes such an
-    // index of every byte that belongs to other entries.
+    // A shuffle looks up 16 entries, and gives zero for an index of 128 or more. The saturating add pushes every index
+    // outside the current 16 entries into that range.
     map_bytes(x, out, count, [entries = table.data()](Bytes indices) FERRULE_INLINE_LAMBDA {
       Bytes found = hn::Zero(kBytes);
       FERRULE_UNROLL for (int first = 0; first < 256; first += 16) {

@@ -26,8 +26,8 @@ void quantize(const float* x, void* out, int64_t count, float scale, int32_t zer
                             FERRULE_INLINE_LAMBDA { return hn::Div(load_up_to(kFloats, x + i, left), divisor); };
     return store_rounded(rounding, to, count, divide, kFlip);
   }
-  // A product with the reciprocal, corrected by its remainder, is the rounded quotient in a third of the time. The
-  // bounds, which lie beyond the bytes, keep it from overflowing.
+  // Multiplying by the reciprocal and correcting with the remainder gives the rounded quotient in a third of the time
+  // of a division. Clamping first, well outside the byte range, prevents overflow.
   const Floats reciprocal = splat(1 / scale), low = splat(-512 * scale), high = splat(512 * scale);
   const auto multiply = [=](int64_t i, int64_t left) FERRULE_INLINE_LAMBDA {
     const Floats value = clamp(load_up_to(kFloats, x + i, left), low, high), guess = hn::Mul(value, reciprocal);
@@ -79,8 +79,8 @@ QuantizeLoops find_quantize_loops(ByteType type) {
 }
 
 ValueRange find_range(const float* x, int64_t count) {
-  // Integers order non-negative floats as those order themselves, with NaN above infinity. As unsigned integers,
-  // negative floats lie above all others, in the order of their magnitudes.
+  // Read as signed integers, non-negative floats keep their order, with NaN above infinity. Read as unsigned integers,
+  // negative floats lie above all others, in order of magnitude.
   const hn::ScalableTag<uint32_t> words;
   Ints highest = hn::Zero(kInts);
   auto lowest = hn::BitCast(words, splat(-0.0f));
