@@ -10,7 +10,7 @@ namespace {
 
 using Complex = Fft::Complex;
 
-/// The standard product also recovers infinities from NaN, at the cost of a branch.
+/// This avoids the branch with which std::complex's product recovers infinities from NaN.
 Complex times(Complex a, Complex b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
@@ -68,7 +68,7 @@ bool is_smooth(int64_t n) {
   return n == 1;
 }
 
-/// Transforms `x`, whose length is smooth, and returns whichever of the two arrays has the result.
+/// Transforms `x`, whose length must factor into `kRadices`, and returns whichever of the two arrays has the result.
 Complex* stockham(Complex* x, Complex* spare, int64_t n, const Complex* roots) {
   int64_t stride = 1;
   for (const Radix& radix : kRadices) {
