@@ -24,7 +24,8 @@ void check_heads(const Shape& q, const Shape& k, const Shape& v) {
           v);
 }
 
-/// The position of each query among the keys, as a column. The queries follow the cache, or are the last valid keys.
+/// Returns each query's position among the keys, as a column. The queries come after the KV cache, or else line up with
+/// the last valid keys if their count is given.
 Value query_positions(const Decomposition& d, Value q) {
   const Value own = d.op("Unsqueeze", {positions(d, q, 2), d.ints({1})});
   if (d.input(kPastKey)) return own + sizes(d.input(kPastKey), 2, 3);
@@ -39,7 +40,7 @@ std::optional<int64_t> window_size(const Decomposition& d, const char* side) {
   return size >= 0 ? std::optional(size) : std::nullopt;
 }
 
-/// What the mask, causality, the window and padding add to the scores; false if nothing.
+/// Returns what the mask, causality, the window and padding add to the scores, or an empty `Value` if they add nothing.
 Value score_bias(const Decomposition& d, Value q, Value keys) {
   Value bias;
   const Value never = d.scalar(-HUGE_VAL, q);
@@ -71,8 +72,8 @@ Value score_bias(const Decomposition& d, Value q, Value keys) {
   return bias;
 }
 
-/// Which queries may see no key, with four axes of which the last has size 1. False if there can be no such query:
-/// causality and a window on the right always leave the first key.
+/// Returns a rank-4 mask, with a last axis of size 1, of the queries that can attend to no key. It is an empty `Value`
+/// if there can be none: causality and a right window always leave the first key visible.
 Value masked_queries(const Decomposition& d, Value bias) {
   if (!d.input(kMask) && !d.input(kValidKeys) && !window_size(d, "left_window_size")) return {};
   if (bias.rank() < 4) bias = d.op("Unsqueeze", {bias, d.ints(axes_between(0, 4 - bias.rank()))});
@@ -85,7 +86,7 @@ Value default_scale(const Decomposition& d, Value q) {
   return 1 / sqrt(cast(sizes(q, 3, 4), q.dtype()));
 }
 
-/// With a head for each of the queries'. Fused attention does not make the copies.
+/// Repeats shared key or value heads so that each query head has its own. Fused attention avoids these copies.
 Value for_each_head(Value shared, Value queries) {
   if (queries.shape()[1] == shared.shape()[1]) return shared;
   return repeat_heads(shared, sizes(queries, 1, 2) / sizes(shared, 1, 2));
@@ -118,7 +119,7 @@ Values decompose_attention(Decomposition& d) {
   const auto cap = d.attr<double>("softcap");
   const Value capped = cap > 0 ? tanh(scores / cap) * cap : scores;
   const Value bias = score_bias(d, q, keys);
-  // A query that sees no key gives zeros. Until then it is left unmasked, so that its gradient holds no NaN either.
+  // A fully masked query gives zeros. It is left unmasked for the softmax, so that its gradient has no NaN either.
   const Value blind = masked_queries(d, bias);
   const auto zeroed = [&](Value x, Value rows) { return rows ? d.op("Where", {rows, d.scalar(0, x), x}) : x; };
   const Value weights = d.op("Softmax", {bias ? capped + zeroed(bias, blind) : capped});

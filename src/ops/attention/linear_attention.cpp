@@ -31,7 +31,7 @@ void infer_linear_attention(Infer& infer) {
   const auto value_heads = infer.attr_or<int64_t>("v_num_heads", 0);
   require(value_heads == 0 || (value_heads > 0 && value_heads % key_heads == 0 && query_heads == key_heads),
           "v_num_heads must be 0, or a positive multiple of q_num_heads and kv_num_heads, which must then be equal");
-  const int64_t heads = std::max(key_heads, value_heads);  // Of the values and the state.
+  const int64_t heads = std::max(key_heads, value_heads);  // The values and the state have this many heads.
   require(infer.rank(kQuery) == 3 && infer.rank(kValue) == 3, "query and value must have rank 3");
   const Shape query = infer.shape(kQuery);
   const Dim key_size = query[2] / query_heads;
@@ -103,7 +103,7 @@ class Recurrence {
       if (decays_ > 0) decay(state, row(kDecay, decays_), work);
       float beta = 1;
       if (betas_ > 0) {
-        // Only what the state does not already recall for this key is written.
+        // The delta rule writes only the difference between the value and what the state already returns for this key.
         read(state, 1, key, {.alpha = -1, .column_bias = value}, work);
         value = work;
         beta = call.in<float>(kBeta)[token * betas_ + head % betas_];
@@ -139,8 +139,8 @@ class Recurrence {
   }
 
   int64_t batch_, length_, heads_, group_, key_size_, value_size_;
-  int64_t decays_;  // For each head and token.
-  int64_t betas_;   // For each token.
+  int64_t decays_;  // The number of decay values for each head and token.
+  int64_t betas_;   // The number of beta values for each token.
   float scale_;
   kernels::UnaryLoop exp_ = kernels::unary_loop(kernels::Unary::kExp);
   kernels::BinaryLoop multiply_ = kernels::binary_loop(kernels::Binary::kMul, kernels::Operands::kVectorScalar);
