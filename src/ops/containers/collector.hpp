@@ -25,10 +25,10 @@ class Collector {
   DType dtype_;
   int64_t bits_;
   int64_t count_ = 0;
-  Array buffer_;  // An array, so that the context's allocator and memory cap apply.
+  Array buffer_;  // This is an `Array` so that the context's allocator and memory limit apply.
   uint8_t* data_ = nullptr;
   int64_t capacity_ = 0;
-  Ints offsets_{0};  // Of strings.
+  Ints offsets_{0};  // Only strings use these offsets.
 };
 
 /// The indices `[first, first + count)` along `axis`, under the shape `dims`.

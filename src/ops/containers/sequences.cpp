@@ -21,7 +21,7 @@ void check_position(const Infer& infer, int64_t input) {
           infer.type(input));
 }
 
-/// The position in input `input`, counted from the start. It is the last of `choices` if it is left out.
+/// Returns the position that input `input` gives, made non-negative. If that input is omitted, it is `choices - 1`.
 int64_t position(const Call& call, int64_t input, int64_t choices) {
   const int64_t length = call.input().part_count();
   const int64_t given = call.input(input) ? call.input(input).to_vector<int64_t>()[0] : choices - 1;
@@ -74,7 +74,8 @@ Ints piece_sizes(const Context& context, View split, int64_t total) {
   }
   const int64_t size = sizes[0];
   require(size > 0, "split must be positive, not ", size);
-  require_room<std::array<frl_view, 4>>(context, static_cast<double>(total) / size);  // Even an empty item takes that.
+  // Even an empty item takes about this much memory.
+  require_room<std::array<frl_view, 4>>(context, static_cast<double>(total) / size);
   sizes.assign(total / size, size);
   if (total % size != 0) sizes.push_back(total % size);
   return sizes;

@@ -10,7 +10,7 @@ constexpr Kinds kAnyKind =
 constexpr Accepts kAnyValue{kAnyDType, kAnyKind};
 constexpr Accepts kAnySequence{kAnyDType, Kind::sequence};
 
-/// The kind of what an optional holds; any other kind itself.
+/// Returns the kind of value that an optional holds. Any other kind is returned unchanged.
 constexpr Kind held_kind(Kind kind) {
   return kind == Kind::optional ? Kind::dense : kind == Kind::optional_sequence ? Kind::sequence : kind;
 }
@@ -26,7 +26,8 @@ inline Type either(const Type& a, const Type& b) {
   return {basis.dtype, shape, basis.kind};
 }
 
-/// `type` as that of a sequence's items, or the reverse. Only numbers are kept, since items may differ in the rest.
+/// Converts between the type of a sequence and that of its items. Symbolic dims become unknown, because they may differ
+/// from item to item.
 inline Type across_items(Type type, Kind kind) {
   std::ranges::replace_if(type.shape, [](Dim dim) { return !dim.known(); }, Dim());
   type.kind = kind;
