@@ -40,7 +40,7 @@ bool is_repeatable(Node node) {
          std::ranges::all_of(node.attrs(), has_repeatable_nodes);
 }
 
-/// The node's inputs, with those left out whose gradient is not wanted.
+/// Returns the node's inputs, with an empty `Value` in place of each one whose gradient is not needed.
 Values wanted_inputs(const Gradient& g) {
   if (!is_repeatable(g.node())) {
     throw Error(FRL_ERROR_UNSUPPORTED, "a subgraph that is random or has effects cannot be run again for its gradient");
@@ -50,8 +50,8 @@ Values wanted_inputs(const Gradient& g) {
   return wanted;
 }
 
-/// Adds `graph` on `inputs`, and sends the gradients `seeds` of its outputs back to the inputs in the places of
-/// `wanted`.
+/// Adds the vector-Jacobian product of `graph` at `inputs`. `seeds` are the gradients of its outputs, and gradients are
+/// computed for the inputs whose entries in `wanted` are not empty.
 Values pull_back(const Editor& editor, const Graph& graph, const Values& inputs, const Values& seeds,
                  const Values& wanted) {
   const Values operands = joined({inputs, seeds});
@@ -117,7 +117,7 @@ Values iteration_gradient(const Gradient& g, const BodyLayout& layout, const std
   const int64_t first_scanned = layout.first_input + layout.carried,
                 first_capture = first_scanned + std::ssize(reading);
 
-  // The way back carries, in the place of each input, the gradient of a carried value or a capture's sum so far.
+  // For each input, the backward Scan carries the gradient of a loop-carried value, or the running sum for a capture.
   Values wanted = wanted_inputs(g), totals(inputs.size());
   for (int64_t i = layout.first_input; i < first_scanned; ++i) {
     if ((kIntegers | DType::boolean | DType::string).contains(inputs[i].dtype())) continue;

@@ -9,7 +9,8 @@ namespace ferrule::ops {
 /// An If on the same condition, whose branches are the gradients of this one's.
 Values if_gradient(Gradient& g);
 
-/// For Loop and Scan: the node runs again to record what it carries, and a Scan then goes back through that record.
+/// The gradient of Loop and Scan. The node runs again to record its loop-carried values, and a Scan then goes through
+/// that record backwards.
 Values iteration_gradient(const Gradient& g, const BodyLayout& layout, const std::vector<Traversal>& reading,
                           const std::vector<Traversal>& stacking);
 

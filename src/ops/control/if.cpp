@@ -3,7 +3,7 @@
 namespace ferrule::ops {
 namespace {
 
-/// The condition, if it is the same on every call. Requiring it would cut the plan in two at every If.
+/// Returns the condition if inference already knows it. Requiring its value would split the plan at every If.
 std::optional<bool> known_condition(const Infer& infer) {
   if (const auto elements = infer.elements(0); elements && elements->size() == 1 && known(*elements)) {
     return elements->front() != 0;

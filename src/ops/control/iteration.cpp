@@ -5,7 +5,8 @@
 namespace ferrule::ops {
 namespace {
 
-/// A body that cannot be inferred fails when it is run, which it may never be. Only its dtypes are then of use.
+/// A body that fails inference is an error only if it runs, which it may never do. In that case this returns only the
+/// dtypes and kinds of its outputs.
 std::vector<Type> infer_body(const Infer& infer, const Graph& body, const std::vector<Type>& inputs) {
   try {
     return infer.subgraph(body, inputs);
@@ -38,7 +39,8 @@ std::optional<Ints> declared_dims(const Graph& body, int64_t output) {
   return dims;
 }
 
-/// The dims of a stack of no items. What inference cannot tell comes from the declared dims of an item, or else is 0.
+/// Returns the shape of a stacked output after zero iterations. A dim that inference does not know comes from the
+/// item's declared shape, or else is 0.
 Ints dims_of_empty_stack(const Type& stack, int64_t axis, const std::optional<Ints>& item) {
   const bool is_declared = item && (!stack.ranked || stack.shape.size() == item->size() + 1);
   Ints dims = is_declared ? *item : Ints(std::max<size_t>(stack.shape.size(), 1) - 1);
@@ -51,7 +53,7 @@ Ints dims_of_empty_stack(const Type& stack, int64_t axis, const std::optional<In
   return dims;
 }
 
-/// `value` in or out of an optional, as `kind` asks.
+/// Wraps `value` in an optional, or unwraps it, so that it has the given `kind`.
 Array as_kind(const Context& context, View value, Kind kind) {
   if (value.kind() == kind || held_kind(value.kind()) != held_kind(kind)) return Array::from_view(context, value);
   if (held_kind(kind) != kind) {
@@ -93,7 +95,7 @@ std::vector<Type> infer_iterations(const Infer& infer, const BodyLayout& layout,
   require(layout.carried <= infer.output_count(), layout.carried, " carried values need as many outputs, not ",
           infer.output_count());
 
-  // Each round but the last forgets a dim or a rank, so this ends.
+  // Each round but the last makes a dim or a rank unknown, so the loop reaches a fixed point.
   for (bool first = true;; first = false) {
     std::vector<Type> results = infer_body(infer, body, inputs);
     results.erase(results.begin(), results.begin() + layout.first_output);
@@ -131,7 +133,7 @@ Body::Body(const Prepare& prepare, const BodyLayout& layout, const std::vector<T
     }
     output.steady = type.kind == Kind::dense && type.dtype != DType::string && known(type.shape);
   }
-  // The outputs that the node does not show keep their shapes if the inputs do.
+  // Body outputs that the node does not expose, such as Loop's condition, keep their shapes if the carried values do.
   const bool steady = std::ranges::all_of(std::span(outputs).subspan(first_output, carried), &Output::steady);
   for (Output& hidden : std::span(outputs).first(first_output)) hidden.steady = steady;
 }
@@ -171,7 +173,7 @@ void Iterations::step() {
   }
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (outputs_[i] == nullptr) continue;
-    // What the body returns may be shared, so only buffers that are made here are written again.
+    // An array that the body returns may be shared, so it is copied before later iterations reuse it as a buffer.
     if (body_.outputs[i].steady) bank[i].array = bank[i].array.copy(call_->context());
     bank[i].view = bank[i].array.raw();
   }

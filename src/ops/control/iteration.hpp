@@ -9,16 +9,16 @@
 
 namespace ferrule::ops {
 
-/// Where the values are. The node's inputs line up with the body's, and its outputs with the body's last ones: first
-/// the carried values, then those of which every iteration's is kept, stacked.
+/// The positions of the loop-carried values. The node's inputs match the body's. Its outputs match the body's last
+/// outputs: first the carried values, and then the outputs that are stacked over all iterations.
 struct BodyLayout {
   int64_t first_input = 0;   ///< The first carried value among the inputs.
-  int64_t first_output = 0;  ///< The same among the body's outputs.
+  int64_t first_output = 0;  ///< The first carried value among the body's outputs.
   int64_t carried = 0;
 };
 
-/// The types that the carried values have in any iteration, then those of one item of each stacked output. `inputs` are
-/// those of the first iteration, without the captures.
+/// Returns the types that the carried values have in every iteration, followed by the item type of each stacked output.
+/// `inputs` are the types in the first iteration, without the captures.
 std::vector<Type> infer_iterations(const Infer& infer, const BodyLayout& layout, std::vector<Type> inputs);
 
 /// Calls `copy(offset in the array, offset in the item, bytes)` for each run of the item that iteration `step` has.
@@ -34,30 +34,30 @@ struct Body : BodyLayout {
   struct Output {
     DType dtype = DType::unknown;
     Kind kind = Kind::dense;
-    Traversal way;          ///< For a stacked output.
-    Ints dims_if_empty{0};  ///< The same, after no iterations.
-    bool steady = false;    ///< Whether it is dense numbers, in the same shape on every iteration.
-    bool placed = false;    ///< Whether its stack is planned, so that each item can go straight there.
+    Traversal way;          ///< The axis and direction of a stacked output.
+    Ints dims_if_empty{0};  ///< The shape of a stacked output after zero iterations.
+    bool steady = false;    ///< Whether the output is a dense numeric array with the same shape in every iteration.
+    bool placed = false;    ///< Whether the plan allocates the stacked output, so that items are written directly.
   };
 
-  /// `ways` are those of the stacked outputs; any beyond them go forwards along axis 0.
+  /// `ways` gives the axis and direction of each stacked output. Outputs beyond its end go forwards along axis 0.
   Body(const Prepare& prepare, const BodyLayout& layout, const std::vector<Traversal>& ways);
 
   frl_subgraph* subgraph;
-  std::vector<Output> outputs;  ///< The body's.
+  std::vector<Output> outputs;  ///< There is one entry for each output of the body.
 };
 
-/// The iterations of one call at a time. Results alternate between two sets of buffers, so one feeds the next with no
-/// copy. Those of steady outputs serve later calls too.
+/// Runs the iterations of one call at a time. Results alternate between two sets of buffers, so each iteration feeds
+/// the next without a copy. The buffers of `steady` outputs are reused by later calls.
 class Iterations {
  public:
   explicit Iterations(const Body& body);
 
-  /// The inputs start as the node's.
+  /// Starts a call, with the node's inputs as the body's first inputs.
   void begin(const Call& call);
   /// The view is read by each later `step`.
   void set_input(int64_t index, const frl_view* view) { inputs_[index] = view; }
-  /// The same with a copy of the view, and with the array that it needs, if any.
+  /// This overload copies the view, and keeps `owner`, if there is one, alive.
   void set_input(int64_t index, const frl_view& view, Array owner);
   void step();
   /// One of the body's outputs in the latest step.
@@ -88,7 +88,7 @@ class Iterations {
   std::vector<std::optional<Stack>> stacks_;  // By the node's output.
 };
 
-/// A body, and its `Iterations` that no call is using.
+/// A body, and a pool of idle `Iterations` for calls to reuse.
 class Iterator {
  public:
   Iterator(const Prepare& prepare, const BodyLayout& layout, const std::vector<Traversal>& ways = {})
@@ -108,7 +108,8 @@ class Iterator {
   std::unique_ptr<Iterations> take();
 
   const Body body_;
-  std::mutex mutex_;  // Never waited for: in a forked child, its holder may be gone.
+  // This is only ever try-locked, because after a fork the thread that holds it may no longer exist.
+  std::mutex mutex_;
   std::vector<std::unique_ptr<Iterations>> idle_;
 };
 

@@ -5,7 +5,7 @@
 namespace ferrule::ops {
 namespace {
 
-/// Those that are not captures.
+/// Returns the number of the node's inputs that are not captures.
 int64_t own_inputs(Node node) { return node.input_count() - node.info().capture_count; }
 
 /// A contiguous view of host memory.
@@ -145,10 +145,10 @@ void infer_scan(Infer& infer) {
   }
 }
 
-/// The items of a scanned input. Those that are whole bytes in one piece are viewed where they lie.
+/// Gives the items of a scanned input. Contiguous items of a whole-byte dtype are viewed in place, without a copy.
 class Slicer {
  public:
-  /// It takes scratch memory from `scratch_size` on, and adds to that.
+  /// The slicer's scratch memory starts at the offset `scratch_size`, which it increases by the amount that it needs.
   Slicer(const Prepare& prepare, int64_t input, Traversal way, int64_t& scratch_size)
       : input_(input),
         dims_(prepare.dims(input)),
@@ -181,7 +181,7 @@ class Slicer {
 
  private:
   int64_t input_;
-  Ints dims_;  // Of an item.
+  Ints dims_;  // This is the shape of one item.
   Traversal way_;
   bool whole_bytes_, in_one_piece_;
   int64_t offset_;

@@ -1,4 +1,4 @@
-/// Making subgraphs, for decompositions and gradient rules. Throughout, a false value stands for one that is left out.
+/// Helpers that build subgraphs for decompositions and gradient rules. An empty `Value` stands for an omitted one.
 #pragma once
 
 #include "support/op.hpp"
@@ -8,7 +8,7 @@ namespace ferrule::ops {
 /// `values` without those that are left out.
 Values present(Values values);
 
-/// Puts `values`, in turn, in the places of `pattern` that are not left out.
+/// Returns `pattern` with its non-empty entries replaced, in order, by `values`.
 Values laid_out(const Values& values, Values pattern);
 
 /// A graph with inputs of the types of `like`, and the outputs that `build(editor, inputs)` makes of them.
