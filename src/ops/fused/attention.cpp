@@ -42,7 +42,7 @@ Shape permuted(const Shape& shape, const Order& order) {
   return {shape[order[0]], shape[order[1]], shape[order[2]], shape[order[3]]};
 }
 
-/// As it takes part in the products: transposed, and with shared heads repeated.
+/// Returns an operand's shape as the matrix products see it: transposed, and with shared heads repeated.
 Shape operand_shape(Node node, int64_t input) {
   Shape shape = permuted(node.input(input).shape(), order_attr(node, kOrders[input]));
   if (const auto group = node.attr<int64_t>("group"); input > 0 && group > 1)
@@ -50,7 +50,8 @@ Shape operand_shape(Node node, int64_t input) {
   return shape;
 }
 
-/// The kernel broadcasts only what its queries span, and adds a mask row by row. Only the number of keys may be open.
+/// Whether the fused kernel supports these shapes. Other operands may broadcast to the queries' batch and heads, but
+/// not the reverse, and a mask must cover every key. Only the number of keys may be unknown at plan time.
 bool has_kernel_form(Node node) {
   const Shape q = operand_shape(node, 0), k = operand_shape(node, 1), v = operand_shape(node, 2);
   Shape mask = node.input(3) ? node.input(3).shape() : Shape{k[3]};

@@ -8,7 +8,7 @@ namespace {
 auto prepare_tile_program(Prepare& prepare) {
   const FusedNode fused(prepare.node());
   return [program = TileProgram(fused, fused.body.nodes())](Call& call) {
-    // Threads share out whole cache lines.
+    // The work is split in whole cache lines, so that no two threads write to the same one.
     constexpr int64_t kLine = 16, kGrain = 8192;
     const auto out = call.out<float>();
     call.parallel_for((std::ssize(out) + kLine - 1) / kLine, kGrain / kLine, [&](int64_t begin, int64_t end) {

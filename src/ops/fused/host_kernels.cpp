@@ -6,7 +6,7 @@
 #include "kernels/reduce.hpp"
 #include "support/epilogue.hpp"
 
-/// It is planned twice, since only some of a kernel's products can do a part of it in their registers.
+/// The epilogue is planned in two ways, because only some of a kernel's products can apply part of it in registers.
 struct frl_epilogue {
   ferrule::ops::EpiloguePlan whole, in_registers;
   int64_t row_size;
@@ -15,7 +15,8 @@ struct frl_epilogue {
 namespace ferrule::ops {
 namespace {
 
-/// A caller's struct in this version's form.
+/// Copies a caller's struct, which may come from an older or newer ABI. Missing fields are zero, and unknown fields
+/// must be zero.
 template <class T>
 T read_argument(const T* raw, const char* name) {
   require(raw != nullptr, name, " is NULL");
