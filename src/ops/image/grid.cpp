@@ -91,7 +91,7 @@ class Sampler {
     }
   }
 
-  /// The pixel that stands for `index`, or -1 for a zero.
+  /// Maps `index` to a pixel by the padding mode, or returns -1 where the padding is zeros.
   int64_t fold(int64_t index, int64_t size) const {
     if (0 <= index && index < size) return index;
     if (padding_ == Padding::kZeros || size == 0) return -1;

@@ -135,7 +135,7 @@ int64_t nearest(double x, Rounding rounding) {
 }
 
 void add_row(Resampling& matrix, const Options& options, const Axis& axis, double x) {
-  // Scales are only as exact as float32, which must not tip a position that is meant to be a whole or a half.
+  // Scales have only float32 precision, so a position very close to a multiple of 0.5 is snapped to it before rounding.
   if (const double half = std::round(2 * x) / 2; std::abs(x - half) < std::min(1e-3, 1e-7 * (std::abs(x) + 1)))
     x = half;
   const int64_t last = axis.inputs - 1;

@@ -17,8 +17,8 @@ void prepare_copy(Prepare& prepare) {
   prepare.run([](Call& call) { std::memcpy(call.output().data(), call.input().data(), call.output().byte_size()); });
 }
 
-/// Nearest-neighbour resizing of any dtype. A row runs along the last axis that changes, and its cells hold all that
-/// follows that axis.
+/// Nearest-neighbour resizing of any dtype. A row runs along the last resized axis, and each of its cells is the
+/// contiguous block of all later axes.
 class Picker {
  public:
   Picker(const std::vector<Resampling>& matrices, const Ints& x, int64_t element_size)
@@ -60,7 +60,7 @@ class Picker {
   }
 
  private:
-  /// `kCell` is the size of a cell, or 0 for any.
+  /// `kCell` is the size of a cell in bytes, or 0 to use the run-time size.
   template <int64_t kCell>
   void pick(const std::byte* from, std::byte* to) const {
     const int64_t cell = kCell != 0 ? kCell : cell_;
@@ -132,7 +132,7 @@ class AxisPass {
     return {terms_.data() + starts_[output], terms_.data() + starts_[output + 1]};
   }
 
-  /// Along the last axis, several lines share each look at the matrix.
+  /// Resamples `kCount` lines along the last axis together, so that each weight is loaded once for all of them.
   template <int64_t kCount>
   void blend_lines(const T* from, T* to) const {
     for (int64_t output = 0; output < outputs_; ++output) {
@@ -171,8 +171,8 @@ class AxisPass {
 template <class T>
 void prepare_passes(Prepare& prepare, std::vector<Resampling> matrices, T outside) {
   if (matrices.empty()) return prepare_copy(prepare);
-  // Axes shrink from the outside in and then grow from the inside out, so the slowest pass, which is the innermost,
-  // meets the least data.
+  // Shrinking axes go first, outermost first, and growing axes follow, innermost first. The innermost pass, which is
+  // the slowest, then processes the least data.
   std::ranges::sort(matrices, {}, [](const Resampling& matrix) {
     return matrix.outputs() < matrix.inputs ? std::pair(0, matrix.axis) : std::pair(1, -matrix.axis);
   });
@@ -217,7 +217,7 @@ Values decompose_resize(Decomposition& d) {
   const Value x = d.input();
   if (x.dtype() != DType::string) return interpolate_as_float(d);
   require(only_picks(d.node()), "strings cannot be interpolated");
-  // Resizing the elements' positions says which to take.
+  // Resize an array of the elements' indices instead, and then gather the strings by the result.
   Values inputs = d.inputs();
   inputs[0] = apply("Range", {d.integer(0), apply("Size", {x}), d.integer(1)});
   inputs[0] = apply("Reshape", {inputs[0], apply("Shape", {x})}, {{"allowzero", 1}});
