@@ -11,13 +11,13 @@ using kernels::Float16;
 
 enum NestOperand { kData, kIndexArray };
 
-/// Blocks at `offsets` in the data, and the same number lying end to end on the compact side.
+/// Blocks at `offsets` in the data, which match consecutive blocks in a gather's output or a scatter's updates.
 struct Blocks {
   std::span<const int64_t> offsets;
   int64_t size;
 };
 
-/// Sizes and offsets count elements of a type that the function knows.
+/// Sizes and offsets are counted in elements, whose type is fixed by the particular function.
 using Transfer = void (*)(const void* from, void* to, Blocks blocks);
 
 template <class Word>
@@ -46,7 +46,7 @@ void scatter_blocks(const void* from, void* to, Blocks blocks) {
   }
 }
 
-/// Integers wrap, and a NaN wins.
+/// Integers wrap around on overflow, and NaN propagates through max and min.
 template <Reduction kReduction, class T>
 T reduce(T a, T b) {
   using Wide = std::conditional_t<std::integral<T>, uint64_t, std::conditional_t<sizeof(T) == 8, double, float>>;
@@ -68,7 +68,7 @@ void reduce_blocks(const void* from, void* to, Blocks blocks) {
   }
 }
 
-/// 0 to 3, for elements of 1 to 8 bytes.
+/// Returns log2 of the element size: 0 to 3 for elements of 1 to 8 bytes.
 int width_rank(DType dtype) { return std::countr_zero(static_cast<uint64_t>(bytes_of(dtype))); }
 
 Transfer scatter_transfer(DType dtype, Reduction reduction) {
@@ -120,7 +120,8 @@ class BlockList {
  private:
   static constexpr int64_t kChunk = 512;
   static constexpr int64_t kMostResolved = 1 << 16;
-  static constexpr int64_t kMostMergedBytes = 1 << 20;  // Above this, threads need blocks to share out.
+  // Larger transfers are not merged, so that threads still have blocks to share.
+  static constexpr int64_t kMostMergedBytes = 1 << 20;
 
   template <class Indices>
   void locate(const Indices& indices, int64_t begin, int64_t end, int64_t* offsets) const {

@@ -34,8 +34,8 @@ class Addressing {
   /// The axes `[first, end)` of `data` are the indexed ones.
   Addressing(kernels::LoopNest nest, const Layout& data, int64_t first, int64_t end, int64_t block_size);
 
-  kernels::LoopNest
-      nest_;  // Over the blocks. It tracks the offset in the data before indexing, and that in the indices.
+  // This loops over the blocks, and tracks two offsets: in the data before indexing, and in the indices.
+  kernels::LoopNest nest_;
   std::vector<Axis> indexed_;
   int64_t block_size_;
 };

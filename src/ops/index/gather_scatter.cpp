@@ -8,7 +8,8 @@ namespace {
 
 const KernelOptions kUpdatesInPlace{.dtypes = kWholeBytes, .in_place = FRL_BIT(0)};
 
-/// One way of addressing: the shape of its compact side, with all checked that its loop relies on, and that loop.
+/// One way of addressing. `compact_shape` checks the inputs and returns the shape of a gather's output or a scatter's
+/// updates. `addressing` builds the loop.
 struct Scheme {
   Shape (*compact_shape)(const Infer&);
   Addressing (*addressing)(Node);
@@ -139,7 +140,7 @@ Values scatter_gradient(const Gradient& g, const char* reader) {
                       return gather(grad * scatter(data, factors, "mul")) / factors * equal(other_zeros, 0);
                     });
     default: {
-      // Those that tie for the extreme share its gradient.
+      // Elements that tie for the maximum or minimum share its gradient evenly.
       const Value data_won = number(equal(data, g.output())), update_won = number(equal(updates, gather(g.output())));
       const Value share = grad / scatter(data_won, update_won, "add");
       return wanted([&] { return share * data_won; }, [&] { return gather(share) * update_won; });

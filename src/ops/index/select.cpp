@@ -108,7 +108,8 @@ void give(const Call& call, int64_t index, const Ints& values) {
 void group_slices(Call& call, int64_t axis, bool sorted) {
   const auto dims = call.input().dims();
   const int64_t count = dims[axis];
-  require_room<int64_t>(call.context(), static_cast<double>(count));  // The slices may be empty.
+  // Empty slices take no memory, so the input's size does not bound their count.
+  require_room<int64_t>(call.context(), static_cast<double>(count));
   const Layout slices({product(dims.first(axis)), count, product(dims.subspan(axis + 1))});
   Layout by_slice = slices;
   std::swap(by_slice.dims[0], by_slice.dims[1]);
@@ -208,7 +209,7 @@ struct Suppression {
     for (int64_t i = 0; i < std::ssize(scores); ++i) {
       if (min_score ? scores[i] > *min_score : !std::isnan(scores[i])) candidates.push_back(i);
     }
-    // A heap, since few of the candidates are usually looked at.
+    // A heap is cheaper than a full sort, because usually only a few candidates are examined.
     const auto worse = [&](int64_t a, int64_t b) { return scores[a] != scores[b] ? scores[a] < scores[b] : a > b; };
     std::ranges::make_heap(candidates, worse);
     Ints chosen;
