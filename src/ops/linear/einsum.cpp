@@ -1,4 +1,4 @@
-// Einsum as a chain of matrix products. The order depends on the sizes, so it is decomposed once those are numbers.
+// Einsum as a chain of matrix products. The best order depends on the sizes, so it is decomposed once they are known.
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -54,7 +54,8 @@ class Contraction {
   }
 
  private:
-  /// An array with one axis for each label, which is never repeated or broadcast. It may not be in that shape yet.
+  /// An operand with one axis for each label, none of them repeated or broadcast. `value` may still need reshaping to
+  /// it.
   struct Term {
     Value value;
     Labels labels;
@@ -75,7 +76,7 @@ class Contraction {
     return x.shape() == to_shape(dims) ? x : d_.op("Reshape", {x, d_.ints(dims)}, {{"allowzero", 1}});
   }
 
-  /// The term's axes in the order that `order` has them, under the shape `dims`.
+  /// Transposes the term so that its labels follow `order`, and reshapes it to `dims`.
   Value arrange(const Term& term, const Labels& order, const Ints& dims) const {
     Ints permutation;
     for (const char label : order) {
@@ -185,7 +186,7 @@ Values decompose_einsum(Decomposition& d) {
   return {cast(Contraction(d).build(), d.input().dtype())};
 }
 
-/// The text for `labels`, in which the axes of an ellipsis have letters too.
+/// Spells `labels` as equation text, giving letters to the axes of an ellipsis too.
 std::string spell(const Equation& equation, const Labels& labels) {
   const Labels all = distinct(equation.all);
   require(all.size() <= Equation::kLetters.size(), "a gradient allows at most 52 distinct axes, not ", all.size());

@@ -11,7 +11,7 @@ using Labels = std::string;
 
 inline bool has(const Labels& labels, char label) { return labels.find(label) != Labels::npos; }
 
-/// Those of `labels` that pass `test`, each once.
+/// Returns the distinct labels that pass `test`.
 template <class Test>
 Labels select(const Labels& labels, Test test) {
   Labels result;
@@ -57,7 +57,7 @@ struct Equation {
   }
 
   std::vector<Labels> inputs;
-  Labels all;  ///< Those of the inputs, joined.
+  Labels all;  ///< The labels of all inputs, concatenated.
   Labels output;
 
  private:

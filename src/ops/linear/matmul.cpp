@@ -48,7 +48,7 @@ class RightOperand {
       : stride_(kernels::packed_b_size(product.k, product.n) / sizeof(float)), dtype_(prepare.dtype(1)) {
     const Array constant = prepare.constant(1);
     if (!constant || constant.size() == 0 || !prepare.attr_or("pack", true)) return;
-    // 16 bits are chosen to save memory, so it takes more rows to repay a second copy.
+    // 16-bit weights are chosen to save memory, so a packed second copy is made only when many rows will use it.
     constexpr int64_t kLeastRowsForHalves = 32;
     const bool pays = dtype_ == DType::float32 ? kernels::packing_pays(product.m, product.k, product.n)
                                                : product.m >= kLeastRowsForHalves;
@@ -138,7 +138,7 @@ void prepare_matmul_float32(Prepare& prepare) {
         b.multiply(call, product, right, pool);
       }
     };
-    // Threads take whole products when there are enough to go round, and otherwise share each.
+    // With at least two products per thread, each thread takes whole products. Otherwise all threads work on each.
     if (batch.count < 2 * call.threads()) {
       multiply(0, batch.count, parallel(call));
     } else {
@@ -149,7 +149,8 @@ void prepare_matmul_float32(Prepare& prepare) {
   });
 }
 
-/// The CPU's products read large weights through a transposition or a widening, which spares a copy of them.
+/// Whether the CPU's GEMM can read these weights through the Transpose or widening Cast itself. Large weights are then
+/// left unfolded, which saves a copy of them.
 bool reads_weights_in_place(const Folding& folding) {
   constexpr int64_t kLeastWidened = 1 << 12, kLeastTransposed = 1 << 20;
   const auto widens = [](Node node) {
@@ -171,7 +172,7 @@ void add_scaled(T factor, const T* __restrict from, T* __restrict to, int64_t co
   for (int64_t i = 0; i < count; ++i) to[i] += factor * from[i];
 }
 
-/// Signed integers use this with their unsigned type, so that overflow wraps.
+/// Signed integers use the instantiation for their unsigned type, so that overflow wraps around.
 template <class T>
 void prepare_matmul_plain(Prepare& prepare) {
   prepare.run([batch = MatrixBatch(prepare.dims(0), prepare.dims(1))](Call& call) {
@@ -198,7 +199,7 @@ void multiply_csr(Call& call) {
   const int64_t rows = a.dim(0), n = b.rank() == 1 ? 1 : b.dim(1);
   const auto y = call.out<T>();
   std::ranges::fill(y, 0);
-  // Rows of the transpose's result collect from every row, so that product stays on one thread.
+  // In the transposed product, any row can add to any output row, so it runs on one thread to avoid races.
   const int64_t grain = kTransposed ? rows : items_per_task(offsets[rows] / std::max<int64_t>(rows, 1) * n);
   call.parallel_for(rows, grain, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
@@ -278,7 +279,7 @@ void infer_gemm(Infer& infer) {
   infer.set_shape(0, y);
 }
 
-/// How C reaches the epilogue. What it cannot take directly is first spread over the output.
+/// How Gemm's input C is passed to the epilogue. `kSpread` means that C is first broadcast into the output.
 enum class Addend { kNone, kColumnBias, kRowBias, kResidual, kSpread };
 
 void prepare_gemm(Prepare& prepare) {

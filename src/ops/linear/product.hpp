@@ -18,7 +18,7 @@ class MatrixBatch {
     int64_t right = 0;
   };
 
-  /// With `stack_rows`, left matrices that all meet the same right one count as one tall matrix.
+  /// With `stack_rows`, left matrices that share one right matrix are treated as a single tall matrix.
   MatrixBatch(Ints a, Ints b, bool stack_rows = true);
 
   Pair operator[](int64_t index) const {
@@ -36,7 +36,7 @@ class MatrixBatch {
   int64_t right_count = 1;  ///< The matrices in the right operand.
 
  private:
-  std::vector<std::pair<int64_t, Pair>> axes_;  // Innermost first.
+  std::vector<std::pair<int64_t, Pair>> axes_;  // The size and strides of each batch axis, innermost first.
 };
 
 }  // namespace ferrule::ops
