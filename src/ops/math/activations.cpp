@@ -46,7 +46,7 @@ void infer_clip(Infer& infer) {
 
 constexpr float kLargestFloat = std::numeric_limits<float>::max();
 
-/// The bound that Clip has where one is left out; nothing if it would change no element of `dtype`.
+/// Returns the magnitude of Clip's default bounds, or nothing if those would change no element of `dtype`.
 std::optional<double> largest_finite(DType dtype) {
   switch (dtype) {
     case DType::float16: return 0x1.ffcp15;
@@ -63,7 +63,7 @@ struct Bounds {
       : low(min != nullptr ? *static_cast<const float*>(min) : -kLargestFloat),
         high(max != nullptr ? *static_cast<const float*>(max) : kLargestFloat) {}
 
-  /// The vectorised loop would pass over a bound that is NaN.
+  /// The vectorised loop would ignore a NaN bound, so this returns a loop that writes NaN in that case.
   kernels::UnaryLoop loop_or_nan(kernels::UnaryLoop loop) const {
     if (!std::isunordered(low, high)) return loop;
     return [](const float*, float* out, int64_t count, float, float) { std::fill_n(out, count, NAN); };
@@ -80,7 +80,7 @@ auto prepare_clip(Prepare&) {
 }
 
 Tile clip_tile(Node node) {
-  // A bound of a higher rank does not broadcast, as an input of a tile must.
+  // A fused loop broadcasts its inputs, but Clip's bounds must not raise the output's rank, so they must be scalars.
   const auto fits = [](Value bound) { return !bound || (bound.type().ranked && bound.rank() == 0); };
   if (node.input().dtype() != DType::float32 || !fits(node.input(1)) || !fits(node.input(2))) return {};
   return [loop = kernels::unary_loop(Unary::kClip), given = node.input_count()](const void* const* x, void* out,
@@ -90,7 +90,7 @@ Tile clip_tile(Node node) {
   };
 }
 
-/// One of Clip's bounds with rank 0, or false.
+/// Returns one of Clip's bounds as a scalar, or an empty `Value` if it is omitted and the dtype needs no default.
 Value bound(const Rule& rule, int64_t input) {
   if (const Value value = rule.input(input))
     return value.type().ranked && value.rank() == 0 ? value : rule.op("Squeeze", {value});
@@ -273,7 +273,7 @@ Value gelu_gradient(Gradient& g) {
   return g.output_grad() * (distribution + x * density);
 }
 
-/// Where the sigmoid vanishes at infinity, its factor is kept finite, so that the product is the limit 0.
+/// The factor x is clamped to a finite value where the sigmoid is 0, so that an infinite x gives 0 and not NaN.
 Value decompose_swish(Decomposition& d) {
   const Value x = d.input();
   const std::optional<double> largest = largest_finite(x.dtype());

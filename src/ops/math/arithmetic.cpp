@@ -18,16 +18,16 @@ constexpr auto kDivide = []<class T>(T x, T y) {
   return x / y;
 };
 
-/// Div truncates where a Dim rounds down, so a symbolic quotient is sure only if it is not negative.
+/// Div truncates but `Dim` division rounds down, so a symbolic quotient is inferred only if it cannot be negative.
 Dim divide_elements(Elements x) {
   if (known(x)) {
     const Dim quotient = kDivide(x[0].value(), x[1].value());
-    return quotient.known() ? quotient : Dim();  // A few huge negative numbers stand for symbols.
+    return quotient.known() ? quotient : Dim();  // `Dim` uses some very negative numbers to encode symbols.
   }
   return never_negative(x[0]) && x[1].known() && x[1].value() > 0 ? x[0] / x[1] : Dim();
 }
 
-/// With the sign of the dividend, as in C.
+/// The remainder has the sign of the dividend, as in C.
 constexpr auto kRemainder = []<class T>(T x, T y) -> T {
   if constexpr (std::integral<T>) {
     require(y != 0, "integer division by zero");
@@ -37,7 +37,7 @@ constexpr auto kRemainder = []<class T>(T x, T y) -> T {
   }
 };
 
-/// With the sign of the divisor, as in Python.
+/// The remainder has the sign of the divisor, as in Python.
 constexpr auto kModulo = []<class T>(T x, T y) -> T {
   const T rest = kRemainder(x, y);
   return rest != 0 && (rest < T{0}) != (y < T{0}) ? rest + y : rest;

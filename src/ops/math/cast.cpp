@@ -34,7 +34,7 @@ void infer_cast(const Infer& infer, DType to) {
   pass_elements(infer, to, [&] { return *elements; });
 }
 
-/// The widest dtype of the same kind, which numbers are in on their way to or from text.
+/// Returns the wide dtype through which numbers of `dtype` are converted to or from text.
 DType text_dtype(DType dtype) {
   if (dtype == DType::uint64 || dtype == DType::float64) return dtype;
   return (kFloats | kFloat8 | DType::float4_e2m1fn).contains(dtype) ? DType::float32 : DType::int64;
@@ -68,7 +68,7 @@ bool parse(std::string_view text, T& number) {
   return error == std::errc() && end == text.data() + text.size();
 }
 
-/// Whole numbers are read as such, since a double would lose the low digits of large ones.
+/// Integers are parsed as integers where possible, because a double would lose the low digits of large ones.
 void cast_from_strings(const Call& call, Narrowing narrowing) {
   const View y = call.output();
   const std::vector<std::string_view> texts = call.input().strings();

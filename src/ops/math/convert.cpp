@@ -12,12 +12,12 @@ using Format = Converter::Format;
 using kernels::BFloat16;
 using kernels::Float16;
 
-constexpr int64_t kTile = 512;  // A whole number of bytes in every dtype.
+constexpr int64_t kTile = 512;  // This many elements fill a whole number of bytes in every dtype.
 
 constexpr DTypes kMinifloats = kFloat8 | DType::float4_e2m1fn;
 constexpr DTypes kPackedIntegers = kPacked - DType::float4_e2m1fn;
 
-/// The low 64 bits of the whole part of `x`.
+/// Truncates `x` to the bits of a 64-bit integer. Values out of range saturate, and NaN gives 0.
 template <std::floating_point T>
 uint64_t whole_part(T x) {
   if (std::abs(x) < 0x1p63f) return static_cast<int64_t>(x);

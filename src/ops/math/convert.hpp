@@ -12,13 +12,12 @@ struct Narrowing {
   kernels::RoundMode round_mode = kernels::RoundMode::kUp;
 };
 
-/// Goes tile by tile through a type that holds every value of the source, so that a result is rounded only once.
-/// Floats become integers by truncation: NaN gives 0, a value beyond 64 bits saturates, and excess high bits are
-/// dropped. They become integers narrower than a byte by rounding, and give 0 if those cannot hold them, as in ONNX's
-/// reference.
+/// Converts tile by tile through a type that holds every value of the source, so that a result is rounded only once.
+/// Floats are truncated to integers: NaN gives 0, a value beyond 64 bits saturates, and excess high bits are dropped.
+/// For integers narrower than a byte, floats are rounded instead, and give 0 if out of range, as in ONNX's reference.
 class Converter {
  public:
-  /// What a loop needs to know of the dtype at its end.
+  /// Describes the source dtype to a loading loop, or the target dtype to a storing loop.
   struct Format {
     DType dtype;
     int bits;
@@ -33,8 +32,8 @@ class Converter {
  private:
   Format from_;
   Format to_;
-  Loop load_ = nullptr;   // None if the source has the wide type.
-  Loop store_ = nullptr;  // None if the target has.
+  Loop load_ = nullptr;   // This is null if the source already has the intermediate type.
+  Loop store_ = nullptr;  // This is null if the target has the intermediate type.
 };
 
 }  // namespace ferrule::ops::math

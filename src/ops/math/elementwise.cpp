@@ -3,7 +3,7 @@
 namespace ferrule::ops::math {
 namespace {
 
-/// Symbolic sizes are taken to fit an int32. Each plan infers again with numbers, and then checks that.
+/// Symbolic sizes are assumed to fit in an int32. Each plan repeats inference with actual sizes, which checks that.
 bool fits(Dim dim, DType dtype) {
   if (!dim.known()) return dim.get() != FRL_DIM_UNKNOWN && dtype != DType::boolean;
   return dtype != DType::int32 || std::in_range<int32_t>(dim.value());

@@ -6,7 +6,7 @@
 
 namespace ferrule::ops::math {
 
-/// The names of an op's ports. The inputs have one dtype, and so has the output unless the op is a predicate.
+/// The names of an op's inputs and output. All have the same dtype, except that a predicate's output is bool.
 struct Ports {
   const char* first;
   const char* second;
@@ -18,7 +18,7 @@ constexpr Ports kXY{"X", nullptr, "Y"};
 constexpr Ports kInputOutput{"input", nullptr, "output"};
 constexpr Ports kABC{"A", "B", "C"};
 
-/// Where the elements of an op's examples lie.
+/// The range from which the inputs of an op's examples are drawn.
 struct Range {
   double low = -3;
   double high = 3;
@@ -30,14 +30,14 @@ OpBuilder& elementwise(Plugin& plugin, const char* name, const Ports& ports, DTy
                        std::function<void(Prepare&)> kernel, Range range = {});
 OpBuilder& elementwise(Plugin& plugin, const char* name, const Ports& ports, const Loops& loops, Range range = {});
 
-/// One element of the output from the matching elements of the inputs, or `Dim()` if it is not sure.
+/// Computes one output element during inference from the matching input elements, or `Dim()` if it is unknown.
 using Fold = Dim (*)(std::span<const Dim> elements);
 
 /// Broadcasts the inputs' shapes. With `fold`, what is known of their elements carries over to the output.
 std::function<void(Infer&)> infer_broadcast(Fold fold = nullptr);
 
-/// States the elements that `compute` gives, if all of them are sure and fit the first output's `dtype`. Arithmetic
-/// that overflows leaves them unknown.
+/// Sets the first output's inferred elements to the result of `compute`, if all are known and fit in `dtype`. If the
+/// arithmetic overflows, they stay unknown.
 void pass_elements(const Infer& infer, DType dtype, const std::function<Shape()>& compute);
 
 /// Whether `dim` is sure to be at least zero.

@@ -164,7 +164,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .output("output", same(kNumbersAndBool))
       .infer(infer_same_shape)
       .gradient(zero_gradient)
-      .decompose([](Decomposition& d) { return apply("Identity", {d.input()}); })  // For saving as ONNX.
+      .decompose([](Decomposition& d) { return apply("Identity", {d.input()}); })  // This lets the op be saved as ONNX.
       .example({Sample::random({2, 3}, DType::int32)});
 
   add_signs_and_rounding(plugin);

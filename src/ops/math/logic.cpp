@@ -10,7 +10,7 @@ using Text = std::string_view;
 constexpr Ports kComparison{"A", "B", "C", true};
 constexpr auto kOrdered = kReals + kSigned + kUnsigned;
 
-/// Bool is read as a byte, of which any but zero is true.
+/// Bools are read as bytes, and any nonzero byte counts as true.
 template <class Function>
 Loop truth_loop(Function) {
   const auto on_bytes = [](uint8_t x, uint8_t y) -> bool { return Function()(x != 0, y != 0); };
@@ -172,7 +172,8 @@ void prepare_bit_shift(Prepare& prepare) {
   (direction == "LEFT" ? binary(kUnsigned, left) : binary(kUnsigned, right))(prepare);
 }
 
-/// A negative count becomes a large one without its sign. The sign of X is extended by shifting its complement.
+/// Shifts signed integers as unsigned ones, so a negative count acts as a very large one. For an arithmetic right
+/// shift, a negative X is complemented before and after.
 Value decompose_signed_shift(Decomposition& d) {
   const Value x = d.input(0);
   const DType bits = dispatch_native(x.dtype(), []<class T> {

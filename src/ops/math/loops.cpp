@@ -26,7 +26,8 @@ kernels::Broadcast broadcast_of(const Prepare& prepare) {
   return {prepare.output_dims(), std::vector<kernels::Broadcast::Shape>(dims.begin(), dims.end())};
 }
 
-/// Such as the colours of pixels. A call for each run would cost more than writing the smaller operand out.
+/// Whether the inner runs are as short as, say, a pixel's colour channels. A call for each run would then cost more
+/// than expanding the smaller operand. Small arrays have too few runs to repay that expansion.
 bool has_many_short_runs(const kernels::Broadcast& nest) { return nest.size() > 1024 && nest.inner_size() <= 32; }
 
 void prepare_unary(const Prepare& prepare, kernels::Unary op) {
@@ -84,7 +85,7 @@ void BroadcastLoop::operator()(const Call& call, const Sources& sources, void* o
   });
 }
 
-// An input that stands still is written out into a tile, so that one loop serves every kind of broadcast.
+// An input that is constant along the run is expanded into a tile, so that one loop serves every kind of broadcast.
 void BroadcastLoop::run(const Sources& sources, void* out, const kernels::LoopNest::Run& run) const {
   alignas(64) std::byte tiles[kMaxInputs][kTileBytes];
   const int64_t tile = repeats_ ? std::min(run.count, kTileBytes / input_bytes_[input_count_ - 1]) : run.count;

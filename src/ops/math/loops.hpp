@@ -70,7 +70,7 @@ class BroadcastLoop {
   int64_t input_count_;
   std::array<int64_t, kMaxInputs> input_bytes_{};
   int64_t output_bytes_;
-  bool repeats_ = false;  // Whether some input stands still along a run.
+  bool repeats_ = false;  // Whether some input is broadcast along the innermost axis.
 };
 
 /// An op's loop for each dtype. As a kernel, it runs the one for the dtype of the node's inputs.
@@ -82,14 +82,14 @@ class Loops {
   Loops(kernels::Binary op) : dtypes_(DType::float32), binary_(op) {}
   Loops(std::initializer_list<std::pair<DType, Loop>> loops);
 
-  /// The same, with the unsigned loops serving the signed dtypes too.
+  /// Returns a copy in which the loops for unsigned dtypes also serve the signed ones.
   Loops sign_blind() const;
-  /// Where both have a loop, this one's is used.
+  /// Merges two sets of loops. Where both have a loop for a dtype, the left one is used.
   Loops operator|(const Loops& other) const;
 
   DTypes dtypes() const { return dtypes_; }
   void operator()(Prepare& prepare) const;
-  /// The same loop, for fusion.
+  /// Returns the node's loop in the form that fused loops use.
   Tile tile(Node node) const;
 
  private:

@@ -35,7 +35,7 @@ constexpr bool is_nan(T x) {
   return x != x;
 }
 
-// NaN on either side of these is the result.
+// These two return NaN if either argument is NaN.
 constexpr auto kSmaller = []<class T>(T x, T y) { return x < y || is_nan(x) ? x : y; };
 constexpr auto kLarger = []<class T>(T x, T y) { return x > y || is_nan(x) ? x : y; };
 

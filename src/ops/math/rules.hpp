@@ -1,4 +1,4 @@
-/// Vocabulary for inference, gradient rules and decompositions.
+/// Helpers for writing inference, gradient rules and decompositions.
 #pragma once
 
 #include "support/op.hpp"
