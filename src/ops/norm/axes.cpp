@@ -32,7 +32,7 @@ void infer_layer_norm(Infer& infer) {
   infer.set_type(2, {stash, shape});
 }
 
-/// Whether all is float32, and the scale and the bias are sure to have one value for each position in a row.
+/// Whether all inputs are float32, and the scale and bias are known to have one value for each position in a row.
 bool has_row_parameters(Node node) {
   if (!node.input().type().ranked) return false;
   const Shape x = node.input().shape();
@@ -72,7 +72,8 @@ auto prepare_rows(kernels::Norm norm) {
       call.parallel_for(
           (args.rows + step - 1) / step, kTaskElements / kCachedElements, [&](int64_t begin, int64_t end) {
             for (int64_t row = begin * step; row < std::min(end * step, args.rows); row += step) {
-              kernels::NormArgs some = args;  // A node with an epilogue has no use for its statistics.
+              // A node that has an epilogue does not output its mean or inverse standard deviation.
+              kernels::NormArgs some = args;
               some.x += row * args.n, some.out += row * args.n, some.mean = some.inv_std_dev = nullptr;
               some.rows = std::min(step, args.rows - row);
               normalise(some, {});
@@ -124,7 +125,7 @@ Value decompose_mean_variance_norm(Decomposition& d) {
   return cast(moments.centred / (sqrt(moments.variance) + d.attr_or("epsilon", 1e-9)), d.input().dtype());
 }
 
-/// The window over channels is a pooling of the array seen as one image of [channels, everything else].
+/// LRN's window over channels is computed by pooling, with each sample viewed as a [channels, everything else] image.
 Value decompose_lrn(Decomposition& d) {
   const auto size = d.attr<int64_t>("size");
   require(size > 0, "size must be positive, not ", size);

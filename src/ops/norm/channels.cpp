@@ -9,7 +9,7 @@
 namespace ferrule::ops {
 namespace {
 
-/// A vector is a batch with one channel.
+/// A rank-1 input is treated as a batch with one channel.
 Dim channel_count(const Shape& x) { return x.size() > 1 ? x[1] : 1; }
 
 kernels::AxisView by_channel(const Ints& x) {
@@ -43,7 +43,7 @@ void infer_batch_norm(Infer& infer) {
   infer.set_shape(2, infer.shape(4));
 }
 
-/// Writes each channel's factor, and then each one's term.
+/// Folds the statistics into `y = x * factor + offset`. `folded` receives all the factors, and then all the offsets.
 void fold_statistics(const std::array<const float*, 4>& inputs, int64_t channels, float epsilon, float* folded) {
   const auto [scale, bias, mean, variance] = inputs;
   for (int64_t c = 0; c < channels; ++c) {
@@ -96,7 +96,7 @@ Values decompose_batch_norm(Decomposition& d) {
           running(d.input(4), batch.variance)};
 }
 
-/// With the channels last, it is a product and a sum, which can join an epilogue.
+/// With channels last, batch normalisation becomes a Mul and an Add, which can be fused into an epilogue.
 Value rebuild_batch_norm(const LayoutChange& change) {
   const DType dtype = working_dtype(change.input());
   const auto operand = [&](int64_t input) { return cast(change.input(input), dtype); };
@@ -133,7 +133,7 @@ auto prepare_groups(Prepare& prepare) {
 }
 
 LayoutOffer offer_groups(const LayoutQuery& query) {
-  constexpr int64_t kFewChannels = 8;  // They would leave most of each vector empty.
+  constexpr int64_t kFewChannels = 8;  // So few channels would leave most lanes of each vector unused.
   const Dim channels = query.node().input().shape()[1];
   const bool fits =
       query.device() == "cpu" && query.is_channels_last() && query.node().input().dtype() == DType::float32;
@@ -148,7 +148,7 @@ Value decompose_groups(Decomposition& d) {
   const Value x = cast(d.input(), working_dtype(d.input()));
   Value grouped = x;
   if (d.has_attr("num_groups")) {
-    // Spelt out, since neither 0 nor -1 can stand for a size of an empty array.
+    // Every size is explicit, because Reshape's 0 and -1 do not work for an empty array.
     const Value groups = d.ints({d.attr<int64_t>("num_groups")});
     const Value size = d.op("ReduceProd", {d.op("Shape", {x}, {{"start", 1}})}) / groups;
     const Value shape = d.op("Concat", {d.op("Shape", {x}, {{"end", 1}}), groups, size}, {{"axis", 0}});

@@ -66,7 +66,7 @@ class PixelGroupNorm {
 
   void join_moments(const Call& call, int64_t image, int64_t group) const {
     const int64_t size = channels_ / groups_, first = group * size;
-    // Distances from one of the means do not cancel, as the means themselves would.
+    // Summing offsets from one of the means avoids the cancellation that summing the raw means would cause.
     const double origin = row_of(call, image, 0)[first];
     double sum = 0, squares = 0;
     for (int64_t block = 0; block < blocks_; ++block) {

@@ -8,10 +8,11 @@
 
 namespace ferrule::ops {
 
-/// ONNX's default, which is a float.
+/// ONNX's default epsilon, which is rounded to float32.
 constexpr double kEpsilon = 1e-5F;
 
-/// How many elements stay in the first-level cache until an epilogue has run, and how many are worth another thread.
+/// `kCachedElements` elements stay in the L1 cache until an epilogue has run. `kTaskElements` is the fewest that repay
+/// using another thread.
 constexpr int64_t kCachedElements = 1 << 11, kTaskElements = 1 << 14;
 
 /// The dtype that statistics of `x` are computed in.
@@ -23,7 +24,7 @@ inline Ints axes_between(int64_t first, int64_t end) {
   return axes;
 }
 
-/// Keeps the reduced axes. With none, it is `x`.
+/// Returns the mean over `axes`, keeping them with size 1. With no axes, it returns `x`.
 inline Value mean_over(Value x, const Ints& axes) {
   return axes.empty() ? x : apply("ReduceMean", {x, Editor(x).ints(axes)});
 }
