@@ -20,7 +20,8 @@ OpBuilder& raising_op(OpBuilder& op, Value (*raise)(Value)) {
   });
 }
 
-/// Joins the inputs along `axis`, or along their last if they do not have that, once `raise` has been applied to each.
+/// Declares an op that applies `raise` to each input and concatenates them along `axis`, or along their last axis if
+/// their rank is too low for that.
 OpBuilder& stacking_op(OpBuilder& op, Value (*raise)(Value), int64_t axis) {
   return op.variadic_input("inputs", kMoved).output("output", kMoved).pure().decompose([=](Decomposition& d) {
     Values parts = d.inputs();
@@ -43,7 +44,8 @@ struct Edited {
   Value extent;
 };
 
-/// The positions below `extent` that the attributes name as a Python slice; false if `indices` are given in its place.
+/// Returns the positions below `extent` that the attributes select as a Python slice, or an empty `Value` if `indices`
+/// are given instead.
 Value slice_positions(const Decomposition& d, Value indices, Value extent) {
   const bool has_slice = d.has_attr("start") || d.has_attr("stop") || d.has_attr("step");
   require(has_slice == !indices, "give either indices, or a slice by start, stop and step");
@@ -52,8 +54,8 @@ Value slice_positions(const Decomposition& d, Value indices, Value extent) {
   const auto start = d.attr_or<int64_t>("start", step > 0 ? 0 : -1);
   const auto stop = d.attr_or<int64_t>("stop", step > 0 ? INT64_MAX : INT64_MIN);
   if (step > 0) return d.op("Slice", {iota(extent), d.ints({start}), d.ints({stop}), Value(), d.ints({step})});
-  // Slice takes a backward start before the first element for that element, where Python takes nothing. Going forward
-  // over the reversed positions, in which the index i is ~i, has no such difference.
+  // With a negative step, Slice clamps a start before the first element to that element, whereas Python selects
+  // nothing. Slicing the reversed positions forwards, where index i becomes ~i, avoids that difference.
   const Value reversed = d.op("Range", {extent - 1, d.integer(-1), d.integer(-1)});
   return d.op("Slice", {reversed, d.ints({~start}), d.ints({~stop}), Value(), d.ints({-std::max(step, -INT64_MAX)})});
 }
