@@ -11,7 +11,7 @@ using namespace reduce;
 
 constexpr DTypes kWords = DType::uint8 | DType::uint32;
 
-/// A group of codes is the digits of one number, the least significant first, which takes `width` bits.
+/// A group of codes is stored as the digits of one `width`-bit number, least significant digit first.
 struct Encoding {
   explicit Encoding(Node node) {
     const bool by_bits = node.has_attr("bits");

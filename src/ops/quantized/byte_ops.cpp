@@ -1,4 +1,4 @@
-// The internal ops on bytes that are no products: lookup tables, sums, and pools.
+// The internal ops on quantised bytes other than matrix products: lookup tables, elementwise arithmetic and pooling.
 #include "conv/window.hpp"
 #include "kernels/strided.hpp"
 #include "quantized/bytes.hpp"
@@ -17,7 +17,7 @@ kernels::ByteTable table_of(Node node) {
   return table;
 }
 
-/// Maps each byte to the one of `dtype` with the other top bit.
+/// Returns a table of `dtype` that flips the top bit of each byte, which converts between int8 and uint8.
 Array flipping_table(const Context& context, DType dtype) {
   Array table = Array::create(context, dtype, {256});
   for (int i = 0; i < 256; ++i) table.data<uint8_t>()[i] = i ^ 0x80;
@@ -52,7 +52,7 @@ kernels::QuantizedBinary binary_of(Node node) {
 void prepare_binary(Prepare& prepare) {
   const Ints dims = prepare.output_dims();
   kernels::QuantizedBinary op = binary_of(prepare.node());
-  // Both ops commute, so the operand that goes on along more of the last axes can come first.
+  // Both ops are commutative, so the operand that matches more of the output's trailing axes is put first.
   std::array<Ints, 2> operands{prepare.dims(0), prepare.dims(1)};
   const auto matching_axes = [&](const Ints& own) {
     return std::mismatch(own.rbegin(), own.rend(), dims.rbegin()).first - own.rbegin();
@@ -61,10 +61,11 @@ void prepare_binary(Prepare& prepare) {
   const int64_t first = matching_axes(operands[1]) > matching_axes(operands[0]) ? 1 : 0;
   if (first == 1) std::swap(op.left, op.right), std::swap(operands[0], operands[1]);
 
-  // A row is the last axes, along which the first operand goes on and the second repeats with some period.
+  // A row covers the trailing axes along which the first operand is contiguous and the second repeats every `period`.
   size_t outer = dims.size() - matching_axes(operands[1]);
   const int64_t period = product(std::span(dims).subspan(outer));
-  while (outer > 0 && operands[1][outer - 1] == 1) --outer;  // The first then has the whole axis.
+  // Where the second has size 1, the first spans the whole axis.
+  while (outer > 0 && operands[1][outer - 1] == 1) --outer;
   const int64_t row_size = product(std::span(dims).subspan(outer));
   for (Ints& own : operands) own.resize(outer);
   const kernels::Broadcast rows{std::span(dims).first(outer), {operands[0], operands[1]}};
@@ -72,7 +73,7 @@ void prepare_binary(Prepare& prepare) {
   prepare.run([=](Call& call) {
     const uint8_t *x = call.in<uint8_t>(first).data(), *y = call.in<uint8_t>(1 - first).data();
     uint8_t* out = call.out<uint8_t>().data();
-    // Threads may share a row, in whole periods or else where the second operand does not repeat.
+    // Threads may split a row: at multiples of the period, or anywhere if the second operand does not repeat.
     const int64_t unit = period == row_size ? 1 : period, row_units = row_size / unit;
     call.parallel_for(rows.size() * row_units, 1 + kByteGrain / 4 / unit, [&](int64_t begin, int64_t end) {
       rows.for_each_run(begin / row_units, (end - 1) / row_units + 1, [&](const kernels::LoopNest::Run& run) {
@@ -120,7 +121,8 @@ auto prepare_byte_pool(Prepare& prepare) {
   return [pool](Call& call) { pool.run(call.in<uint8_t>().data(), call.out<uint8_t>().data(), parallel(call)); };
 }
 
-/// The kernel sums in 32 bits, and has no NaN for the mean of nothing. While the sizes are open, it may be either.
+/// Whether the integer kernel can run this pool. It sums in 32 bits, which limits the window's size, and cannot give
+/// NaN for an empty window. The answer is true while the sizes are unknown.
 bool may_sum_in_integers(Node pool) {
   const Shape x = pool.input().shape();
   const Shape window = is_global(pool) ? Shape{x[1], x[2]} : to_shape(pool.attr<Ints>("kernel_shape"));

@@ -19,11 +19,11 @@ inline int32_t zero_point_at(View zero_points, kernels::ByteType type, int64_t i
   return type == kernels::ByteType::kInt8 ? zero_points.data<int8_t>()[index] : zero_points.data<uint8_t>()[index];
 }
 
-/// Whether a scale or zero point of this shape may be one for the whole array.
+/// Whether a scale or zero point of this shape may be per-tensor, that is, a single number.
 inline bool may_be_single(const Shape& shape) { return shape.empty() || (shape.size() == 1 && !conflict(shape[0], 1)); }
 
-/// A matmul operand's parameter is one number, a vector along the axis that is kept, or shaped like the operand with 1
-/// for the axis that is summed over, which is `summed` from the end.
+/// Checks a matmul operand's scale or zero point. It must be one number, a vector along the axis that is kept, or
+/// shaped like the operand with size 1 on the summed axis. `summed` counts that axis from the end.
 inline void require_matmul_parameter(const Infer& infer, int64_t input, Shape operand, int64_t summed) {
   if (!infer.has_input(input) || may_be_single(infer.shape(input))) return;
   require(operand.size() > 1, "input ", input, " must be one number, not ", infer.shape(input));

@@ -6,7 +6,7 @@
 namespace ferrule::ops {
 namespace {
 
-/// An input with one scale, as unsigned bytes. False for any other.
+/// Returns a per-tensor quantised input as unsigned bytes, or an empty result for any other input.
 Quantized activation(const QuantizedForm& form, int64_t index) {
   const Quantized x = form.quantized_input(index);
   if (!x.per_tensor()) return {};
@@ -14,7 +14,8 @@ Quantized activation(const QuantizedForm& form, int64_t index) {
   return {as_bytes_of(DType::uint8, x.bytes), x.scale, form.scalar(x.zero_point_number() + 128, DType::uint8)};
 }
 
-/// The inputs of an integer product of the node's first two, if the weights' scales run along their filters.
+/// Returns the operands for an integer product of the node's first two inputs. The weights must be quantised per tensor
+/// or along `filter_axis`.
 std::optional<IntegerInputs> product_inputs(const QuantizedForm& form, int64_t filter_axis) {
   const Quantized w = form.quantized_input(1), y = form.quantized_output();
   if (!w || (!w.per_tensor() && w.axis != filter_axis)) return std::nullopt;
@@ -23,7 +24,8 @@ std::optional<IntegerInputs> product_inputs(const QuantizedForm& form, int64_t f
   return IntegerInputs{x.bytes, x.scale, x.zero_point, w.bytes, w.scale, w.zero_point, y.scale, y.zero_point};
 }
 
-/// The node's output from that of an integer product, which is bytes only if the output is going to be quantised.
+/// Converts an integer product's result to the node's float output. The result is bytes only if that output is going to
+/// be quantised.
 Value as_output(const QuantizedForm& form, Value result) {
   return result.dtype() == DType::uint8 ? form.quantized_output().with(result).dequantize() : result;
 }
@@ -117,7 +119,7 @@ Value quantized_mean(const QuantizedForm& form) {
 }
 
 Value quantized_concat(const QuantizedForm& form) {
-  // Each part is quantised as the whole will be, which costs nothing where it already is.
+  // Each part is quantised with the output's scale and zero point, which is free for parts that already have them.
   const Quantized y = form.quantized_output();
   if (!y) return {};
   Values parts = form.inputs();
@@ -137,7 +139,7 @@ Value quantized_pad(const QuantizedForm& form) {
 Values quantized_transpose(const QuantizedForm& form) {
   Quantized x = form.quantized_input();
   if (x.per_tensor()) return on_bytes(form);
-  // The scales follow their axis.
+  // Per-axis scales must follow their axis to its new position.
   const int64_t rank = x.bytes.rank();
   const Ints order = form.attr_or("perm", Ints());
   const auto is_source = [&](int64_t axis) { return normalize_axis(axis, rank) == x.axis; };

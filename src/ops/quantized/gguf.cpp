@@ -18,8 +18,8 @@ struct Block {
   float half(int offset) const { return read<kernels::Float16>(offset); }
   float signed_byte(int offset) const { return read<int8_t>(offset); }
 
-  /// Code number `i` of `bits` bits. The lowest bits of `run` bytes in a row hold as many codes, the next bits of the
-  /// same bytes the next codes, and so on until those bytes are full.
+  /// Returns code `i`, which has `bits` bits. Codes are packed in groups of `run` bytes: the lowest bits of those bytes
+  /// hold the first `run` codes, the next bits hold the next `run`, and so on until the bytes are full.
   int code(int offset, int bits, int run, int i) const {
     const int per_byte = 8 / bits;
     return bytes[offset + i / (run * per_byte) * run + i % run] >> (i / run % per_byte * bits) & ((1 << bits) - 1);
@@ -31,7 +31,7 @@ struct Block {
 /// The levels of the formats iq4_nl and iq4_xs.
 constexpr float kNonlinearLevels[] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 
-/// Twice the float of 4 bits that `code` stands for. The formats that use it halve their scales, and have no -0.
+/// Returns twice the 4-bit float that `code` encodes. The formats that use it halve their scales, and have no -0.
 float doubled_float4(int code) {
   const int exponent = code >> 1 & 3, magnitude = exponent == 0 ? code & 1 : (2 + (code & 1)) << (exponent - 1);
   return static_cast<float>((code & 8) != 0 ? -magnitude : magnitude);

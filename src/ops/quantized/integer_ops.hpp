@@ -1,4 +1,4 @@
-/// Adding the internal ops that work on unsigned bytes, for decompositions and quantised forms.
+/// Helpers with which decompositions and quantised forms add the internal ops on unsigned bytes.
 #pragma once
 
 #include "support/op.hpp"
@@ -15,18 +15,19 @@ struct IntegerInputs {
   }
 };
 
-/// The same bytes as `dtype`, by adding or subtracting 128. That changes nothing if a zero point goes the same way.
+/// Converts between int8 and uint8 by adding or subtracting 128. The real values stay the same if the zero point is
+/// converted too.
 Value as_bytes_of(DType dtype, Value bytes);
 
-/// The zero point of an array of `dtype`, which may be left out, once the array has been made unsigned.
+/// Returns the zero point to use once an array of `dtype` has been converted to uint8. `zero_point` may be omitted.
 Value unsigned_zero_point(const Editor& editor, Value zero_point, DType dtype);
 
 /// An IntegerConv of images whose channels come first, between the transpositions that it needs.
 Value integer_conv(IntegerInputs inputs, Attrs attrs);
 
-// The quantised forms of the built-in ops. Ops that only move elements have `on_bytes`.
+// The quantised forms of the built-in ops. Ops that only move elements use `on_bytes` instead.
 Value quantized_conv(const QuantizedForm& form);
-Value quantized_product(const QuantizedForm& form);  ///< Of MatMul and Gemm.
+Value quantized_product(const QuantizedForm& form);  ///< The form of both MatMul and Gemm.
 Value quantized_add(const QuantizedForm& form);
 Value quantized_mul(const QuantizedForm& form);
 Value quantized_max_pool(const QuantizedForm& form);

@@ -106,7 +106,7 @@ class IntegerKernel {
   EpiloguePlan epilogue;
 
  private:
-  /// Whether each zero point, or the 0 that stands for none, lies in the middle of the weights' type.
+  /// Whether the weights are symmetric: every zero point is 0 for int8, or 128 for uint8. An omitted one counts as 0.
   bool is_middle(const Array& zero_points) const {
     const uint8_t middle = weights_.type == kernels::ByteType::kInt8 ? 0 : 128;
     if (!zero_points) return middle == 0;
@@ -127,7 +127,8 @@ class IntegerKernel {
   const uint8_t* packed_ = nullptr;
 };
 
-/// The kernels need a result to compute. Returns whether there is none, in which case the node is never run.
+/// The kernels cannot handle an empty output, so this installs a kernel that does nothing, and returns whether the
+/// output is empty. If it is not, the caller installs the real kernel.
 bool skips_empty_output(const Prepare& prepare) {
   prepare.run([](Call&) {});
   return product(prepare.output_dims()) == 0;
@@ -174,7 +175,7 @@ void prepare_integer_matmul(Prepare& prepare) {
   const IntegerKernel kernel(prepare, kernels::matrix_product_shape(batch.m, batch.n, batch.k),
                              {.filter_stride = transposed ? batch.k : 1, .channel_stride = transposed ? 1 : batch.n},
                              batch.right_count);
-  // Threads take whole products when there are enough to go round, and otherwise share each.
+  // With at least two products per thread, each thread takes whole products. Otherwise all threads work on each.
   const bool whole_products = batch.count >= 2 * prepare.threads();
   prepare.scratch(whole_products ? prepare.threads() * kernel.scratch_size(1) : kernel.scratch_size(prepare.threads()));
   prepare.run([=](Call& call) {
@@ -225,7 +226,7 @@ Value integer_conv(IntegerInputs inputs, Attrs attrs) {
   const int64_t rank = inputs.x.rank();
   require(rank > 2, "the input ", inputs.x.shape(), " is not [batch,channels,spatial...]");
 
-  // Filters that each read one channel run as a depthwise convolution, once each has a copy of its channel.
+  // If several filters read each single channel, repeating the channels makes it a plain depthwise convolution.
   const Shape w = inputs.w.shape();
   const auto group = std::ranges::find(attrs, "group", &Attr::name);
   const int64_t groups = group != attrs.end() ? group->view().as<int64_t>() : 1;

@@ -19,7 +19,7 @@ Value decompose_matmul_integer(Decomposition& d) {
   if (!zero_points || zero_points.rank() == 0 || zero_points.shape() == Shape{1}) {
     return multiply(a, unsigned_zero_point(d, zero_points, a.dtype()));
   }
-  // The kernel takes one zero point. Those of the rows are multiplied as a matrix of their own.
+  // The kernel takes only one zero point, so per-row zero points are multiplied separately and subtracted.
   if (zero_points.rank() == 1 && a.rank() > 1) zero_points = apply("Unsqueeze", {zero_points, d.ints({1})});
   return multiply(a, {}) - multiply(apply("Expand", {zero_points, apply("Shape", {a})}), {});
 }
@@ -41,7 +41,7 @@ Value decompose_qlinear_matmul(Decomposition& d) {
   return apply("QuantizeLinear", {sums * scale, d.scalar(1, DType::float32), d.input(7)});
 }
 
-/// Infers a convolution of input 0, whose weights have the parameters `per_filter`.
+/// Infers a convolution of input 0. `per_filter` lists the inputs that have one number, or one for each filter.
 void infer_conv(const Infer& infer, int64_t weights, std::initializer_list<int64_t> per_filter) {
   const Shape y = conv_output_shape(infer.node(), infer.shape(0), infer.shape(weights));
   for (const int64_t input : per_filter) {

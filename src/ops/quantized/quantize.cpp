@@ -123,7 +123,8 @@ bool has_quantize_kernel(Node node) {
 
 bool has_dequantize_kernel(Node node) { return has_byte_kernel(node, node.output(), node.input()); }
 
-/// With one scale and zero point, either op is elementwise. A tile gets them repeated, and reads only the first.
+/// With a single scale and zero point, quantising and dequantising are elementwise and can join a fused loop. The tile
+/// receives those two broadcast, and reads only their first elements.
 template <class From, class To, class Loop>
 Tile per_tensor_tile(Node node, kernels::ByteType type, Loop loop) {
   const auto is_single = [&](Value value) {
