@@ -140,7 +140,7 @@ Value decompose_tensor_uniform(Decomposition& d) {
   return low + width * d.op("RandomUniformLike", {like}, d.attrs().given());
 }
 
-/// With the underlying draw held fixed. Equal bounds hide that draw, and its mean stands in.
+/// The gradient holds the underlying uniform draw fixed. With equal bounds it cannot be recovered, so 0.5 is used.
 Values tensor_uniform_gradient(Gradient& g) {
   const Value width = g.input(1) - g.input(0);
   const Value unit = where(equal(width, 0), 0.5, (g.output() - g.input(0)) / width);
@@ -181,8 +181,8 @@ void prepare_dropout(Prepare& prepare) {
   });
 }
 
-/// The node loses its attribute `seed`, with which every step would drop the same elements. A mode that is no constant
-/// stays the caller's to choose.
+/// The training form drops the attribute `seed`, which would make every step drop the same elements. If `training_mode`
+/// is not a constant, the caller still controls it.
 Values train_dropout(TrainingForm& form) {
   constexpr double kUsualRatio = 0.5;
   const Value x = form.input(), given = form.input(1),
@@ -210,7 +210,7 @@ Value dropout_gradient(Gradient& g) {
   if (g.wants(1)) throw Error(FRL_ERROR_UNSUPPORTED, "the ratio has no gradient: it decides the mask");
   Value mask = g.output(1);
   if (!mask) {
-    // A second draw would differ from the first, so a node that gives its mask takes this one's place.
+    // Drawing again would give a different mask, so the node is replaced by one that also outputs its mask.
     const Values outputs = g.op("Dropout", g.inputs(), g.attrs().given(), 2);
     g.replace(g.output(), outputs[0]);
     mask = outputs[1];
