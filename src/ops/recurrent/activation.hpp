@@ -36,7 +36,7 @@ class Activation {
     std::transform(x, x + count, x, [&](T value) { return static_cast<T>(function_(value, alpha_, beta_)); });
   }
 
-  /// The same, as nodes.
+  /// Adds the nodes that apply the activation to `x`.
   Value operator()(Value x) const {
     if (is("Affine")) return alpha_ * x + beta_;
     if (is("ScaledTanh")) return alpha_ * tanh(beta_ * x);

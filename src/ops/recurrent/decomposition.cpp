@@ -12,7 +12,7 @@ Values equal_parts(Value x, int64_t count) {
   return Editor(x).op("Split", {x}, {{"axis", -1}, {"num_outputs", count}}, count);
 }
 
-/// One step of one direction. Its `x` is the input's share of the gates, with the biases that may be added beforehand.
+/// One step of one direction. `x` is the input's contribution to the gates, with the biases that can be added early.
 struct Step {
   Value activate(int64_t role, Value sums) const {
     const Editor editor(sums);
@@ -53,7 +53,8 @@ struct Step {
   Value weights, reset_weights, bias, peepholes;
 };
 
-/// The last hidden state, the last memory, and every step's hidden state. `active` is [steps, batch, 1], or false.
+/// Returns the last hidden state, the last cell state, and every step's hidden state. `active` is a [steps, batch, 1]
+/// mask, or empty.
 Values scan_direction(const Decomposition& d, const Options& options, int64_t direction, Value x, Value active) {
   const auto part = [&](Input input, int64_t axis = 0) {
     return d.input(input) ? d.op("Gather", {d.input(input), d.integer(direction)}, {{"axis", axis}}) : Value();

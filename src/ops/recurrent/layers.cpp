@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM. The input's share of every gate is one product over all steps; only the state's is left per step.
+// RNN, GRU and LSTM. One GEMM computes the input's contribution to the gates for all steps, so that each step only has
+// to multiply the hidden state.
 #include "kernels/cells.hpp"
 #include "recurrent/options.hpp"
 #include "recurrent/weights.hpp"
@@ -154,7 +155,8 @@ class Layer : Options {
     copy_state(s.cell, state_rows(call.output(kFinalCell), direction));
   }
 
-  /// Adds the state's share of each gate to the input's, `x`. A GRU that resets afterwards needs the two apart.
+  /// Adds the hidden state's contribution to each gate to the input's, `x`. A GRU with `linear_before_reset` keeps the
+  /// two separate.
   void multiply(const Sweep& s, Rows<const T> x) const {
     const bool apart = cell == Cell::kGru && !reset_first;
     from_hidden_.apply(s.weights, batch_, s.hidden, s.bias, apart ? Rows<const T>() : x, s.gates, s.parallel);
@@ -225,7 +227,7 @@ class Layer : Options {
 
   int64_t steps_, batch_, inputs_, hidden_, width_;
   bool fused_;
-  /// `from_reset_` has the rows of R that wait for the reset gate, if any do.
+  /// `from_reset_` holds the rows of R that can only be applied after the reset gate, if there are any.
   PackedMatrix<T> from_input_, from_hidden_, from_reset_;
   const T* packed_ = nullptr;
   int64_t work_offset_;  // Weights that are not constant are packed on each call, at the start of the scratch.

@@ -5,7 +5,7 @@
 
 namespace ferrule::ops::recurrent {
 
-/// Each is its number of gates.
+/// Each enumerator's value is the cell's number of gates.
 enum class Cell { kRnn = 1, kGru = 3, kLstm = 4 };
 enum Input { kX, kW, kR, kBias, kLengths, kInitialHidden, kInitialCell, kPeepholes };
 enum Output { kY, kFinalHidden, kFinalCell };
@@ -45,9 +45,9 @@ struct Options {
   double clip;
   bool reverse = false;
   int64_t directions = 1;
-  int64_t roles = 0;  ///< Activations for each direction.
+  int64_t roles = 0;  ///< The number of activations for each direction.
   std::vector<Activation> activations;
-  bool plain = false;  ///< Whether it is what the fused cells compute.
+  bool plain = false;  ///< Whether the options are the defaults that the fused cell kernels support.
 };
 
 Values decompose_layer(Decomposition& d, Cell cell);
