@@ -22,7 +22,7 @@ inline int64_t line_start(const AxisView& view, int64_t line) {
   return view.inner == 1 ? line * view.n : line / view.inner * view.n * view.inner + line % view.inner;
 }
 
-/// The fewest items of `size` elements each that are worth another thread.
+/// Returns the fewest items, of `size` elements each, that repay using another thread.
 inline int64_t grain_for(int64_t size) { return (1 << 14) / (size + 1) + 1; }
 
 /// Calls `body(line, worker)` for each line, on the call's threads.

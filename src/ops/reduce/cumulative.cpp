@@ -71,8 +71,8 @@ Value sum_over_uses(const Gradient& g, Value terms) {
   return g.op("CumSum", {terms, g.input(1)}, {g.attr("exclusive"), {"reverse", !g.attr<bool>("reverse")}});
 }
 
-/// A result divided by a factor is the product of the others, except for a zero. Only the first zero of a line has a
-/// gradient, which comes from the products that have a 1 in its place.
+/// Dividing a result by one factor gives the product of the others, unless that factor is zero. Of the zeros in a line,
+/// only the first has a gradient, which is computed from the products with that zero replaced by 1.
 Value running_product_gradient(Gradient& g) {
   const Value x = g.input(), axis = g.input(1), is_zero = equal(x, 0);
   const Value zeros_so_far = g.op("CumSum", {cast(is_zero, DType::int64), axis}, {g.attr("reverse")});
@@ -99,7 +99,7 @@ void running_log_sum_exp(const T* x, T* y, const AxisView& view) {
   }
 }
 
-/// From the end, `total` gathers the gradients of the later results, each relative to the sum at the present position.
+/// A backward Scan accumulates the gradients of the later results in `total`, each rescaled to the current position.
 Value running_log_sum_exp_gradient(Gradient& g) {
   const auto share = [](Value part, Value whole) { return exp(where(equal(part, whole), 0, part - whole)); };
   const int64_t axis = normalize_axis(g.attr<int64_t>("axis"), g.input().rank());

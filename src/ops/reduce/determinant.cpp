@@ -107,7 +107,7 @@ OpBuilder& matrix_op(OpBuilder& op) {
 
 Value as_matrices(const Gradient& g, Value scalars) { return g.op("Unsqueeze", {scalars, g.ints({-2, -1})}); }
 
-/// From C = det(X) inverse(X)', so it needs an X that has an inverse.
+/// This follows from C = det(X) transpose(inverse(X)), so X must be invertible.
 Value cofactors_gradient(Gradient& g) {
   const Value c = g.output(), dc = g.output_grad();
   const Value inner_product = g.op("ReduceSum", {dc * c, g.ints({-2, -1})});

@@ -18,8 +18,8 @@ auto dispatch_ordered(DType dtype, Body body) {
   return dispatch<float, double, int64_t, int32_t, int16_t, int8_t, uint64_t, uint32_t, uint16_t, uint8_t>(dtype, body);
 }
 
-/// How many steps of `stride` from `x[start]` the first extreme of `n` elements is. NaN is more extreme than any
-/// number.
+/// Returns the index of the first maximum or minimum among `n` elements that start at `x[start]` and are `stride`
+/// apart. NaN is more extreme than any number.
 using Search = int64_t (*)(const void* x, int64_t start, int64_t n, int64_t stride);
 
 template <class T, bool kMax>
@@ -110,7 +110,7 @@ template <class T>
 uint64_t sort_key(T x) {
   constexpr uint64_t kSign = uint64_t{1} << 63;
   if constexpr (std::floating_point<T>) {
-    const auto bits = std::bit_cast<uint64_t>(x + 0.0);  // The sum has no negative zero.
+    const auto bits = std::bit_cast<uint64_t>(x + 0.0);  // Adding 0.0 turns -0.0 into 0.0.
     return is_nan(x) ? ~uint64_t{0} : bits ^ (bits >= kSign ? ~uint64_t{0} : kSign);
   } else {
     return static_cast<uint64_t>(x) ^ (std::is_signed_v<T> ? kSign : 0);
@@ -124,8 +124,8 @@ struct Candidate {
   bool operator<(const Candidate& other) const { return key != other.key ? key < other.key : index < other.index; }
 };
 
-/// Leaves the `k` first in order at the front of `pool`, which has room for `2 k`. Whenever the pool fills, its worse
-/// half goes and sets the bar for the rest of the line.
+/// Leaves the best `k` candidates, sorted, at the front of `pool`, which has room for `2 * k`. Whenever the pool fills,
+/// its worse half is dropped, and the k-th best key becomes the threshold for the remaining elements.
 template <class T>
 void select_first(const void* data, int64_t start, const AxisView& view, uint64_t flip, int64_t k, Candidate* pool) {
   const T* x = static_cast<const T*>(data) + start;

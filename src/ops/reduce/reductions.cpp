@@ -63,7 +63,7 @@ std::vector<AxisView> passes_of(const Prepare& prepare) {
   const bool has_axes = prepare.has_input(1) && prepare.size(1) > 0;
   const std::vector<bool> reduced =
       reduced_axes(prepare.node(), has_axes ? prepare.constant(1).to_vector<int64_t>() : Ints(), std::ssize(dims));
-  Ints runs{1};  // Kept and reduced by turns, so that the odd ones are reduced.
+  Ints runs{1};  // The sizes of alternately kept and reduced runs of axes. Odd entries are reduced.
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     if (dims[axis] > 1 && reduced[axis] != (runs.size() % 2 == 0)) runs.push_back(1);
     runs.back() *= dims[axis];
@@ -85,7 +85,7 @@ using PassLoop = void (*)(const T* x, T* out, const AxisView& view, const kernel
 template <class T>
 class Passes {
  public:
-  /// `spare` more elements of scratch come before those, for the kernel's own use.
+  /// The first `spare` elements of scratch are reserved for the kernel's own use.
   explicit Passes(const Prepare& prepare, int64_t spare = 0) : views_(passes_of(prepare)), spare_(spare) {
     int64_t scratch = spare;
     for (const AxisView& pass : std::span(views_).subspan(1)) scratch += pass.outer * pass.n * pass.inner;
@@ -129,7 +129,7 @@ struct SumOfSquares : Sum {
   static constexpr auto kJoin = [](auto total, auto x) { return kPlus(total, kTimes(x, x)); };
 };
 
-/// A power of two that brings the largest numbers, or the smallest, to where their squares can be summed.
+/// A power of two that rescales very large or very small numbers so that their squares neither overflow nor underflow.
 template <class T>
 constexpr T kRescale = static_cast<T>(std::same_as<T, float> ? 0x1p80 : 0x1p640);
 
@@ -205,7 +205,8 @@ void prepare_extreme(Prepare& prepare) {
       prepare.dtype(), [&]<class T>() { prepare.run(in_passes(prepare, pass_loop<Op, T>(), pass_loop<Op, T>())); });
 }
 
-/// Sums again by `Op`, and replaces the results that are `lost` by `finish` of the new sums. Few inputs need it.
+/// Recomputes the results for which `lost` is true, such as those that overflowed, as `finish` of a sum by `Op`. Few
+/// inputs need this second pass.
 template <class Op, class T, class Lost, class Finish>
 void redo(const Call& call, const Passes<T>& passes, Lost lost, Finish finish) {
   const std::span<T> results = call.out<T>();
@@ -216,7 +217,7 @@ void redo(const Call& call, const Passes<T>& passes, Lost lost, Finish finish) {
                  [&](T result, T sum) { return lost(result) ? finish(sum) : result; });
 }
 
-/// A sum may overflow where the mean does not.
+/// The sum may overflow even though the mean does not, so non-finite results are recomputed with rescaling.
 constexpr auto kPrepareMean = []<class T>(Prepare& prepare) {
   const int64_t results = product(prepare.output_dims());
   const auto count = static_cast<T>(prepare.size()) / static_cast<T>(results);
@@ -229,7 +230,7 @@ constexpr auto kPrepareMean = []<class T>(Prepare& prepare) {
   };
 };
 
-/// Squares may overflow or vanish where the norm does not.
+/// Squares may overflow or underflow even though the norm does not, so such results are recomputed with rescaling.
 constexpr auto kPrepareNorm = []<class T>(Prepare& prepare) {
   return [passes = Passes<T>(prepare, product(prepare.output_dims())), squares = pass_loop<SumOfSquares, T>(),
           sum = pass_loop<Sum, T>(), tiny = 1 / std::sqrt(kRescale<T>)](Call& call) {
@@ -242,7 +243,8 @@ constexpr auto kPrepareNorm = []<class T>(Prepare& prepare) {
   };
 };
 
-/// Whether it counts along rows of integers whose length is open, as a decoder does with its attention mask.
+/// Whether the node sums the rows of a matrix whose row length is unknown at plan time, as a decoder does with its
+/// attention mask.
 bool counts_open_rows(Node node) {
   const Array axes = node.input(1) ? node.input(1).constant() : Array();
   if (!axes || axes.size() != 1 || node.input().rank() != 2) return false;
@@ -288,7 +290,7 @@ Value in_floats(const Decomposition& d, Reduce reduce) {
 }
 
 Value decompose_norm(Decomposition& d) {
-  // The squares of integers fit a float64, and scaling them would round a whole norm.
+  // The squares of integers cannot overflow a float64, and rescaling could make an exact integer norm inexact.
   if (kIntegers.contains(d.input().dtype()))
     return in_floats(d, [&](Value x) { return sqrt(like(d, "ReduceSumSquare", x)); });
   const Value scale = safe_divisor(like(d, "ReduceMax", abs(d.input()), true));
@@ -303,7 +305,7 @@ Value log_sum_exp(const Decomposition& d, Value x) {
   return like(d, "ReduceSum", log(like(d, "ReduceSum", exp(x - peak), true)) + peak);
 }
 
-/// A value with the output's shape, in a form that broadcasts against the input.
+/// Reshapes a value that has the output's shape so that it broadcasts against the input.
 Value kept(const Gradient& g, Value value) {
   return g.attr<bool>("keepdims") || !g.input(1) ? value : g.op("Unsqueeze", {value, g.input(1)});
 }
@@ -330,7 +332,7 @@ Value product_gradient(Gradient& g) {
   return where(like(g, "ReduceSum", zeros, true) > zeros, 0, kept(g, g.output_grad()) * others);
 }
 
-/// Where the reduced axes go, the others must come out in their old order.
+/// Without `keepdims`, a permuted input is accepted only if the remaining axes come out in their original order.
 LayoutOffer offer_reduction(const LayoutQuery& query) {
   const Ints reduced = constant_axes(query.node(), 1, Dim()).value_or(Ints());
   if (reduced.empty()) return {};
@@ -374,7 +376,7 @@ void infer_sum_to_shape(Infer& infer) {
   infer.set_shape(0, *target);
 }
 
-/// Declines until it is sure which axes were broadcast.
+/// The decomposition declines until inference knows which axes were broadcast.
 Value decompose_sum_to_shape(Decomposition& d) {
   const Type target = d.node().output().type();
   if (!target.ranked) return {};

@@ -14,7 +14,7 @@ void softmax_line(const double* x, double* y, int64_t n, int64_t stride) {
   const int64_t end = n * stride;
   double peak = -std::numeric_limits<double>::infinity();
   for (int64_t i = 0; i < end; i += stride) peak = kLarger(peak, x[i]);
-  // The peak's own term is left out, since it would round a small sum of the others away.
+  // The maximum's own term, 1, is summed separately, because adding it would round away a small sum of the others.
   double others = 0, peaks = 0;
   for (int64_t i = 0; i < end; i += stride) (x[i] == peak ? peaks : others) += std::exp(x[i] - peak);
   const double sum = others + peaks, log_sum = std::log1p(others + (peaks - 1));
