@@ -66,7 +66,7 @@ int64_t range_length(const Array& start, const Array& limit, const Array& delta)
   });
 }
 
-/// Infers a range of integers whose bounds are known as dims, if they are.
+/// Infers an integer Range whose bounds inference knows, perhaps as symbols. Returns false if it cannot.
 bool infer_symbolic_range(const Infer& infer) {
   Shape bounds;
   for (int64_t input = 0; input < 3; ++input) {

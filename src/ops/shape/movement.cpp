@@ -34,8 +34,8 @@ std::optional<Shape> read_dims(Value value, Contents contents) {
   return to_shape(numbers);
 }
 
-/// A node run again on the positions of its elements. Those of all its data inputs are numbered in turn, from 1; so 0,
-/// which ops pad with, stands for a zero or an empty string.
+/// Runs a node again on the positions of its elements instead of their values. The elements of all its data inputs are
+/// numbered consecutively from 1, so that 0, which ops pad with, stands for a zero or an empty string.
 struct Traced {
   struct Source {
     int64_t input;
@@ -59,7 +59,8 @@ struct Traced {
   Values outputs;
 };
 
-/// Calls `visit(target, source, element)` for each position but 0, with the source's number and the element's in it.
+/// Calls `visit(target, source, element)` for each nonzero position. `source` numbers the data input that the position
+/// falls in, and `element` is the index within it.
 template <class Visit>
 void for_each_pick(const Call& call, Visit visit) {
   const std::span ends(call.scratch<int64_t>(), call.input_count());
@@ -112,7 +113,7 @@ Layout::Layout(Ints whole) : dims(std::move(whole)), strides(dims.size()) {
 Layout Layout::narrowed(int64_t axis, int64_t start, int64_t size, int64_t step) const {
   Layout window = *this;
   window.dims[axis] = size;
-  // A start or a step that reaches no element may be of any size.
+  // A start or step that selects no element may be arbitrarily large, so it is ignored to avoid overflow.
   if (size > 0) window.offset += start * strides[axis];
   if (size > 1) window.strides[axis] *= step;
   return window;

@@ -8,7 +8,7 @@
 
 namespace ferrule::ops::inline movement {
 
-/// The data ports of a movement op. Kernels take `kBytewise`, and `by_position` gives the other dtypes.
+/// The types that a data movement op accepts. Its kernels handle `kBytewise`, and `by_position` handles the rest.
 constexpr Accepts kMoved = same(kAnyDType);
 constexpr Accepts kIndex = same(kIndices, 2);
 inline const KernelOptions kBytewise{.dtypes = kWholeBytes};
@@ -21,7 +21,7 @@ struct Layout {
   /// The whole array.
   explicit Layout(Ints whole);
 
-  /// Along `axis`, only `size` elements: the one at `start`, and on from there by `step`.
+  /// Returns the window with only `size` elements along `axis`, beginning at `start` and `step` apart.
   Layout narrowed(int64_t axis, int64_t start, int64_t size, int64_t step = 1) const;
 
   Ints dims;
@@ -47,7 +47,7 @@ class Copy {
  private:
   int64_t from_offset_ = 0;
   int64_t to_offset_ = 0;
-  int64_t short_run_ = 0;  // In bytes, if one memcpy does it all.
+  int64_t short_run_ = 0;  // The byte count if a single memcpy does the whole copy, and otherwise 0.
   kernels::StridedCopy strided_;
 };
 
@@ -58,7 +58,7 @@ inline auto copy_window(const Prepare& prepare, const Layout& window) {
   };
 }
 
-/// For an op that changes part of its first input: a copy of that to the output, unless the two are one already.
+/// For an op that updates part of its first input: copies that input to the output, unless they share memory.
 inline auto copy_unless_in_place(const Prepare& prepare) {
   return [copy = copy_window(prepare, Layout({prepare.size()}))](Call& call) {
     if (call.input().data() != call.output().data()) copy(call);
@@ -79,25 +79,25 @@ void infer_window(const Infer& infer, const Shape& shape, Locate locate) {
   if (elements && can_have_elements(shape)) infer.set_elements(0, elements_in(*elements, locate()));
 }
 
-/// The contents of an integer input that determines shapes; nothing while they are unknown. Numbers below -2^62 come as
-/// that, since some of them would pass for symbols.
+/// Returns the contents of an integer input that determines shapes, or nothing while they are unknown. Numbers below
+/// -2^62 are clamped to it, because `Dim` would mistake some of them for symbols.
 std::optional<Shape> dims_input(const Infer& infer, int64_t input);
 std::optional<Shape> dims_input(const Prepare& prepare, int64_t input);
 
-/// The same as numbers.
+/// Like `dims_input`, but returns nothing unless every element is a number.
 template <class Phase>
 std::optional<Ints> ints_input(const Phase& phase, int64_t input) {
   const auto dims = dims_input(phase, input);
   return dims && known(*dims) ? std::optional(to_ints(*dims)) : std::nullopt;
 }
 
-/// As `dims_input` for a vector with one entry to an axis, whose length alone gives that many unknown dims.
+/// Like `dims_input`, for a vector with one entry per axis. If only its length is known, the entries are unknown dims.
 std::optional<Shape> per_axis_input(const Infer& infer, int64_t input);
 
-/// The same for a shape, whose dims may not be negative.
+/// Like `per_axis_input`, but fails on a negative size.
 std::optional<Shape> shape_input(const Infer& infer, int64_t input);
 
-/// What `prepare` may count on, because inference required it.
+/// Unwraps contents that inference has required, and that must therefore be known in `prepare`.
 template <class T>
 T planned(std::optional<T> contents) {
   if (!contents) fail("an input that determines the output's shape is not known when planning");
@@ -110,7 +110,7 @@ Ints normalize_axes(Ints axes, int64_t rank);
 /// The attribute "axis", of the node's first input.
 inline int64_t axis_of(Node node) { return normalize_axis(node.attr<int64_t>("axis"), node.input().rank()); }
 
-/// 0, 1, ... up to `count`.
+/// Returns 0, 1, ..., `count - 1`.
 Ints counting(int64_t count);
 
 /// Whether `dim` is sure to be at least `bound`.
@@ -120,7 +120,7 @@ inline bool may_be_valid_size(Dim dim) { return !dim.known() || dim.value() >= 0
 /// Whether two shapes are sure to differ.
 bool shapes_conflict(const Shape& a, const Shape& b);
 
-// These add nodes.
+// The helpers below add nodes to the graph.
 inline Value shape_of(Value x) { return apply("Shape", {x}); }
 /// The size of one axis, as a vector of one element.
 inline Value extent_of(Value x, int64_t axis) { return apply("Gather", {shape_of(x), Editor(x).ints({axis})}); }
@@ -129,7 +129,7 @@ inline Value flatten(Value x) { return apply("Reshape", {x, Editor(x).ints({-1})
 inline Value join(const Values& parts, int64_t axis = 0) { return apply("Concat", parts, {{"axis", axis}}); }
 inline Value zeros(Value shape, Value like) { return apply("Expand", {Editor(like).scalar(0, like), shape}); }
 inline Value zeros_like(Value x) { return zeros(shape_of(x), x); }
-/// 0, 1, ... up to `count`, an int64 of one element.
+/// Adds a Range of 0, 1, ..., `count - 1`. `count` is an int64 with one element.
 inline Value iota(Value count) { return apply("Range", {Editor(count).integer(0), count, Editor(count).integer(1)}); }
 
 inline Values no_gradient(Gradient&) { return {}; }
@@ -137,11 +137,12 @@ inline Values no_gradient(Gradient&) { return {}; }
 /// The gradient of an op that only changes the shape.
 inline Value reshape_back(Gradient& g) { return reshape(g.output_grad(), shape_of(g.input())); }
 
-/// A decomposition that gives any movement op strings and packed dtypes: the op moves the elements' positions in their
-/// place, and the elements are then picked from those. It declines other dtypes.
+/// A decomposition that lets any movement op handle strings and packed dtypes. It runs the op on the elements'
+/// positions, and then gathers the elements by the result. It declines other dtypes.
 Values by_position(Decomposition& decomposition);
 
-/// The gradient of any movement op, by the same means: each element of the output's goes back where it came from.
+/// The gradient of any movement op. It traces positions as `by_position` does, and sends each element of the output's
+/// gradient back to its source.
 Values gradient_by_position(Gradient& gradient);
 
 }  // namespace ferrule::ops::inline movement

@@ -106,7 +106,7 @@ class Padding {
   void extend(const Layout& filled, int64_t axis, int64_t amount, bool at_end) {
     if (amount == 0) return;
     const int64_t count = filled.dims[axis];
-    // `size` elements from `start`, where 0 is the first new one and positions count outwards.
+    // Returns a window of `size` elements from `start`. Positions count outwards, and 0 is the first new element.
     const auto outwards = [&](int64_t start, int64_t size) {
       return filled.narrowed(axis, at_end ? count + start : -start - size, size);
     };
@@ -120,7 +120,7 @@ class Padding {
       done = std::min(amount, count - 1);
       borders_.emplace_back(size_, outwards(-1 - done, done).narrowed(axis, done - 1, done, -1), outwards(0, done));
     }
-    // From here on the axis repeats itself, so each copy can take all the whole periods that there are.
+    // The rest of the border is periodic, so each copy can take all the whole periods that are already written.
     const int64_t period = mode_ == Mode::wrap ? count : 2 * (count - 1);
     while (done < amount) {
       const int64_t shift = (count + done) / period * period;
@@ -158,7 +158,7 @@ void infer_center_crop_pad(Infer& infer) {
 Value center_crop_pad(Decomposition& d) {
   const Value axes = d.ints(centred_axes(d.node()));
   const Value growth = cast(d.input(1), DType::int64) - d.op("Gather", {shape_of(d.input()), axes});
-  const Value before = growth / 2;  // Towards zero, so the odd element is added or removed at the end.
+  const Value before = growth / 2;  // Div truncates, so an odd element is added or removed at the end.
   return d.op("Pad", {d.input(), join({before, growth - before}), Value(), axes});
 }
 
@@ -214,7 +214,7 @@ Values col2im(Decomposition& d) {
   const Values margins = d.op("Split", {pads}, {{"num_outputs", 2}}, 2);
   const Value padded = d.input(1) + margins[0] + margins[1];
 
-  // Positions have an axis for each of a block's, and then one for each along which blocks slide.
+  // `positions` has one axis for each axis of a block, followed by one for each axis along which the blocks slide.
   const auto along = [&](int64_t axis, Value count, Value step) {
     Ints shape(2 * rank, 1);
     shape[axis] = -1;

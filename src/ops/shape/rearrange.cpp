@@ -50,7 +50,7 @@ void infer_expand(Infer& infer) {
   infer_window(infer, shape, [&] { return expanded_window(to_ints(infer.shape()), to_ints(shape)); });
 }
 
-/// Puts before each axis one that repeats it.
+/// Expresses Tile as a broadcast, by inserting a repeating axis before each axis of the input.
 Layout tiled_window(const Ints& from, const Ints& to) {
   Ints once, repeated;
   for (size_t axis = 0; axis < from.size(); ++axis) {
@@ -206,7 +206,7 @@ auto prepare_trilu(Prepare& prepare) {
   };
 }
 
-/// The gradient of an op that is its own transpose.
+/// The gradient of a self-adjoint linear op is the same op applied to the output's gradient.
 Value same_op_on_gradient(Gradient& g) { return g.op(g.node().op(), {g.output_grad(), g.input(1)}, g.attrs().given()); }
 
 }  // namespace

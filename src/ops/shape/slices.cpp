@@ -16,9 +16,9 @@ struct Cut {
   int64_t step = 1;
 };
 
-/// Counts a negative index from the end, and clamps it to `[low, high]`. Unknown while its sign is.
+/// Counts a negative index from the end, and clamps it to `[low, high]`. The result is unknown if the index's sign is.
 Dim resolve_bound(Dim index, Dim extent, int64_t low, Dim high) {
-  constexpr int64_t kBeyondMemory = int64_t{1} << 56;  // How "to the end" is written.
+  constexpr int64_t kBeyondMemory = int64_t{1} << 56;  // Models write "to the end" as an index larger than any array.
   if (!extent.known() && index.known()) {
     if (index.value() >= kBeyondMemory) return high;
     if (index.value() <= -kBeyondMemory) return min(low, high);
@@ -97,7 +97,7 @@ auto prepare_slice(Prepare& prepare) {
   return copy_window(prepare, sliced_window(dims, planned(read_cuts(prepare, 1, to_shape(dims)))));
 }
 
-/// For bounds that differ from call to call, each of which would need a plan of its own.
+/// Slices with bounds that are read during the run, so that bounds that change on every call do not each need a plan.
 void slice_at_run_time(Call& call) {
   const Ints dims(call.input().dims().begin(), call.input().dims().end());
   const int64_t count = call.input(1).size();
@@ -106,7 +106,7 @@ void slice_at_run_time(Call& call) {
     if (!list) return otherwise;
     require(list.size() == count, "starts, ends, axes and steps differ in their lengths");
     const int64_t number = list.dtype() == DType::int32 ? list.data<int32_t>()[i] : list.data<int64_t>()[i];
-    return std::max(number, -(int64_t{1} << 62));  // As `dims_input` does.
+    return std::max(number, -(int64_t{1} << 62));  // `dims_input` clamps in the same way.
   };
   Ints axes(count);
   for (int64_t i = 0; i < count; ++i) axes[i] = entry(3, i, i);
@@ -179,8 +179,8 @@ void concat_elements(const Infer& infer, const Ints& dims, int64_t axis) {
   infer.set_elements(0, joined);
 }
 
-/// The shape that the parts share off `axis`. A part of no length adds nothing, and its other sizes are free, as in the
-/// [0,0,0] of a detector that found nothing. If no part has any length, the first one decides.
+/// Returns the shape that the parts share on all axes but `axis`. A part that is empty along `axis` may have any other
+/// sizes, as in the [0,0,0] of a detector that found nothing. If all parts are empty, the first one decides.
 Shape shared_shape(const std::vector<Shape>& parts, int64_t axis) {
   const auto has_length = [axis](const Shape& part) { return at_least(part[axis], 1); };
   const auto sure = std::ranges::find_if(parts, has_length);
@@ -214,7 +214,7 @@ void infer_concat(Infer& infer) {
   if (can_have_elements(shape)) concat_elements(infer, to_ints(shape), axis);
 }
 
-/// For a first input of any size, which it extends. That is in place if it is a cache.
+/// Concatenates by extending the first input, whose size may vary between calls. A KV cache is extended in place.
 void append(Call& call, int64_t axis) {
   const View first = call.input();
   const auto dims = first.dims();
