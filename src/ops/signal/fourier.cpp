@@ -17,7 +17,7 @@ struct Lines {
   bool inverse = false;
 };
 
-/// An inverse transform is the forward one between conjugates.
+/// An inverse transform is computed as the forward one, with its input and output conjugated.
 class Transform : Lines {
  public:
   Transform(const Prepare& prepare, const Lines& lines, int64_t window_input = -1)
@@ -100,7 +100,7 @@ void infer_dft(Infer& infer) {
   infer.set_shape(0, shape);
 }
 
-/// An input that inference required. What is computed from shapes is known by its elements.
+/// Returns a scalar input that inference required. It is either a constant or inferred from shapes.
 int64_t scalar_of(const Prepare& prepare, int64_t input) {
   const auto elements = prepare.node().input(input).elements();
   return elements ? elements->front().value() : prepare.constant(input).to_vector<int64_t>()[0];
@@ -186,7 +186,7 @@ Transform prepare_stft(Prepare& prepare) {
           kWindow};
 }
 
-/// The frames are gathered, which gives the gradient and the narrow dtypes.
+/// STFT as a Gather of frames and a DFT. This provides the gradient and the 16-bit dtypes.
 Value decompose_stft(Decomposition& d) {
   const auto widen = [&](Value x) { return kHalves.contains(x.dtype()) ? cast(x, DType::float32) : x; };
   const auto scalar = [&](Value value) { return d.op("Reshape", {cast(value, DType::int64), d.ints({})}); };
