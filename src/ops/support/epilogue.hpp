@@ -13,15 +13,15 @@ inline constexpr const char* kEpilogueOp = "ferrule.internal::Epilogue";
 
 /// What a kernel can do in its registers: `clamp(result + bias + residual)`.
 struct RegisterSteps {
-  std::optional<int64_t> bias_axis;  ///< Of the output. It may count from the end.
+  std::optional<int64_t> bias_axis;  ///< The output axis along which a bias can run. It may be negative.
   bool residual = false, clamp = false;
 };
 
-/// An epilogue in two parts: its first nodes, as far as the kernel can do them in its registers, and a tile program for
-/// the rest. Copies share it.
+/// An epilogue split in two: the leading nodes that the kernel can apply in its registers, and a tile program for the
+/// rest. Copies of the plan share that program.
 class EpiloguePlan {
  public:
-  /// It does nothing.
+  /// Creates an empty epilogue.
   EpiloguePlan() = default;
   EpiloguePlan(const FusedNode& fused, RegisterSteps possible);
 
@@ -39,12 +39,12 @@ class EpiloguePlan {
  private:
   friend class EpilogueRun;
 
-  /// Returns whether the kernel will do `node`, the only one to read `result`.
+  /// Tries to move `node`, the only reader of `result`, into the kernel's registers, and returns whether it did.
   bool absorb(const FusedNode& fused, Node node, Value result, RegisterSteps& possible);
 
   std::optional<FusedNode::Operand> bias_, residual_;
   kernels::Clamp clamp_;
-  Graph body_;  // It holds the constants.
+  Graph body_;  // This keeps the constants alive.
   std::shared_ptr<const TileProgram> program_;
 };
 
@@ -66,7 +66,7 @@ class EpilogueRun {
     if (frl_error* error = error_.load(std::memory_order_relaxed)) api().error_release(error);
   }
 
-  /// Null if the registers do it all.
+  /// Returns null if the kernel applies the whole epilogue in its registers.
   const kernels::Finisher* finisher() const { return plan_.has_program() ? &finisher_ : nullptr; }
   /// Throws the first error that a tile has given. Call it when the kernel has returned.
   void check_tiles() {

@@ -1,14 +1,14 @@
-/// How the ops that only name some of their axes work on arrays whose axes are permuted. See `frl_layout_v1`.
+/// Helpers that let an op with axis arguments run on a permuted layout, such as channels-last. See `frl_layout_v1`.
 #pragma once
 
 #include "support/op.hpp"
 
 namespace ferrule::ops {
 
-/// The offer of an op that has no preference, and permutes its first input and all of its outputs.
+/// The layout offer of an op that has no preferred layout, and whose outputs all follow its first input's.
 inline LayoutOffer follows_first_input(const LayoutQuery& /*query*/) { return {1, UINT64_MAX}; }
 
-/// The rebuilding of an op that works along its attribute "axis".
+/// Rebuilds a node for a new layout by remapping its attribute "axis".
 inline Values with_moved_axis(const LayoutChange& change) {
   return change.rebuilt(change.inputs(), {{"axis", change.moved({change.attr<int64_t>("axis")})[0]}});
 }

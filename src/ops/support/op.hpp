@@ -1,4 +1,4 @@
-/// What every file of built-in ops starts from: the plugin layer, joined to the kernel library.
+/// The header that every file of built-in ops includes. It connects the C++ plugin API to the kernel library.
 #pragma once
 
 #include <ferrule/plugin.hpp>
@@ -18,9 +18,9 @@ namespace ops {
 constexpr DTypes kHalves = DType::float16 | DType::bfloat16;
 constexpr DTypes kFloat8 =
     DType::float8_e4m3fn | DType::float8_e4m3fnuz | DType::float8_e5m2 | DType::float8_e5m2fnuz | DType::float8_e8m0fnu;
-/// Several to a byte.
+/// The dtypes that pack several elements into a byte.
 constexpr DTypes kPacked = DType::int4 | DType::uint4 | DType::float4_e2m1fn | DType::int2 | DType::uint2;
-/// What can be moved by element size alone.
+/// The dtypes whose elements are whole bytes, and so can be copied knowing only their size.
 constexpr DTypes kWholeBytes = kNumbersAndBool | kFloat8;
 constexpr DTypes kAnyDType = kWholeBytes | kPacked | DType::string;
 constexpr DTypes kIndices = DType::int32 | DType::int64;
@@ -33,7 +33,7 @@ inline kernels::Parallel parallel(const Call& call) {
           }};
 }
 
-/// Marks an op that ONNX added in `opset`, after the canonical one. A user's plugin may have supplied it already.
+/// Marks an op that ONNX added in `opset`, after the canonical one. It yields to a user's op of the same name.
 inline OpBuilder& added_in(int64_t opset, OpBuilder& op) { return op.version(opset).flags(FRL_OP_YIELDS); }
 
 /// Declares the form that a later opset gave to ONNX's op `name`. See formats/onnx/later_forms.cpp.

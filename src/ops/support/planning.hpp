@@ -23,7 +23,7 @@ inline Attrs attrs_without(Node node, std::initializer_list<std::string_view> na
   return attrs;
 }
 
-/// The fewest items of `work` scalar operations each that are worth another thread.
+/// Returns the fewest items, of `work` scalar operations each, that repay using another thread.
 inline int64_t items_per_task(int64_t work) { return 1 + (int64_t{1} << 15) / std::max<int64_t>(work, 1); }
 
 /// Rounds a size up so that what follows it in scratch or packed memory is aligned too.

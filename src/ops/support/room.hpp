@@ -1,12 +1,12 @@
-/// Keeping a kernel's own tables within reach of the context's memory limit.
+/// Applies the context's memory limit to the tables that kernels keep on the C++ heap.
 #pragma once
 
 #include "support/op.hpp"
 
 namespace ferrule::ops {
 
-/// Fails, as the plan's own memory later would, unless the context could give a table of `count` items. A kernel asks
-/// before it fills one on the C++ heap, since a few bytes of a model can describe any size.
+/// Fails unless the context could allocate `count` items. Call it before filling a table on the C++ heap, because a
+/// tiny model can describe any size. Tables of up to 1 MiB are not worth the trial allocation.
 template <class Item>
 void require_room(const Context& context, double count) {
   const double bytes = std::min(count * sizeof(Item), 0x1p56);

@@ -4,7 +4,7 @@ namespace ferrule::ops {
 namespace {
 
 constexpr int64_t kLargestTile = 512, kMostStepInputs = 8, kMostValues = 512;
-/// The buffers lie on the stack, in this many floats. A program that needs many gets smaller tiles.
+/// The total size of the tile buffers, which are on the stack. A program that needs many buffers gets smaller tiles.
 constexpr int64_t kBufferFloats = 16 * kMostValues;
 
 }  // namespace
@@ -80,7 +80,7 @@ TileProgram::TileProgram(const FusedNode& fused, std::span<const Node> nodes, Va
     }
   }
 
-  // A step may write over a result of its own dtype that it is the last to read.
+  // A step may reuse the buffer of an earlier result if it is that result's last reader and has the same dtype.
   const int64_t first_step = 2 + std::ssize(sources_);
   for (Ints spare; const Node node : nodes) {
     Step step{Tile::of(node)};
