@@ -34,7 +34,7 @@ auto prepare_concat(Prepare& prepare) {
   };
 }
 
-/// As Python's `str.split`, except that only ASCII has white space. A negative `limit` is none.
+/// Works like Python's `str.split`, but knows only ASCII white space. A negative `limit` means no limit.
 Strings split(std::string_view text, std::string_view delimiter, int64_t limit) {
   constexpr std::string_view kSpace = " \t\n\v\f\r";
   Strings pieces;
@@ -75,7 +75,7 @@ auto prepare_split(Prepare& prepare) {
 /// Unicode's simple case mapping, which takes each character to one character in every language.
 class CaseMapping {
  public:
-  /// Only Turkish and Azerbaijani differ: in those, the letter i keeps or lacks its dot in both cases.
+  /// The locale matters only for Turkish and Azerbaijani, where dotted and dotless i are distinct in both cases.
   explicit CaseMapping(std::string_view locale) {
     const std::string_view language = locale.substr(0, locale.find_first_of("_-."));
     keeps_dots_ = language == "tr" || language == "az";
@@ -102,7 +102,7 @@ class CaseMapping {
   }
 
  private:
-  /// Loading it reads files, and reports a lack of memory as a wrong name, so that is done only once.
+  /// The locale is loaded only once, because loading reads files and misreports a lack of memory as an unknown name.
   static const std::locale& unicode() {
     static const std::locale locale("C.UTF-8");
     return locale;

@@ -28,7 +28,7 @@ void infer_tf_idf(Infer& infer) {
   infer.set_shape(0, shape);
 }
 
-/// The pool is a trie of tokens, in which a string's token is its first place in the pool.
+/// The pool of n-grams is stored as a trie of tokens. A string's token is its first index in the pool.
 class Vectorizer {
  public:
   explicit Vectorizer(const Prepare& prepare)
@@ -74,7 +74,7 @@ class Vectorizer {
  private:
   static constexpr int64_t kNone = -1;
 
-  /// Where the n-gram that ends at a node is counted, if there is one, and what it counts for.
+  /// The output column and the weight of the n-gram that ends at a trie node, if one does.
   struct Entry {
     int64_t column = kNone;
     float weight = 1;
@@ -111,7 +111,7 @@ class Vectorizer {
   }
 
   void count(std::span<const int64_t> tokens, int64_t skip, std::span<float> counts) const {
-    // Skipping makes no new single tokens.
+    // Unigrams are the same for every skip, so they are counted only when `skip` is 0.
     const int64_t shortest = std::max<int64_t>(shortest_, skip > 0 ? 2 : 1);
     for (int64_t start = 0; start < length_; ++start) {
       int64_t node = 0;
