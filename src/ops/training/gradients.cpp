@@ -4,7 +4,7 @@
 namespace ferrule::ops {
 namespace {
 
-/// A finite number times 0 is 0, and any other is NaN, which then reaches the total.
+/// Multiplying by 0 gives 0 for a finite number and NaN for any other, so the sum is 0 only if all are finite.
 Value all_finite(Decomposition& d) {
   Values totals = d.inputs();
   for (Value& x : totals) x = cast(apply("ReduceSum", {x * 0}, {{"keepdims", 0}}), DType::float32);

@@ -1,5 +1,5 @@
-// An optimizer's tensors are n weights, then n of each array that it keeps beside them, then the n gradients. All but
-// the gradients are changed in place, and are its outputs.
+// An optimizer's tensors are n weights, then n tensors for each kind of state, such as momentum, and then n gradients.
+// The weights and the state are updated in place, and are the op's outputs.
 #include "kernels/optimizers.hpp"
 
 #include <cmath>
@@ -9,7 +9,7 @@
 namespace ferrule::ops {
 namespace {
 
-/// Where a node's tensors are. `rows` counts the weights and the arrays beside them.
+/// The positions of a node's tensors. They form `rows` rows: one of weights, and one for each kind of state.
 struct Layout {
   Layout(Node node, int64_t rows) : first(rows == 3 ? 2 : 1), rows(rows), count(node.output_count() / rows) {
     require(node.output_count() == rows * count && node.input_count() == first + (rows + 1) * count, "it has ",
@@ -32,7 +32,7 @@ void infer_update(const Infer& infer, int64_t rows) {
   }
 }
 
-/// Cuts all weights into pieces, so that threads share many small tensors as well as one large.
+/// Cuts all weights into pieces, so that threads are balanced for many small tensors as well as for one large one.
 class Pieces {
  public:
   Pieces(const Prepare& prepare, int64_t rows) : layout_(prepare.node(), rows) {
@@ -109,7 +109,8 @@ void prepare_update(Prepare& prepare, int64_t rows) {
                           [&]<class T> { rows == 3 ? prepare_adam<T>(prepare) : prepare_descent<T>(prepare, rows); });
 }
 
-// The decompositions serve devices and 16-bit weights. Each takes one weight's tensors, and gives its rows.
+// The decompositions serve devices and 16-bit weights. Each rule takes one weight with its state and gradient, and
+// returns the new weight and state.
 
 Values descent_rule(const Decomposition& d, const Values& tensors) {
   const Value w = tensors[0], rate = cast(d.input(0), w.dtype());
