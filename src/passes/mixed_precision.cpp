@@ -18,7 +18,7 @@ Precision precision_of(Node node) {
 bool is_wide(Value value) { return value && value.dtype() == DType::float32; }
 bool is_weight(Value value) { return value.constant() || value.is_parameter(); }
 
-/// Whether it is a constant whose size matters to the file, as a table of embeddings is.
+/// Whether the value is a float32 constant large enough to matter to the file's size, such as an embedding table.
 bool is_large_table(Value value) {
   constexpr int64_t kLeastSize = 1 << 12;
   return is_wide(value) && value.constant() && value.type().kind == Kind::dense && value.rank() > 1 &&
@@ -66,7 +66,7 @@ class Narrowing {
     pass_.replace(node, outputs);
   }
 
-  /// For a node that stays in float32: its large weights are stored narrow, and widened when the model is compiled.
+  /// Stores the large weights of a node that stays in float32 in 16 bits. They are widened when the model is compiled.
   bool compress_weights(Node node) {
     bool changed = false;
     for (int64_t i = 0; i < node.input_count(); ++i) {
@@ -96,7 +96,7 @@ class Narrowing {
   const Pass& pass_;
   Strings kept_;
   DType dtype_;
-  // The narrow form of each float32 value that was cast from one, or to one.
+  // These map a float32 value to its 16-bit form: the result that it was cast from, or else a Cast of it.
   std::unordered_map<const frl_value*, Value> widened_, narrowed_;
 };
 

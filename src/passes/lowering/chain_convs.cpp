@@ -1,4 +1,4 @@
-// Joins convolutions that are bound by memory, so that the images between them stay in the cache.
+// Fuses memory-bound convolutions into chains, so that their intermediate images stay in the cache.
 #include <ranges>
 
 #include "lowering/replacing.hpp"

@@ -1,4 +1,4 @@
-// Keeps images as [batch, spatial..., channels] wherever the ops gain more by that than the transpositions cost.
+// Switches images to the layout [batch, spatial..., channels] wherever the speed-up outweighs the added transposes.
 #include "lowering/replacing.hpp"
 
 namespace ferrule::passes {

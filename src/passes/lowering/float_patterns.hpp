@@ -1,11 +1,11 @@
-/// Matching the float32 formulas that exporters spell out.
+/// Helpers for matching the float32 formulas that exporters write as several primitive ops.
 #pragma once
 
 #include "lowering/replacing.hpp"
 
 namespace ferrule::passes {
 
-/// Rewrites the float32 occurrences whose nodes may all be replaced.
+/// Rewrites each match of `pattern` whose nodes are all replaceable and work on dense float32.
 inline void fuse(const Pass& pass, const std::string& pattern, Value (*replace)(Match&)) {
   pass.rewrite(pattern, [replace](Match& m) {
     const auto is_plain = [](Node node) {

@@ -12,7 +12,7 @@ struct Affine {
   Floats scale, shift;
 };
 
-/// What a BatchNormalization does, if that depends only on constants.
+/// Returns a BatchNormalization as a scale and a shift, or nothing if it is in training mode or they are not constant.
 std::optional<Affine> affine_of(Node norm, int64_t channels) {
   if (norm.attr<bool>("training_mode") || norm.output(1) || norm.output(2)) return std::nullopt;
   auto scale = numbers_of(norm.input(1), channels), shift = numbers_of(norm.input(2), channels);

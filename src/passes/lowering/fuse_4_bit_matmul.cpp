@@ -10,7 +10,8 @@ namespace {
 /// Transposes a `[rows, columns]` matrix of codes and makes them unsigned. Each column becomes a row of `length` codes,
 /// with `per_byte` of them in each byte.
 Value codes_by_column(const Editor& graph, const Array& codes, int64_t length, int64_t per_byte) {
-  constexpr int64_t kRowsAtOnce = 128;  // Their cache lines serve many columns.
+  // The transpose works on bands of rows, so that their cache lines are reused for many columns.
+  constexpr int64_t kRowsAtOnce = 128;
   const int64_t rows = codes.dim(0), columns = codes.dim(1), pitch = length / per_byte, bits = bits_of(codes.dtype());
   const int flip = codes.dtype() == DType::int4 ? 8 : codes.dtype() == DType::int8 ? 128 : 0;
   const Array result = Array::create(graph.context(), DType::uint8, {columns, pitch});
@@ -57,7 +58,8 @@ struct Blocks {
   Array scales, zero_points;
 };
 
-/// Bytes are left to the integer kernels if the other operand is quantised too, and to folding if they are few.
+/// Whether BlockMatMul should take these weights. 4-bit ones always qualify. 8-bit ones are left to the integer kernels
+/// if `a` is quantised too, and to constant folding if they are small enough to expand cheaply.
 bool gains_by_blocks(Value a, const Array& codes) {
   constexpr int64_t kLeastBytes = 1 << 18;
   if (!codes || codes.rank() != 2 || codes.size() == 0) return false;

@@ -7,7 +7,7 @@ bool is_number(Value value, double number) {
   return value.constant() && value.constant().size() == 1 && numbers_in(value)[0] == number;
 }
 
-/// The first element of a value whose elements count up by 1. False if it is not known to be such.
+/// Returns the first element of `value` if its elements are known to be consecutive integers, or else an empty Value.
 Value start_of_count(const Editor& graph, Value value) {
   if (value.dtype() != DType::int64) return {};
   if (const Array array = value.constant()) {
@@ -21,15 +21,15 @@ Value start_of_count(const Editor& graph, Value value) {
   if (is_replaceable(node, "Unsqueeze")) return start_of_count(graph, node.input());
   if (is_replaceable(node, "Range"))
     return is_number(node.input(0), 0) && is_number(node.input(2), 1) ? node.input() : Value();
-  // What is added is the size of an axis, and so is not negative.
+  // Adding the size of an axis to a range that starts at 0 gives a range whose start cannot be negative.
   const bool adds_size =
       is_replaceable(node, "Add") && node.input(1).producer().is("Shape") && node.input(1).shape() == Shape{1};
   const Value start = adds_size ? start_of_count(graph, node.input()) : Value();
   return start && is_number(start, 0) ? node.input(1) : Value();
 }
 
-/// If the mask only hides the keys after each query, the first query's place among the keys. The kernel then needs no
-/// mask, whose size is quadratic in the length.
+/// If the mask is purely causal, returns the first query's position among the keys, or else an empty Value. The kernel
+/// then needs no mask, whose size is quadratic in the sequence length.
 Value causal_position(const Match& m, Value mask) {
   const Node choice = mask ? mask.producer() : Node();
   if (!is_replaceable(choice, "Where") || !is_number(choice.input(1), 0) || !is_number(choice.input(2), -HUGE_VAL))

@@ -1,5 +1,5 @@
-// ShuffleNet splits the channel axis in two, swaps the halves of that, and joins them again. As one node, it can work
-// on any layout.
+// ShuffleNet shuffles channels by reshaping the channel axis into two axes, transposing them and merging them again. As
+// a single node, the shuffle can work in any layout.
 #include "lowering/replacing.hpp"
 
 namespace ferrule::passes {

@@ -1,4 +1,4 @@
-// Joins elementwise nodes, whoever provides their ops, into loops over tiles that stay in the cache.
+// Fuses elementwise nodes, including custom ops, into loops over tiles that stay in the cache.
 #include "lowering/tile_groups.hpp"
 
 namespace ferrule::passes {

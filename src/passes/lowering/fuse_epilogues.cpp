@@ -1,5 +1,5 @@
-// Gathers the elementwise nodes after each op that offers `frl_epilogue_v1` into one node. A plan then offers that to
-// the op's kernel.
+// Gathers the elementwise nodes after each op that offers `frl_epilogue_v1` into one Epilogue node. The planner then
+// offers that epilogue to the op's kernel.
 #include "lowering/tile_groups.hpp"
 
 namespace ferrule::passes {

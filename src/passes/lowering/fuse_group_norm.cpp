@@ -1,4 +1,4 @@
-// PyTorch spells a group normalisation as an InstanceNormalization of the groups, and then a scale and a bias.
+// PyTorch exports a group normalisation as an InstanceNormalization of the groups, followed by a scale and a bias.
 #include "lowering/float_patterns.hpp"
 
 namespace ferrule::passes {

@@ -1,6 +1,5 @@
-// Moves what follows an integer product into its kernel, which then finishes each block of sums while it is in the
-// cache: scaling to floats, a bias, quantising again, the sum with a residual, and a clamp of the bytes. Floats can go
-// on into an ordinary epilogue.
+// Fuses the ops after an integer MatMul or Conv into its kernel, which applies them while the sums are in the cache:
+// scaling, bias, requantisation, a residual sum and a clamp. A float result can still get an ordinary epilogue.
 #include "lowering/lookup_tables.hpp"
 
 namespace ferrule::passes {
@@ -28,7 +27,7 @@ class IntegerEpilogue {
   }
 
  private:
-  /// The inputs of both integer products.
+  /// The input positions that IntegerConv and IntegerMatMul have in common.
   enum { kW = 3, kWScale, kYScale = 6, kYZeroPoint, kBias = 9, kResidual, kInputCount };
 
   /// Whether the operand has one number, or one for each filter, which is the result's last axis.
@@ -60,7 +59,8 @@ class IntegerEpilogue {
   void absorb_quantization() {
     const Node quantize = chain_.next("QuantizeLinear");
     if (!quantize || quantize.input() != chain_.value() || quantize.output().dtype() != DType::uint8) return;
-    if (!Tile::of(quantize)) return;  // It has none unless it divides by one float32 scale.
+    // A QuantizeLinear has a tile function only if it divides by a single float32 scale.
+    if (!Tile::of(quantize)) return;
     inputs_[kYScale] = quantize.input(1);
     inputs_[kYZeroPoint] = quantize.input(2);
     chain_.absorb();
@@ -72,7 +72,7 @@ class IntegerEpilogue {
     const Node sum = chain_.next(kBinary);
     if (!residual || sum.attr<bool>("multiplies") || residual.shape() != chain_.value().shape()) return;
     const char *own = sum.input(0) == residual ? "b" : "a", *other = sum.input(0) == residual ? "a" : "b";
-    // The sum may read the product's bytes in another way than they were written.
+    // The sum may dequantise its input with another scale or zero point than the product used to quantise it.
     const auto matches = [&](Value value, const char* part) {
       const Array array = value ? value.constant() : Array();
       return array && array.to_vector<float>() == std::vector{sum.attr<float>(concat(own, part))};
@@ -86,7 +86,7 @@ class IntegerEpilogue {
     chain_.absorb();
   }
 
-  /// Relu and Clip have become a table by now.
+  /// Absorbs a lookup table that only clamps. The pass `lookup_tables` has already turned Relu and Clip into tables.
   void absorb_byte_clamp() {
     const Node lookup = chain_.next(kLookup);
     if (!lookup || lookup.output().dtype() != DType::uint8) return;

@@ -1,4 +1,4 @@
-// A byte has only 256 values, so whatever elementwise ops make of one can be worked out beforehand, whoever wrote them.
+// A byte has only 256 values, so any chain of elementwise ops on it, custom ops included, can be precomputed.
 #include "lowering/lookup_tables.hpp"
 
 #include <numeric>
@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kEntries = 256;
 
-/// What a value is for each byte of `source`.
+/// A value as a function of the 8-bit array `source`, with one entry for each possible byte.
 struct Table {
   Value source;
   std::vector<uint8_t> entries;  ///< The elements, in the value's dtype.
@@ -23,7 +23,8 @@ std::vector<uint8_t> all_bytes() {
 
 class Tables {
  public:
-  /// Works out the table of the node's output, if its inputs are single numbers and functions of the same bytes.
+  /// Computes the table of the node's output. Returns null unless each input is a single-element constant or a function
+  /// of the same 8-bit array.
   const Table* add(Node node) {
     if (!node.is_pure() || node.output_count() != 1 || !node.output() || !has_own_kernels(node)) return nullptr;
     Value source;
@@ -51,7 +52,7 @@ class Tables {
     return &(tables_[node.output().get()] = std::move(result));
   }
 
-  /// Lets `value` stand for the one whose table this is.
+  /// Records `table` for `value`, which replaces the value that the table was computed for.
   void rename(Value value, const Table& table) { tables_[value.get()] = table; }
 
  private:

@@ -10,7 +10,7 @@ inline constexpr const char* kLookup = "ferrule.internal::Lookup";
 /// other array if the table changes nothing. The nodes must be in running order.
 void make_lookup_tables(const Pass& pass);
 
-/// The same bytes as the other of uint8 and int8, by adding or subtracting 128.
+/// Converts int8 to uint8 by adding 128, or uint8 to int8 by subtracting 128.
 Value flip_sign(Value bytes);
 
 }  // namespace ferrule::passes

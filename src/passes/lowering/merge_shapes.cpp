@@ -1,4 +1,4 @@
-// Exporters work out the same shapes again in every layer, and each plan would too.
+// Exported models recompute the same shapes in every layer. Merging the duplicates saves that work in every plan.
 #include <map>
 
 #include "lowering/replacing.hpp"
@@ -7,7 +7,7 @@ namespace ferrule::passes {
 namespace {
 
 void merge_shapes(Pass& pass) {
-  std::map<Ints, Value> firsts;  // By dtype, rank, dims and elements.
+  std::map<Ints, Value> firsts;  // The first value seen with each combination of dtype, rank, dims and elements.
   for (const Node node : pass.nodes()) {
     const Value value = node.is_pure() && node.output_count() == 1 ? node.output() : Value();
     const std::optional<Shape> elements = value ? value.elements() : std::nullopt;

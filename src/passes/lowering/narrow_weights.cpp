@@ -34,7 +34,7 @@ class Narrowing {
  public:
   explicit Narrowing(const Pass& pass) : pass_(pass) {}
 
-  /// Makes the narrow form of the node's weights, if it is a product and they have one.
+  /// Makes a 16-bit copy of the node's weights, if it is a matrix product and they convert exactly.
   void consider(Node node) {
     constexpr int64_t kLeastSize = 1 << 16;  // Smaller weights stay in the cache.
     const Array weights = is_matrix_product(node) ? StoredOperand(node).value.constant() : Array();
@@ -96,7 +96,7 @@ class Narrowing {
   }
 
   const Pass& pass_;
-  std::map<const frl_array*, Array> narrow_;  // By the float32 form.
+  std::map<const frl_array*, Array> narrow_;  // Maps float32 weights to their 16-bit copy.
 };
 
 void narrow_weights(Pass& pass) {

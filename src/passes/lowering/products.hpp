@@ -22,7 +22,7 @@ inline bool extends_cache(Node node) {
   return false;
 }
 
-/// Whether the node multiplies float32 by float32 matrices, which are its input 1.
+/// Whether the node is a replaceable float32 MatMul or Gemm whose right operand has at least two axes.
 inline bool is_matrix_product(Node node) {
   return (is_replaceable(node, "MatMul") || is_replaceable(node, "Gemm")) && is_dense_float32(node.input(0)) &&
          is_dense_float32(node.input(1)) && node.input(1).rank() > 1;

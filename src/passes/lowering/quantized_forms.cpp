@@ -1,6 +1,5 @@
-// A model in the QDQ form spells out each quantised op as DequantizeLinear, the float op, and QuantizeLinear. This pass
-// asks each op for the form in which it takes the bytes themselves. That ends in a new DequantizeLinear, which the
-// next pass cancels with the model's QuantizeLinear.
+// A QDQ model wraps each float op in DequantizeLinear and QuantizeLinear. This pass asks each op for a form that reads
+// the 8-bit inputs directly. It ends in a DequantizeLinear, which the next pass cancels against the QuantizeLinear.
 #include <cmath>
 
 #include "lowering/lookup_tables.hpp"
@@ -10,7 +9,7 @@ namespace {
 
 bool is_usable_scale(float scale) { return std::isnormal(scale) && scale > 0; }
 
-/// How a QuantizeLinear or a DequantizeLinear between float32 and `bytes` converts, if constants say so.
+/// The constant scales and zero points of a QuantizeLinear or DequantizeLinear between float32 and 8-bit integers.
 struct Conversion {
   static std::optional<Conversion> of(Node node, Value real, Value bytes) {
     const Array scale = node.input(1).constant(), zero_point = node.input(2) ? node.input(2).constant() : Array();
@@ -31,7 +30,7 @@ struct Conversion {
     return dtype == DType::uint8 ? *this : Conversion{scales, {zero_points[0] + 128}, DType::uint8};
   }
 
-  /// Adds the constants.
+  /// Adds the scales and zero points to the graph as constants, and pairs them with `bytes`.
   Quantized describe(const Editor& editor, Value bytes) const {
     const Ints dims = per_tensor() ? Ints() : Ints{std::ssize(scales)};
     return {bytes, editor.constant(Array::from_numbers(editor.context(), DType::float32, dims, scales)),
@@ -54,7 +53,8 @@ std::optional<Conversion> quantization_by(Node node) {
   return conversion && conversion->per_tensor() ? conversion : std::nullopt;
 }
 
-/// How all users quantise a value. A clamp may come first, since it gives the same bytes before and after rounding.
+/// Returns the quantisation that all users of `value` apply, if they agree. A Relu or Clip may come in between, because
+/// clamping gives the same bytes before and after rounding.
 std::optional<Conversion> common_quantization(Value value, bool may_clamp = true) {
   if (!value || value.is_output()) return std::nullopt;
   std::optional<Conversion> common;
@@ -68,7 +68,7 @@ std::optional<Conversion> common_quantization(Value value, bool may_clamp = true
   return common;
 }
 
-/// The bytes behind a value that a DequantizeLinear gives. False for any other.
+/// Returns the quantised input of the DequantizeLinear that produces `value`, or else an empty result.
 Quantized bytes_behind(const Pass& pass, Value value) {
   const Node node = value ? value.producer() : Node();
   if (!is_replaceable(node, "DequantizeLinear")) return {};
@@ -106,7 +106,8 @@ void ask_for_form(const Pass& pass, Node node, const frl_interface& offered) {
   pass.count_match();
 }
 
-/// The kernels take unsigned bytes. The two flips of the sign around each signed array then cancel.
+/// Rewrites an int8 QuantizeLinear as a uint8 one and a sign flip, because the kernels take uint8. That flip later
+/// cancels against the one that `bytes_behind` adds for the consumer.
 void make_unsigned(const Pass& pass, Node quantize) {
   const std::optional<Conversion> conversion = quantization_by(quantize);
   if (!conversion || conversion->dtype == DType::uint8) return;
@@ -116,7 +117,7 @@ void make_unsigned(const Pass& pass, Node quantize) {
 void use_quantized_forms(Pass& pass) {
   std::vector<Node> nodes = pass.nodes();
   if (!targets_cpu(pass) || std::ranges::none_of(nodes, dequantizes_activations)) return;
-  // First, so that an op whose inputs all come from the same bytes, as in `x * sigmoid(x)`, becomes part of a table.
+  // Tables are made first, so that an op whose inputs all come from the same bytes, as in `x * sigmoid(x)`, joins one.
   make_lookup_tables(pass);
   for (const Node node : nodes) {
     if (node.is_removed() || !node.is_pure() || !has_own_kernels(node)) continue;

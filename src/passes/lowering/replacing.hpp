@@ -1,4 +1,4 @@
-/// What the CPU's lowering passes ask before they put an internal op in the place of others.
+/// The checks and helpers that the CPU's lowering passes share when they replace nodes with internal ops.
 #pragma once
 
 #include <ferrule/lowering.hpp>
@@ -7,7 +7,7 @@ namespace ferrule::passes {
 
 using namespace lowering;
 
-// The orders of the passes that run between the public landmarks, FRL_ORDER_*. These may change in any release.
+// These place passes between the public FRL_ORDER_* constants. They may change in any release.
 inline constexpr int32_t kOrderMergeShapes = 0;
 inline constexpr int32_t kOrderLookupTables = 6;
 inline constexpr int32_t kOrderWeightsInPlace = 25;

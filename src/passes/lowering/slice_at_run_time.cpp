@@ -6,7 +6,7 @@
 namespace ferrule::passes {
 namespace {
 
-/// The iteration number, if the graph has the inputs of a Loop's body.
+/// Returns the iteration number if the graph's inputs look like those of a Loop body, or else an empty Value.
 Value iteration_number(const Pass& pass) {
   const Values inputs = pass.inputs();
   const bool is_body =

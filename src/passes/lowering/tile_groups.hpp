@@ -5,7 +5,7 @@
 
 namespace ferrule::passes {
 
-/// Whether a value is sure to be broadcast on its way to `result`.
+/// Whether `value` is known to need broadcasting to reach the shape of `result`.
 inline bool is_smaller(Value value, Value result) {
   const Shape full = result.shape();
   Shape own = value.shape();
@@ -13,7 +13,7 @@ inline bool is_smaller(Value value, Value result) {
   return !std::ranges::equal(own, full, [](Dim dim, Dim target) { return dim != 1 || target == 1; });
 }
 
-/// A group gives float32. Within it, values may have any dtype of up to 32 bits, as the results of comparisons do.
+/// A group's result must be float32. Values inside it, such as those of comparisons, may have any dtype up to 32 bits.
 inline GroupingRules tile_groups() {
   const auto fits = [](Value value) {
     return !value || (is_ranked(value) && kNumbersAndBool.contains(value.dtype()) && bits_of(value.dtype()) <= 32);
@@ -24,7 +24,7 @@ inline GroupingRules tile_groups() {
                        std::ranges::all_of(node.inputs(), fits) && has_own_kernels(node) && Tile::of(node);
               },
           .may_be_root = [](Node node) { return node.output().dtype() == DType::float32; },
-          // The loop would compute the elements of a smaller value many times.
+          // A node whose output is broadcast stays outside, because the loop would recompute its elements many times.
           .may_join = [](const Group& group, Node node) { return !is_smaller(node.output(), group.front().output()); }};
 }
 

@@ -1,4 +1,4 @@
-// Lets matrix products read their weights as the model holds them, so that no second form of them takes memory.
+// Lets matrix products read their weights as the model stores them, so that no second copy takes up memory.
 #include <set>
 
 #include "lowering/products.hpp"
@@ -42,8 +42,8 @@ void read_in_place(const Pass& pass, Node product, PackingBudget& budget) {
 void keep_weights_in_place(Pass& pass) {
   if (!targets_cpu(pass)) return;
   std::vector<Node> products = pass.nodes();
-  // Most calls of a decoder have one row, and gain nothing from packed weights.
-  // Faster prompts are not worth the memory.
+  // Most calls of a decoder have one row, and gain nothing from packed weights. Packing would speed up only the prompt,
+  // which is not worth the memory.
   const bool is_decoder = std::ranges::any_of(products, extends_cache);
   std::erase_if(products, std::not_fn(is_matrix_product));
   constexpr double kMebibyte = 1 << 20;

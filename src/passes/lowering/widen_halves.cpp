@@ -99,7 +99,7 @@ class Widening {
   }
 
   const Pass& pass_;
-  // The float32 form of each 16-bit value: before it was rounded, or by a Cast.
+  // These map a 16-bit value to its float32 form: the unrounded result that it was cast from, or else a Cast of it.
   std::unordered_map<const frl_value*, Value> computed_wide_, cast_wide_;
 };
 

@@ -1,5 +1,4 @@
-// Marks the convolutions whose weights may be transformed for Winograd's method. Their kernel decides, once it knows
-// the sizes.
+// Marks the convolutions that may use Winograd's method. The kernel makes the final choice, once it knows the sizes.
 #include "lowering/replacing.hpp"
 
 namespace ferrule::passes {

@@ -9,7 +9,7 @@
 namespace ferrule::passes {
 namespace {
 
-/// Terms are added up whenever this many are waiting, so that no more are ever alive at once.
+/// A value's gradient terms are summed whenever this many have accumulated, which bounds how many are alive at once.
 constexpr size_t kTermsPerSum = 8;
 constexpr int kMaxDecompositionDepth = 24;
 
@@ -25,11 +25,12 @@ std::vector<Node> nodes_after(const Editor& editor, int64_t count) {
   return std::vector<Node>(graph.nodes + count, graph.nodes + graph.node_count);
 }
 
-/// An editor lists nodes as they were added, so one that has replaced another comes after its users.
+/// Sorts nodes topologically. An editor lists them in the order of addition, so a replacement comes after its users.
 std::vector<Node> in_running_order(const std::vector<Node>& nodes) {
   std::unordered_set<const frl_node*> seen;
   std::vector<Node> order;
-  std::vector<std::pair<Node, int64_t>> open;  // Each with its next input.
+  // The depth-first stack: each node, with the index of the next input to visit.
+  std::vector<std::pair<Node, int64_t>> open;
   const auto visit = [&](Node node) {
     if (node && seen.insert(node.get()).second) open.emplace_back(node, 0);
   };
@@ -70,7 +71,7 @@ class Backward {
     }
   }
 
-  /// The sum of the value's terms so far; false if there are none.
+  /// Returns the sum of the value's gradient terms so far, or an empty Value if there are none.
   Value gradient(Value value) {
     if (!varies(value)) return {};
     Values& terms = terms_.at(value.get());
@@ -78,7 +79,8 @@ class Backward {
     return terms.empty() ? Value() : terms.front();
   }
 
-  /// A node with effects must not run beside its decomposition, which would, say, draw other random numbers.
+  /// Replaces each impure node that was differentiated through its decomposition with that decomposition. If both ran,
+  /// they could disagree, for example by drawing different random numbers.
   void replace_decomposed_effects() const {
     for (const auto& [node, results] : decomposed_effects_ | std::views::reverse) editor_.replace(node, results);
   }
@@ -128,7 +130,7 @@ class Backward {
   }
 
   Editor editor_;
-  /// It has an entry for each value that varies with the sources.
+  /// The gradient terms collected so far. Every value that depends on the sources has an entry.
   std::unordered_map<const frl_value*, Values> terms_;
   std::vector<std::pair<Node, Values>> decomposed_effects_;
 };
@@ -179,7 +181,7 @@ void differentiate(const Editor& editor, Value of, Value seed, const Values& sou
   use(gradients);
   backward.replace_decomposed_effects();
 
-  // Rules and decompositions add more than the gradients turn out to need.
+  // Gradient rules and decompositions may have added nodes that no gradient uses.
   for (const Node node : nodes_after(editor, old_count) | std::views::reverse) {
     const auto needed = [](Value output) { return output && output.is_used(); };
     if (!node.is_removed() && node.is_pure() && std::ranges::none_of(node.outputs(), needed)) editor.remove(node);

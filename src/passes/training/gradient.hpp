@@ -5,8 +5,8 @@
 
 namespace ferrule::passes {
 
-/// Adds the gradient of `of`, weighted by `seed` or else by ones, for each of `sources`. `use` gets them, and whatever
-/// it leaves unused is removed again.
+/// Adds the gradient of `of` with respect to each of `sources`, weighted by `seed` or else by ones, and passes the
+/// gradients to `use`. Any new nodes that are still unused afterwards are removed.
 void differentiate(const Editor& editor, Value of, Value seed, const Values& sources,
                    const std::function<void(const Values&)>& use);
 

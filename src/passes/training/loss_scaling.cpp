@@ -5,7 +5,8 @@
 namespace ferrule::passes {
 namespace {
 
-/// A factor that is doubled too soon costs one skipped step in this many.
+/// The scale doubles after this many steps without an overflow. A smaller number would recover from a low scale sooner,
+/// but skip more steps because the scale has grown too far.
 constexpr int64_t kStepsToGrow = 200;
 constexpr double kLeastScale = 0x1p-14, kGreatestScale = 0x1p64;
 

@@ -15,9 +15,9 @@ class LossScaling {
   /// Adds the parameters `optimizer.loss_scale` and `optimizer.steps_since_overflow`.
   LossScaling(const Editor& editor, double initial_scale);
 
-  /// The gradient to start from.
+  /// Returns the gradient that the backward pass starts from: the scale factor, in the shape of `loss`.
   Value seed(Value loss) const;
-  /// Divides the gradients by the factor, and updates that. Returns whether they are all finite.
+  /// Divides the gradients by the scale factor, and updates the factor. Returns whether all gradients are finite.
   Value unscale(Values& gradients) const;
 
  private:

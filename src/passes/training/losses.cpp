@@ -41,7 +41,7 @@ class DeclaredLoss {
 Value mean_of(Value x) { return apply("ReduceMean", {x}, {{"keepdims", 0}}); }
 Value sum_of(Value x) { return apply("ReduceSum", {x}, {{"keepdims", 0}}); }
 
-/// An input with a class index for each vector of `scores` along `axis`.
+/// Adds a graph input for the labels, with one class index for each vector of `scores` along `axis`.
 Value add_labels(const Pass& pass, Value scores, int64_t axis) {
   Type type(DType::int64);
   if (scores.type().ranked) {
@@ -66,8 +66,8 @@ Value mean_squared_error(const Pass& pass, Value prediction) {
   return mean_of(error * error);
 }
 
-/// The node of `op` that makes `prediction`, perhaps in another shape. A loss starts from that node's input, since
-/// probabilities round to 0 and 1, where they have no gradient.
+/// Returns the `op` node that produces `prediction`, looking through Reshape and Identity. The loss is computed from
+/// that node's input, because probabilities can round to 0 or 1, where the gradient is lost.
 Node activation_of(Value prediction, std::string_view op) {
   Node node = prediction.producer();
   while (node.is("Reshape") || node.is("Identity")) node = node.input().producer();
@@ -97,7 +97,7 @@ Value declared_cross_entropy(const Pass& pass, Value probabilities, const Declar
   const Value logarithms = apply("LogSoftmax", {scores}, {{"axis", 1}});
   Value terms = apply("NegativeLogLikelihoodLoss", {logarithms, labels}, attrs);
   if (const double smoothing = loss.setting("smoothing").value_or(0); smoothing != 0) {
-    // The wrong classes share that much of the probability equally.
+    // Label smoothing spreads the fraction `smoothing` of the probability evenly over the wrong classes.
     const Value classes = apply("CastLike", {apply("Gather", {apply("Shape", {scores}), pass.integer(1)}), scores});
     Value all = -apply("ReduceSum", {logarithms, pass.ints({1})}, {{"keepdims", 0}});
     if (ignored) all = all * differs_from(*ignored);
@@ -125,7 +125,7 @@ Value add_loss(const Pass& pass, const std::string& name) {
           "\", not cross_entropy, mean_squared_error or declared");
   const Value prediction = pass.value(name);
   if (const std::optional<std::string> text = metadata_of(pass, kLossKeyPrefix + name)) {
-    // An output with a cross entropy of its own holds probabilities, which must not be taken for scores.
+    // An output that declares a cross-entropy loss holds probabilities, which must not be treated as logits.
     const DeclaredLoss loss(*text);
     if (kind == "declared" || (kind == "cross_entropy" && loss.kind() == kind)) {
       return unscaled_loss(pass, prediction, loss) * loss.setting("scale").value_or(1);

@@ -5,10 +5,10 @@
 
 namespace ferrule::passes {
 
-/// With an output's name after it: the loss that the model defines for that output, as in "cross_entropy ignore=255".
+/// This prefix plus an output's name is the metadata key for that output's loss, such as "cross_entropy ignore=255".
 constexpr const char* kLossKeyPrefix = "training.loss.";
 
-/// Why the model cannot be trained as its own framework would train it.
+/// The metadata key for a message that says why the model cannot be trained as its own framework would train it.
 constexpr const char* kObstacleKey = "training.obstacle";
 
 }  // namespace ferrule::passes

@@ -9,22 +9,22 @@
 
 namespace ferrule::passes {
 
-/// Such as `node "fc1" (MatMul)`, as the host names a node in its errors.
+/// Names a node as the host does in its errors, such as `node "fc1" (MatMul)`.
 std::string label(Node node);
 
 /// The graph's metadata under `key`, if it has any.
 std::optional<std::string> metadata_of(const Editor& editor, std::string_view key);
 
-/// The names in a graph, when it was made.
+/// A snapshot of a graph's value names, taken at construction.
 class Scope {
  public:
   explicit Scope(const Editor& editor);
 
-  /// False if there is none.
+  /// Returns an empty Value if nothing has that name.
   Value find(const std::string& name) const;
-  /// Fails if there is none, or if it is a constant or a parameter of which a subgraph has a copy.
+  /// Like `find`, but throws if the name is missing, or if a subgraph has its own copy of that constant or parameter.
   Value at(const std::string& name) const;
-  /// Gives `value` a name that nothing else has.
+  /// Registers `value` under `stem`, with a numeric suffix if that name is taken, and returns the name.
   std::string add(const std::string& stem, Value value);
 
  private:

@@ -31,17 +31,18 @@ Array zeros_like(const Pass& pass, Value value) {
   return zeros;
 }
 
-/// `taken` says whether the step is taken. It is left out if every step is.
+/// Selects `next` unless loss scaling skips this step. `taken` is empty if no step is ever skipped.
 Value if_taken(Value taken, Value next, Value otherwise) {
   return taken ? apply("Where", {taken, next, otherwise}) : next;
 }
 
-/// The inputs that come before the optimizer's tensors.
+/// Adds the optimizer op's leading inputs: the learning rate and, if the optimizer needs it, the step count.
 Values add_schedule(const Pass& pass, const Optimizer& optimizer, Value taken) {
   const Context context = pass.context();
   Value rate = pass.add_parameter("optimizer.learning_rate",
                                   Array::from(context, {}, Floats{pass.option<double>("learning_rate")}));
-  pass.update_parameter(rate, rate);  // So it is in the state, where setting it costs nothing.
+  // This no-op update keeps the learning rate in the state, where it is cheap to change.
+  pass.update_parameter(rate, rate);
   if (taken) rate = if_taken(taken, rate, pass.scalar(NAN, rate));
   if (!optimizer.counts_steps) return {rate};
   const Value done = pass.add_parameter("optimizer.step", Array::from(context, {}, Ints{0}));

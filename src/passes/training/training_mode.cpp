@@ -17,7 +17,7 @@ class Layer {
 
   bool draws_numbers() const { return (node_.info().op->flags & FRL_OP_RANDOM) != 0; }
 
-  /// The inputs that each step updates, by position.
+  /// Returns the positions of the inputs that each step updates, such as the running mean and variance.
   Ints statistics() const {
     Ints positions;
     for (int64_t i = 0; i < std::min<int64_t>(node_.input_count(), 64); ++i) {
@@ -26,7 +26,7 @@ class Layer {
     return positions;
   }
 
-  /// Replaces the node by its training form. Returns what stands for its outputs, and the next value of each input.
+  /// Replaces the node with its training form. Returns the new outputs, and the next value of each updated input.
   std::pair<Values, Values> train(const Editor& editor, Value noise) const {
     std::vector<const frl_value*> outputs(node_.output_count()), next(node_.input_count());
     const frl_training_form form{sizeof form, editor.get(), node_.get(), noise.get(), outputs.data(), next.data()};
@@ -63,7 +63,7 @@ void require_own_statistic(Node layer, Value statistic, bool is_unique = true) {
           "\" is not");
 }
 
-/// Numbers in [0, 1) with the shape of `like`, from the generator SplitMix64. It advances `counter` by as many.
+/// Draws uniform numbers in [0, 1) in the shape of `like` with SplitMix64, and advances `counter` by their count.
 Value draw_units(Value& counter, Value like) {
   const Editor editor(like);
   const auto word = [&](uint64_t number) {
@@ -104,12 +104,13 @@ struct Slots {
   bool are_captures = false;
 };
 
-/// Copies nodes with subgraphs into their training forms. A `state` is the counter, and then the statistics.
+/// Copies control-flow nodes with their subgraphs in training mode. Each `state` holds the random counter, followed by
+/// the running statistics.
 class SubgraphRewriter {
  public:
   explicit SubgraphRewriter(Strings statistics) : statistics_(std::move(statistics)) {}
 
-  /// Returns what stands for the node's outputs.
+  /// Adds the copy of `node`, updates `state`, and returns the values that replace the node's outputs.
   Values add_node(const Editor& editor, Node node, Values inputs, Values& state) const {
     const Slots slots(node);
     const auto count = std::ssize(state);

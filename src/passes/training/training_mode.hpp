@@ -10,7 +10,7 @@ struct Update {
   Value parameter, next;
 };
 
-/// The parameter that a named constant becomes, or the one that `value` is already.
+/// Turns a named constant into a parameter and returns it. A value that is already a parameter is returned unchanged.
 Value as_parameter(const Editor& editor, Value value);
 
 /// Makes Dropout drop, and BatchNormalization use the batch's statistics. The running statistics become parameters,
