@@ -42,7 +42,7 @@ bool is_close(double found, double wanted, double tolerance) {
   return found == wanted || std::abs(found - wanted) <= tolerance * std::abs(wanted);
 }
 
-/// Whether the constant could give the node's result more axes, and so is no mere number.
+/// Whether broadcasting the constant could raise the rank of the node's result, so that it cannot count as a scalar.
 bool adds_axes(const Value& constant, const Node& user) {
   const auto covers = [&](const Value* other) {
     return other != nullptr && other != &constant && other->type.dims.size() >= constant.type.dims.size();
@@ -75,7 +75,7 @@ Items items_of(const frl_attr& attr) {
 bool agree(const Items::value_type& found, const Items::value_type& wanted) {
   const double* a = std::get_if<double>(&found);
   const double* b = std::get_if<double>(&wanted);
-  // A float attribute has usually been through float32.
+  // A float attribute has usually been rounded to float32, so non-integers are compared with a tolerance.
   return found == wanted || (a != nullptr && b != nullptr && *b != std::round(*b) && is_close(*a, *b, 1e-6));
 }
 
@@ -111,7 +111,7 @@ bool Matcher::search(Value& root, const Next& accept) {
   return match_root(&root, accept);
 }
 
-/// Takes `root` for the next of the pattern's roots.
+/// Tries to match the pattern's next root against `root`, and then the remaining roots.
 bool Matcher::match_root(Value* root, const Next& accept) {
   const size_t index = roots_.size();
   roots_.push_back(root);
@@ -134,7 +134,8 @@ bool Matcher::match_roots(const Next& accept) {
   return std::ranges::any_of(candidates, [&](Value* value) { return match_root(value, accept); });
 }
 
-/// A further root lies at most its depth below a value that the earlier ones have bound.
+/// Returns the values that a later root could match. They lie at most `root.depth` nodes downstream of a value that an
+/// earlier root has bound.
 std::vector<Value*> Matcher::candidates_for(const Pattern::Root& root) const {
   std::vector<Value*> found;
   const auto add = [&](Value* value) {
@@ -262,7 +263,7 @@ bool Matcher::match_inputs(const Term& term, const Node& node, size_t index, boo
   return place.value == nullptr ? further() : mismatch(place, "nothing");
 }
 
-/// Whether only the roots are seen from outside, apart from nodes that may be shared.
+/// Whether the roots are the only matched values used outside the match. Nodes that may be shared are exempt.
 bool Matcher::is_enclosed() {
   const auto is_outside = [&](const Node* user) { return std::ranges::count(matched_, user, &Matched::node) == 0; };
   for (const auto& [node, may_be_shared] : matched_) {
@@ -279,7 +280,8 @@ bool Matcher::is_enclosed() {
   return true;
 }
 
-/// Whether no path leads from a root, through other nodes, back into the match. One node could not give both its ends.
+/// Whether no path leads from a root through unmatched nodes back into the match. Replacing such a match with one node
+/// would create a cycle.
 bool Matcher::is_free_of_cycles() {
   if (roots_.size() == 1) return true;
   const auto is_matched = [&](const Node* node) { return std::ranges::count(matched_, node, &Matched::node) > 0; };

@@ -8,34 +8,34 @@
 
 namespace frl {
 
-/// A search with backtracking. Each step hands on to `next`, and undoes what it bound if that says no.
+/// A backtracking search. Each step calls the continuation `next`, and undoes its own bindings if that returns false.
 class Matcher {
  public:
   using Next = std::function<bool()>;
 
-  /// With `explain`, it keeps the closest miss.
+  /// If `explain` is set, the matcher records in `closest` why its best attempt failed.
   Matcher(const Pattern& pattern, bool explain) : pattern_(pattern), explain_(explain) {}
 
   /// Calls `accept` for each way in which the pattern fits with `root` as its first root, until it returns true.
   bool search(Value& root, const Next& accept);
 
-  // During `accept`, and after it has returned true.
+  // These three describe the current match. They are valid during `accept`, and after it has returned true.
   const std::vector<Value*>& values() const { return values_; }
   const std::vector<Value*>& roots() const { return roots_; }
   std::vector<Node*> nodes() const;
 
-  /// Notes why a way failed, if it came closer than any other. `describe` returns the text.
+  /// Records why an attempt failed, if it got further than any other, and returns false. `describe` gives the text.
   template <class Describe>
   bool miss(Describe describe) {
     if (explain_ && !matched_.empty() && progress_ > closest.first) closest = {progress_, describe()};
     return false;
   }
 
-  /// After a search: how many terms had been reached, and what was wrong there.
+  /// After a search, this holds how many terms the best failed attempt reached, and why it failed.
   std::pair<int64_t, std::string> closest;
 
  private:
-  /// An input of a matched node, or with no node one of the roots.
+  /// Where a value is being matched: input `index` of `user`, or root `index` if `user` is null.
   struct Place {
     const Node* user;
     size_t index;
@@ -63,7 +63,7 @@ class Matcher {
 
   const Pattern& pattern_;
   const bool explain_;
-  std::vector<Value*> values_;  // By name.
+  std::vector<Value*> values_;  // The bound values, indexed like `Pattern::names`.
   std::vector<Value*> roots_;
   std::vector<Matched> matched_;
   int64_t progress_ = 0;

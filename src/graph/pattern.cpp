@@ -10,7 +10,7 @@
 namespace frl {
 namespace {
 
-/// Matching recurses once for each term.
+/// Matching recurses for each term, so this limit bounds the depth of the stack.
 constexpr int kMaxPatternTerms = 512;
 
 class Parser {
@@ -153,7 +153,7 @@ class Parser {
 
   bool at_number() { return peek() == '-' || std::isdigit(static_cast<unsigned char>(peek())) != 0; }
 
-  /// Tells `Cast?(x)` from the input `b?`.
+  /// Whether the name just read is an op. It looks past `?` and `+` to tell `Cast?(x)` from the optional input `b?`.
   bool at_node() const {
     const size_t next = rest_.find_first_not_of(" \t\r\n?+");
     return next != std::string_view::npos && (rest_[next] == '(' || rest_[next] == '[');

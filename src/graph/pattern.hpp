@@ -1,4 +1,4 @@
-/// The language of `frl_editor_rewrite`, parsed.
+/// The parsed form of the pattern language that `frl_editor_rewrite` takes.
 #pragma once
 
 #include <cstdint>
@@ -18,12 +18,12 @@ struct AttrTest {
   std::vector<std::variant<double, std::string>> items;
 };
 
-/// What one value must be.
+/// The part of a pattern that matches one value.
 struct Term {
   enum class Form : uint8_t { anything, constant, number, node, sibling, alternatives };
 
   Form form = Form::anything;
-  std::vector<size_t> names;  // Into `Pattern::names`.
+  std::vector<size_t> names;  // The names that this term binds, as indices into `Pattern::names`.
   bool may_be_absent = false;
   std::vector<Term> parts;  // A node's inputs, or the alternatives.
 
@@ -36,21 +36,21 @@ struct Term {
   bool may_be_shared = false;
   bool takes_more_inputs = false;
 
-  int64_t output = 0;     // Of a node, or of the node that gives the value
-  size_t sibling_of = 0;  // that has this name.
+  int64_t output = 0;     // Which output of its node the value must be.
+  size_t sibling_of = 0;  // For `name@N`, the index of `name`, whose producer is that node.
 };
 
 struct Pattern {
   /// Which of the ops that a pattern names must exist.
   enum class Required : uint8_t { every_op, standard_ops };
 
-  /// Its error says where the text is wrong, or which required op the environment lacks.
+  /// Parses `text`. Throws an error that says where the text is wrong, or which required op the environment lacks.
   Pattern(std::string_view text, Environment& environment, Required required);
 
   struct Root {
     Term term;
     std::vector<size_t> shared_names;  // Those of its names that an earlier root has too.
-    int64_t depth = 0;                 // The most nodes from such a name to the root.
+    int64_t depth = 0;                 // The largest number of nodes between a shared name and the root.
   };
 
   std::vector<std::string> names;

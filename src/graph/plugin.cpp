@@ -81,7 +81,7 @@ OpEntry::OpEntry(const Plugin& plugin, const frl_op_desc* raw, std::vector<UserD
     interface.destroy = nullptr;
     check_op_interface(interface);
   }
-  // The registry lists these, merged with those of attachments.
+  // The registry fills these lists in, after merging them with those of any attachments.
   desc.kernels = nullptr, desc.kernel_count = 0;
   desc.interfaces = nullptr, desc.interface_count = 0;
   check_schema();
@@ -136,7 +136,7 @@ PassEntry::PassEntry(const Plugin& plugin, const frl_pass_desc* raw, UserData us
   if (desc.stage < FRL_STAGE_ON_REQUEST || desc.stage > FRL_STAGE_LOWERING) invalid("there is no stage ", desc.stage);
   options = Attrs::declare(desc.options, desc.option_count);
   desc.options = options.data();
-  // A default pass gets no options from anyone.
+  // A default pass runs without options, so this fails if the pass requires any.
   if (desc.stage != FRL_STAGE_ON_REQUEST) Attrs().resolve(options, "option");
 }
 

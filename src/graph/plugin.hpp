@@ -20,7 +20,7 @@ namespace frl {
 
 class Plugin;
 
-/// The storage behind the pointers of a copied descriptor, which therefore never moves.
+/// Owns the storage that a copied descriptor points into, so an entry is never copied or moved.
 class Entry {
  public:
   Entry(const Entry&) = delete;
@@ -42,7 +42,7 @@ class Entry {
 
 class OpEntry : public Entry {
  public:
-  /// `user_data` holds that of the descriptor, its kernels and its interfaces.
+  /// `user_data` owns the user data of the descriptor, of its kernels and of its interfaces.
   OpEntry(const Plugin& plugin, const frl_op_desc* raw, std::vector<UserData> user_data);
 
   bool is_attachment() const { return (desc.flags & FRL_OP_ATTACH) != 0; }
@@ -88,7 +88,7 @@ struct DeviceEntry : Entry {
   UserData user_data;
   frl_device_v1 desc;
   UserData general_data;
-  frl_kernel_desc general_kernel{};  // What `desc` points at, if it has one.
+  frl_kernel_desc general_kernel{};  // `desc.general_kernel` points at this copy, if the device has one.
 };
 
 struct LoaderEntry : Entry {
@@ -106,8 +106,8 @@ struct PollEntry {
   UserData user_data;
 };
 
-/// Whatever may call a plugin's code shares ownership of this. Its members go in reverse: first the entries' user data,
-/// then the plugin's instance, and last its library.
+/// Anything that may call a plugin's code shares ownership of its Plugin. The order of the members matters: the
+/// entries' user data is destroyed first, then the plugin's instance, and last its library.
 class Plugin : public std::enable_shared_from_this<Plugin> {
  public:
   Plugin(const frl_plugin_desc& raw, std::string path, std::shared_ptr<const void> library, bool may_override);
@@ -118,7 +118,7 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   void add_format(const frl_format_desc* raw, UserData user_data);
   void add_interface(const frl_interface* raw, UserData user_data);
 
-  /// Shares ownership under a description, which `holders` lists until the result is dropped.
+  /// Returns a reference that keeps the plugin loaded. `holders()` lists `holder` until that reference is dropped.
   std::shared_ptr<const void> hold(std::string holder) const;
   std::vector<std::string> holders() const;
 
@@ -126,7 +126,7 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   UserData instance;
   const std::string name, version, path;
   const bool may_override;
-  /// Whether a node's need has loaded it, and nobody has asked for it since.
+  /// Whether the plugin was autoloaded for one of its ops, and has not been loaded explicitly since.
   mutable std::atomic<bool> is_automatic{false};
   frl_plugin_desc desc;
   std::deque<OpEntry> ops;
@@ -135,7 +135,7 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   std::deque<DeviceEntry> devices;
   std::deque<LoaderEntry> loaders;
   std::vector<PollEntry> polls;
-  const frl_host_kernels_v1* host_kernels = nullptr;  // Static, as only the built-in plugin has them.
+  const frl_host_kernels_v1* host_kernels = nullptr;  // Only the built-in plugin sets this, to a static table.
 
  private:
   mutable Mutex mutex_;

@@ -5,7 +5,7 @@
 namespace frl {
 namespace {
 
-/// Makes `entry` the owner, unless the name has one that it may not replace. Returns whether it replaced one.
+/// Makes `entry` the owner of a name, and returns whether it replaced another. Throws if it may not replace that one.
 template <class T>
 bool claim(const T*& owner, const T& entry, const char* noun, std::string_view name) {
   if (owner != nullptr && &owner->plugin == &entry.plugin) {
@@ -34,7 +34,7 @@ Op::Op(const OpEntry& schema, std::span<const OpEntry* const> attachments, bool 
     for (const frl_kernel_desc& kernel : entry.kernels) kernels.push_back(&kernel);
     for (const frl_interface& interface : entry.interfaces) interfaces.push_back(&interface);
   };
-  // The latest attachment comes first, and the owner last, whenever it was loaded.
+  // The latest attachment takes precedence. The op's owner comes last, regardless of when it was loaded.
   for (const OpEntry* attachment : attachments | std::views::reverse) merge(*attachment);
   merge(schema);
   std::ranges::stable_sort(kernels, std::greater(), &frl_kernel_desc::priority);
@@ -75,7 +75,7 @@ Registry::Registry(Plugins loaded) : plugins(std::move(loaded)) {
   }
   for (auto& [key, parts] : found) {
     if (parts.schema == nullptr) continue;
-    // Attachments were written for the op's first meaning.
+    // Attachments were written for the original op, so they do not apply to an override.
     if (parts.overridden) parts.attachments.clear();
     ops.emplace_hint(ops.end(), key, std::make_shared<Op>(*parts.schema, parts.attachments, parts.overridden));
   }

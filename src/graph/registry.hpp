@@ -1,4 +1,4 @@
-/// The names that a set of plugins provides.
+/// Looking up the ops, passes, formats and devices of a set of plugins by name.
 #pragma once
 
 #include <map>
@@ -39,8 +39,8 @@ class Registry {
   /// Fails if a name has two owners. `loaded` is in the order of loading.
   explicit Registry(Plugins loaded);
 
-  /// The newest schema up to `version`, or the newest of all for 0; null if there is none. One that yields is
-  /// taken only if no other is there.
+  /// Returns the newest op up to `version` (0 means any version), or null if there is none. An op with FRL_OP_YIELDS is
+  /// chosen only if there is no other.
   std::shared_ptr<const Op> find_op(std::string_view domain, std::string_view name, int64_t version) const;
   /// Null if it is not loaded.
   const Plugin* find_plugin(std::string_view name) const;
