@@ -1,4 +1,4 @@
-/// The context.
+/// The context, which holds the plugins, threads, devices and memory that graphs and cached ops use.
 #pragma once
 
 #include "core/array.hpp"
@@ -13,7 +13,7 @@ namespace frl {
 
 class Context final : public Environment {
  public:
-  /// The user data is that of the options' logger and allocator.
+  /// The context takes ownership of the user data of the logger and the allocator in `options`.
   Context(const frl_context_options* options, UserData logger_data, UserData allocator_data, const frl_api* api);
 
   /// Every environment is a context.
@@ -31,7 +31,7 @@ class Context final : public Environment {
   PluginSet& plugins() { return plugins_; }
   ThreadPool& pool() { return pool_; }
 
-  /// Returns `body()`, unless a plugin that offers `frl_poll_v1` stops it. It is for work that takes no run options.
+  /// Runs `body` so that a plugin that offers `frl_poll_v1` can cancel it. Use this for work that has no run options.
   template <class Body>
   auto interruptibly(Body body) {
     const frl_run_options options{.poll = poll_plugins, .poll_data = this};
@@ -39,7 +39,7 @@ class Context final : public Environment {
     return stoppable(stopper, body);
   }
 
-  /// Another seed each time, in a forked child too.
+  /// Returns a different random seed on each call. A forked child gets different seeds from its parent.
   uint64_t fresh_seed();
 
   struct NamedDevice {
@@ -57,7 +57,7 @@ class Context final : public Environment {
   /// A new contiguous array on `target`, complete on return.
   Ref<Array> copy(const View& view, const std::shared_ptr<Device>& target);
 
-  /// Loads the first-party plugin of each requested pass's name, if no loaded plugin has that pass.
+  /// For each requested pass that no loaded plugin provides, loads the first-party plugin of the same name, if any.
   void load_passes(const frl_optimize_options* options);
 
   const frl_host_kernels_v1* host_kernels = nullptr;
@@ -73,15 +73,17 @@ class Context final : public Environment {
   int64_t threads_ = 1;
   std::atomic<uint64_t> seed_;
   PluginSet plugins_;
-  Turns loading_, opening_;  // Threads that name a device at once load its plugin once, and open it once.
+  // These locks ensure that concurrent requests for a device load its plugin once and open it once.
+  Turns loading_, opening_;
   bool may_autoload_ = true;
-  std::optional<std::map<std::string, std::string>> first_party_ops_;  // Read when first needed, in a turn of loading.
+  // Maps each first-party op to its plugin. It is read on first use, under `loading_`.
+  std::optional<std::map<std::string, std::string>> first_party_ops_;
   Mutex devices_mutex_;
   std::map<std::pair<const DeviceEntry*, int32_t>, std::weak_ptr<Device>> devices_;
   ThreadPool pool_;
 };
 
-/// Checks a thread count from options.
+/// Validates a requested thread count and returns it, or `otherwise` if it is 0.
 int64_t thread_count(int64_t requested, int64_t otherwise);
 
 }  // namespace frl

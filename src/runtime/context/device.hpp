@@ -46,13 +46,13 @@ class Device final : public Memory {
   }
 
   bool can_record() const { return table_.record != nullptr; }
-  /// Keeps what `queue(stream)` queues, without doing it.
+  /// Records the work that `queue(stream)` enqueues, without running it, for a later `replay`.
   Handle record_work(std::function<void(void*)> queue) const;
   void replay(void* recording, void* stream) const { call(table_.replay, recording, stream); }
 
   /// Copies between two contiguous views of one type, at least one of them on this device, in the stream's order.
   void copy(const View& from, const View& to, void* stream) const;
-  /// The same, complete on return.
+  /// Like `copy`, but returns only when the copy is complete.
   void copy_now(const View& from, const View& to) const;
 
  private:

@@ -44,8 +44,7 @@ bool recognises(const FormatEntry& format, const Array& bytes) {
   return accepted != 0;
 }
 
-/// Fails if the file is something that no reader wants, such as what a failed download leaves. `cause` is why one did
-/// not.
+/// Throws a clearer error if the file is plain text or looks like a failed download. `cause` is the original message.
 void explain_wrong_file(const Array& bytes, const std::string& cause) {
   if (const std::string kind = describe_wrong_file(text_of(bytes)); !kind.empty()) fail(FRL_ERROR_CORRUPT, kind);
   if (const std::string start = quote_if_text(text_of(bytes)); !start.empty()) {
@@ -59,7 +58,7 @@ const FormatEntry& choose_reader(const Registry& registry, const char* path, con
   for (const auto& [name, format] : registry.formats) {
     if (recognises(*format, bytes)) return *format;
   }
-  // Its reader can say what is wrong with it.
+  // No format recognises the contents, so the one that matches the suffix is left to report what is wrong.
   if (named != nullptr) return *named;
   if (bytes.byte_size() == 0) fail(FRL_ERROR_CORRUPT, "it is empty");
   const std::string cause = concat("it is in no format that a loaded plugin reads (", known_suffixes(registry), ")");
@@ -84,7 +83,7 @@ GraphPtr read(Environment& environment, const char* path, Array& bytes, const fr
     check(format.desc.read(format.desc.user_data, &source, to_handle<frl_editor>(&editor)));
     return editor.finish();
   } catch (const Error& error) {
-    // A format may recognise a file that has another's name, as one that is a zip archive does any archive.
+    // The suffix must match too, because a ZIP-based format, for example, recognises any ZIP archive.
     const bool is_wanted = recognises(format, bytes) && (path == nullptr || by_suffix(*registry, path) == &format);
     if (error.code() == FRL_ERROR_CORRUPT && !is_wanted) explain_wrong_file(bytes, error.what());
     throw;
@@ -95,9 +94,8 @@ Ref<Array> allocate_bytes(Environment& environment, int64_t size) {
   return Array::allocate(environment.host_memory(), FRL_DTYPE_UINT8, {&size, 1});
 }
 
-/// Reads a graph, or returns null if a save replaced the file meanwhile: the reader may then have seen the new file's
-/// companions, such as external weights. A save replaces the main file first, so an unreplaced one was read with its
-/// own.
+/// Reads a graph, or returns null if a concurrent save replaced the file, as the external weights may then be the new
+/// file's. A save replaces the main file first, so a file that was not replaced was read with its own weights.
 GraphPtr read_unless_replaced(Environment& environment, const std::string& path, InputFile& file,
                               const frl_file_options* options) {
   const auto is_stale = [&] { return file.was_replaced() && may_have_companions(path); };

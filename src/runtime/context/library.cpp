@@ -25,8 +25,8 @@ namespace platform = ferrule::platform;
 
 constexpr const char* kEntryPoint = "frl_plugin_init";
 
-/// A library is often mapped where the last one was. The loader's own lock orders that, but ThreadSanitizer cannot see
-/// it, and would take the two libraries' variables for one. Counting before each close and after each open tells it.
+/// A library is often mapped where an unloaded one was. ThreadSanitizer cannot see the dynamic loader's lock, and would
+/// report races between the two. Incrementing this before dlclose and after dlopen shows it the order.
 std::atomic<int64_t> loader_calls{0};
 
 [[noreturn]] void fail_as_no_plugin() {
@@ -34,8 +34,8 @@ std::atomic<int64_t> loader_calls{0};
        ". A library for another framework needs that framework's plugin to be loaded first");
 }
 
-/// Returns how much address space the library takes. It also refuses what the loader would not survive, a truncated
-/// file, and a library whose initialisers there is no reason to run.
+/// Checks a file before dlopen, and returns how much address space it needs. It rejects a truncated file, which would
+/// crash the dynamic loader, and a library that is not a plugin, whose initialisers should not run.
 uintptr_t examine(std::string_view bytes, const std::vector<const char*>& foreign_symbols) {
   if (!platform::is_library(bytes)) {
     const std::string kind = describe_wrong_file(bytes);
@@ -59,7 +59,7 @@ struct Build {
   bool operator==(const Build&) const = default;
 };
 
-/// The builds of each file that was opened without a copy. Like the loader's own list, it serves the whole process.
+/// The builds of each file that was opened without a private copy. The list is process-wide, like the dynamic loader's.
 std::map<fs::path, std::vector<Build>> uncopied_builds;
 Mutex uncopied_mutex;
 
@@ -70,8 +70,8 @@ std::string respelled(const fs::path& path, size_t number) {
   return name + path.filename().native();
 }
 
-/// The name under which to open a file that cannot be copied. The loader answers with a library that it has already if
-/// the name or the inode is the same, so each build of a file gets a name of its own, and must have its own inode.
+/// Returns the name under which to open a file that cannot be copied. dlopen reuses a loaded library that has the same
+/// name or inode, so each build of a file gets its own name, and must have its own inode.
 std::string name_of_build(const fs::path& path, const struct stat& status) {
   const Build build{{status.st_dev, status.st_ino}, {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec}};
   const auto is_overwritten = [&](const Build& old) { return old.inode == build.inode && old != build; };
@@ -81,7 +81,7 @@ std::string name_of_build(const fs::path& path, const struct stat& status) {
   if (std::ranges::count(builds, build) == 0 && std::ranges::any_of(builds, is_overwritten)) {
     const std::string unused_name = respelled(path, builds.size());
     lock.unlock();
-    // The inode's number may only have been used again, after the old library was closed.
+    // The inode number may merely have been reused after the old library was closed, so check whether it is loaded.
     if (void* old = dlopen(unused_name.c_str(), RTLD_NOW | RTLD_NOLOAD)) {
       dlclose(old);
       fail(FRL_ERROR_PLUGIN, "it was overwritten while it was loaded, in a folder where no private copy can be made; ",
@@ -124,7 +124,7 @@ fs::path find_library(const std::string& library) {
   std::error_code error;
   if (!bare_name || (file_name && fs::exists(library, error))) {
     const fs::path path = fs::canonical(library, error);
-    return error ? fs::path(library) : path;  // Opening it says what is wrong.
+    return error ? fs::path(library) : path;  // If the path cannot be resolved, opening it will report why.
   }
   std::vector<std::string> searched;
   for (const fs::path& folder : search_folders()) {
@@ -166,7 +166,7 @@ Library::Library(const fs::path& path, InputFile& file, const std::vector<const 
   file.read(bytes.data());
   code_.size = examine(bytes, foreign_symbols);
 
-  // Beside the original, so that dependencies are still found through $ORIGIN.
+  // The copy goes beside the original, so that dependencies are still found through $ORIGIN.
   std::optional<TemporaryFile> copy;
   if (access(path.parent_path().c_str(), W_OK) == 0) {
     const platform::FileAccess own{geteuid(), getegid(), S_IRUSR};

@@ -36,25 +36,24 @@ struct AddressRange {
 
 class Library {
  public:
-  /// Tells one build of a file from the next.
+  /// Identifies one build of a file, by its device, inode, size and change time.
   using Identity = std::array<int64_t, 5>;
   static Identity identify(const InputFile& file);
 
-  /// Opens a private copy, where the folder can be written to. The loader would otherwise answer with the old code for
-  /// a rebuilt file, and overwriting the file would pull the old code from under those who still use it.
-  /// Elsewhere it opens the file itself, under a name that no other build of it has had.
-  /// It must export the entry point of a plugin, or else one of `foreign_symbols`.
+  /// Opens a library that exports the plugin entry point or one of `foreign_symbols`. If the folder is writable, it
+  /// opens a private copy: otherwise dlopen would return the old code for a rebuilt file, and overwriting the file
+  /// would corrupt code in use. In a read-only folder it opens the file itself, under a name unique to that build.
   Library(const std::filesystem::path& path, InputFile& file, const std::vector<const char*>& foreign_symbols);
 
   const Identity& identity() const { return identity_; }
   const frl_plugin_desc* descriptor() const { return descriptor_; }
-  /// Which of the `foreign_symbols` it has, if it is no plugin.
+  /// If the library is not a Ferrule plugin, this is the index of the entry of `foreign_symbols` that it exports.
   std::optional<size_t> foreign_symbol() const { return foreign_symbol_; }
   AddressRange code() const { return code_; }
   /// Returns the handle, which is then never closed.
   void* keep_resident() { return handle_.release(); }
 
-  /// The plugin whose code stands between the host and a foreign library.
+  /// For another framework's library, this keeps loaded the plugin that adapts it to the host.
   std::shared_ptr<const void> loader;
 
  private:

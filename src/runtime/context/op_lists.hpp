@@ -1,4 +1,4 @@
-/// The files NAME.ops, which say what the plugin NAME beside them provides without its being loaded.
+/// Reading NAME.ops files, which list the ops of the plugin NAME so that they can be found without loading it.
 #pragma once
 
 #include <map>

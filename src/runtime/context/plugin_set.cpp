@@ -5,7 +5,8 @@ namespace {
 
 const Library* library_of(const Plugin& plugin) { return static_cast<const Library*>(plugin.library.get()); }
 
-/// The version comes first: a newer descriptor would otherwise be refused for some field, which explains less.
+/// Validates a plugin's descriptor. The ABI version is checked first, because a newer plugin would otherwise be
+/// rejected with a less helpful error about one of its fields.
 frl_plugin_desc negotiate(const frl_plugin_desc* raw) {
   if (peek(raw, &frl_plugin_desc::min_abi) > FRL_ABI_VERSION) {
     fail(FRL_ERROR_PLUGIN, "it needs ABI ", raw->min_abi, ", but this version of Ferrule has ABI ", FRL_ABI_VERSION,
@@ -101,7 +102,8 @@ std::shared_ptr<const Plugin> PluginSet::adopt(const LoaderEntry& loader, const 
 }
 
 void PluginSet::install(const std::shared_ptr<const Plugin>& plugin) {
-  std::shared_ptr<const Registry> replaced;  // Dropped after the lock, as that may destroy a plugin.
+  // This is declared before the lock so that it is released after it, since releasing it may destroy a plugin.
+  std::shared_ptr<const Registry> replaced;
   const std::scoped_lock lock(mutex_);
   Registry::Plugins plugins = registry_->plugins;
   const auto namesake = std::ranges::find(plugins, plugin->name, &Plugin::name);

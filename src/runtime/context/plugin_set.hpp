@@ -8,7 +8,7 @@
 
 namespace frl {
 
-/// What an `frl_registrar` is.
+/// The host's object behind an `frl_registrar`.
 struct Registrar : TaggedAs<Tag::registrar> {
   frl_context* context;
   Plugin* plugin;
@@ -52,7 +52,7 @@ class PluginSet {
     std::string name;
     AddressRange code;
   };
-  std::vector<Known> known_;  // Unloaded ones too, while anything holds them.
+  std::vector<Known> known_;  // This includes unloaded plugins, for as long as anything holds them.
   std::set<std::string> names_;
 };
 

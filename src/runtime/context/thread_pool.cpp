@@ -62,7 +62,7 @@ class ThreadPool::Workers {
 
   bool belongs_to_this_process() const { return fork_depth_ == fork_depth(); }
 
-  /// Returns false, having done nothing, if it is serving another call.
+  /// Runs the work on the pool. Returns false, having done nothing, if the pool is busy with another call.
   bool try_run(int64_t threads, const Work& wanted) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     const int64_t size = start_threads(threads);

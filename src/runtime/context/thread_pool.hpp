@@ -9,7 +9,7 @@ namespace frl {
 
 constexpr int64_t kMaxThreads = 1024;
 
-/// One per CPU that the process's affinity and its cgroups' quotas allow.
+/// Returns one thread for each CPU that the process's affinity and its cgroups' quotas allow.
 int64_t available_threads();
 
 /// Workers start when they are first needed. After a job they spin briefly, as the next is usually microseconds away,
@@ -35,7 +35,7 @@ class ThreadPool {
 
   Workers& workers();
 
-  // Owned, but abandoned in a forked child, where its threads do not exist.
+  // The pool owns this object. A forked child leaks it on purpose, because its threads do not exist there.
   std::atomic<Workers*> workers_{nullptr};
 };
 

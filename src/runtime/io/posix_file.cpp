@@ -15,7 +15,7 @@
 namespace frl {
 namespace {
 
-/// A large transfer goes in pieces of this size, between which it can be stopped.
+/// Large reads and writes are split into pieces of this size, so that they can be cancelled between pieces.
 constexpr size_t kTransferSize = 8 << 20;
 
 [[noreturn]] void fail_with_errno(const char* action, const std::filesystem::path& path) {
@@ -41,7 +41,7 @@ std::filesystem::path hidden_beside(const std::filesystem::path& path, const std
 
 const char* or_current(const std::filesystem::path& folder) { return folder.empty() ? "." : folder.c_str(); }
 
-/// Creates a file if need be, or with `O_EXCL` in `flags` always. Null with `errno` set if that fails.
+/// Opens or creates a file for writing; `O_EXCL` requires a new one. Returns null and sets `errno` on failure.
 std::FILE* create_file(const std::filesystem::path& path, int flags, mode_t mode) {
   const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, mode);
   if (descriptor < 0) return nullptr;
@@ -65,7 +65,7 @@ std::filesystem::path follow_links(std::filesystem::path path) {
   fail_with_errno("follow", path);
 }
 
-// Not `std::filesystem::directory_iterator`, which in libstdc++ ends the process when memory runs out.
+// This avoids `std::filesystem::directory_iterator`, which in libstdc++ ends the process when memory runs out.
 std::vector<std::string> names_in_folder(const std::filesystem::path& folder) {
   std::vector<std::string> names;
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(or_current(folder)), closedir);
@@ -74,7 +74,7 @@ std::vector<std::string> names_in_folder(const std::filesystem::path& folder) {
 }
 
 InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
-  // Looked at before it is opened, since opening a pipe waits for a writer.
+  // The file's type is checked before it is opened, because opening a pipe would block until it has a writer.
   if (stat(path_.c_str(), &status_) != 0) fail_with_errno("open", path_);
   require_regular(status_, "read", path_);
   file_.reset(std::fopen(path_.c_str(), "rbe"));
@@ -106,7 +106,7 @@ Destination Destination::at(const std::filesystem::path& path) {
     return destination;
   }
   require_regular(status, "write", path);
-  // Renaming would ask only the folder.
+  // A rename checks only the folder's permissions, so it would replace a read-only file without this check.
   if (faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) fail_with_errno("write", path);
   destination.access = ferrule::platform::FileAccess::of(path, status);
   return destination;
@@ -135,7 +135,7 @@ void TemporaryFile::write(std::span<const char> bytes) {
 
 void TemporaryFile::flush(bool durable) {
   if (std::fflush(file_.get()) != 0 || (durable && fsync(fileno(file_.get())) != 0)) fail_with_errno("write", target_);
-  // A writer may have dropped the error of a write, which leaves the file short.
+  // A format's writer may have ignored a failed write, which leaves the file incomplete.
   if (std::ferror(file_.get()) != 0) fail(FRL_ERROR_IO, "cannot write ", quote(target_.native()), ": a write failed");
   check_for_stop();
 }
@@ -144,7 +144,7 @@ void TemporaryFile::commit() {
   const std::filesystem::path folder = target_.parent_path();
   if (std::rename(path_.c_str(), target_.c_str()) != 0) fail_with_errno("write", target_);
   path_.clear();
-  // Not every folder can be opened or synced, and the file is in place all the same.
+  // Syncing the folder is best effort: not every folder allows it, and the file is already in place.
   if (const int descriptor = open(or_current(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC); descriptor >= 0) {
     fsync(descriptor);
     close(descriptor);
@@ -160,7 +160,7 @@ DestinationLock::DestinationLock(const Destination& destination) : path_(hidden_
       check_for_stop();
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
-    // The last holder has removed its file, so a lock on that one would keep nobody out.
+    // The previous holder removes the lock file on release. A lock on a removed file excludes nobody, so retry then.
     struct stat held{}, named{};
     if (fstat(fileno(file_.get()), &held) != 0) fail_with_errno("write", path_);
     if (stat(path_.c_str(), &named) == 0 && is_same_file(held, named)) return;

@@ -60,7 +60,7 @@ class TemporaryFile {
 
   const std::filesystem::path& path() const { return path_; }
   void write(std::span<const char> bytes);
-  /// Hands all that was written to the system, and if `durable` to the disk.
+  /// Flushes the buffered writes to the operating system and, if `durable`, waits until they are on disk.
   void flush(bool durable);
   /// Renames the flushed file to its destination, and waits until the disk has the new name.
   void commit();
@@ -71,8 +71,8 @@ class TemporaryFile {
   std::unique_ptr<std::FILE, FileCloser> file_;
 };
 
-/// Makes threads and processes take turns at a destination, by a hidden file that lies beside it meanwhile. On a file
-/// system that has no locks, nobody waits.
+/// Serialises the threads and processes that write to one destination, using a hidden lock file beside it. On a file
+/// system without locks it has no effect.
 class DestinationLock {
  public:
   explicit DestinationLock(const Destination& destination);

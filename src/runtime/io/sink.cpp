@@ -24,7 +24,8 @@ bool is_present(const std::filesystem::path& path) {
   return std::filesystem::exists(path, ignored);
 }
 
-/// A reader that comes through a link looks beside the link first, where it would find another model's data.
+/// Fails if a file beside `link` has the companion's name. A reader that opens the model through the link looks there
+/// first, and would find another model's data.
 void require_unhidden(const std::filesystem::path& link, const std::filesystem::path& companion) {
   const std::filesystem::path namesake = link.parent_path() / companion.filename();
   if (std::error_code ignored; !is_present(namesake) || equivalent(namesake, companion, ignored)) return;

@@ -1,4 +1,4 @@
-/// Writing a file together with its companions, such as a model's weights, so that they never part ways.
+/// Writing a file together with its companion files, such as external weights, so that they always match.
 #pragma once
 
 #include <ferrule/format.h>
@@ -14,8 +14,8 @@ namespace frl {
 /// The host's object behind an `frl_sink`.
 class Sink : public frl_sink, public TaggedAs<Tag::sink> {
  public:
-  /// The writer is told that its file is `stem`, and each companion is that with a suffix. The file itself goes to
-  /// `destination`. Each companion gets the access of the destination's own.
+  /// The format's writer sees `stem` as its path, and each companion is named `stem` plus a suffix. The main file goes
+  /// to `destination`. A companion keeps the permissions of the one it replaces, limited to those of the main file.
   Sink(const Destination& destination, std::string stem, const Attrs& options);
 
   void write(const std::string& suffix, std::span<const char> bytes);

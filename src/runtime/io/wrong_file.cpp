@@ -63,7 +63,7 @@ std::string quote_if_text(std::string_view bytes) {
   };
   if (!std::ranges::all_of(bytes.substr(0, kExaminedBytes), is_text)) return {};
   bytes.remove_prefix(std::min(bytes.find_first_not_of(" \t\r\n"), bytes.size()));
-  // Only ASCII, so that the cut splits no character.
+  // The quotation stops at the first byte that is not printable ASCII, so that truncating it cannot split a character.
   const auto end = std::ranges::find_if(bytes, [](unsigned char byte) { return byte < ' ' || byte > '~'; });
   const std::string_view line = bytes.substr(0, std::min<size_t>(end - bytes.begin(), kQuotedLength));
   return line.empty() ? "" : quote(line);

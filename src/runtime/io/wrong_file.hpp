@@ -6,11 +6,11 @@
 
 namespace frl {
 
-/// A clause such as "it is an HTML page...", for the files that a failed or unfinished download leaves. Empty for any
-/// other.
+/// Describes a file that a failed download typically leaves, or an archive, with a clause such as "it is an HTML
+/// page...". Returns an empty string for any other file.
 std::string describe_wrong_file(std::string_view bytes);
 
-/// The start of a file that is plain text, in quotes, such as a server's error message. Empty for any other.
+/// Returns the quoted start of a plain-text file, such as a server's error message, or an empty string for other files.
 std::string quote_if_text(std::string_view bytes);
 
 }  // namespace frl
