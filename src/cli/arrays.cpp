@@ -152,7 +152,7 @@ void draw_missing_inputs(const Graph& graph, const Strings& shapes, int64_t open
     }
   }
 
-  // Dims with one label most likely go together, so a size that is given for one carries over to the others.
+  // Dims with the same name are probably equal, so a size that is given for one carries over to the others.
   std::map<std::string, int64_t> sizes;
   for (size_t i = 0; i < values.size(); ++i) {
     const Ints dims = inputs[i] ? dims_of(inputs[i]) : chosen[i].value_or(Ints());

@@ -1,4 +1,4 @@
-/// The arrays that go into a model, and a look at those that come out.
+/// Reading and generating a model's input arrays, and previewing its outputs.
 #pragma once
 
 #include <random>
@@ -14,7 +14,7 @@ using Random = std::mt19937_64;
 bool is_plain(const Array& array);
 bool is_float(const Array& array);
 Ints dims_of(const Array& array);
-/// The array itself if it is in host memory, and else a copy.
+/// Returns the array itself if it is contiguous and in host memory, or else a copy that is.
 Array on_host(const Context& context, const Array& array);
 /// The elements of a plain array of any dtype, on any device.
 Floats numbers_of(const Context& context, const Array& array);
@@ -24,15 +24,15 @@ std::string preview(const Context& context, const Array& array);
 /// The arrays with `change` applied to each element of those that hold floats.
 Arrays with_floats_changed(const Context& context, Arrays arrays, const std::function<double(double)>& change);
 
-/// Floats between -2 and 2. Integers are 0 or 1, which suit indices and masks alike.
+/// Floats are drawn between -2 and 2. Integers are 0 or 1, which are valid both as indices and as masks.
 Array random_array(const Context& context, DType dtype, const Ints& dims, Random& random);
 
-/// One entry for each input of `graph`, which is false where no file gives it.
+/// Returns one array for each input of `graph`. The entry is empty if no file provides that input.
 Arrays read_inputs(const Graph& graph, const Strings& files);
 
-/// Which of the inputs that have a default those `files` give.
+/// Returns the names of the inputs that have a default value and that `files` provide.
 Strings defaults_given(const Graph& model, const Strings& files);
-/// Fills the gaps in `inputs`. A symbolic dim that `shapes` does not settle gets the size `open_dim`.
+/// Fills the empty entries of `inputs` with random arrays. A symbolic dim that nothing determines gets size `open_dim`.
 void draw_missing_inputs(const Graph& graph, const Strings& shapes, int64_t open_dim, Random& random, Arrays& inputs);
 
 }  // namespace ferrule::cli

@@ -17,7 +17,7 @@ struct PluginArgs {
 struct PassArgs {
   std::vector<std::string> requests;  ///< NAME[:KEY=VALUE,...]
   std::vector<std::string> disabled;
-  std::vector<std::string> values;  ///< To be the outputs, in place of the model's own.
+  std::vector<std::string> values;  ///< The values to output in place of the model's own outputs.
   bool no_default_passes = false;
 };
 
@@ -46,10 +46,10 @@ struct InspectArgs {
   std::string target;
   std::vector<std::string> load_options;
   PluginArgs plugins;
-  std::string device;  ///< If any: where to show the placement for.
+  std::string device;  ///< If set, show where the nodes would run with this device.
   PassArgs passes;
   bool json = false;
-  std::string pattern;  ///< To find.
+  std::string pattern;  ///< The pattern that `--find` searches for.
   std::string svg;
   std::string centre;            ///< If any: the name of the node to draw around.
   std::optional<int64_t> steps;  ///< How far to draw around that node, or around the matches.
@@ -70,7 +70,7 @@ struct OptimizeArgs {
 
 struct CheckArgs {
   std::string library;
-  PluginArgs plugins;  ///< What the library needs beside it.
+  PluginArgs plugins;  ///< The other plugins that the library needs.
   std::string model;
   InputArgs inputs;
   std::vector<std::string> ops;

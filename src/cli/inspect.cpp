@@ -8,7 +8,7 @@
 namespace ferrule::cli {
 namespace {
 
-/// Goes by the name and never by the contents, so that a file that passes for a model cannot get itself loaded as code.
+/// Decides by the name, never by the contents, so that a library disguised as a model is not loaded as code.
 bool names_a_plugin(const std::filesystem::path& target) {
   if (target == kBuiltin || target.extension() == ".so") return true;
   return !target.has_extension() && !target.has_parent_path() && !std::filesystem::is_regular_file(target);

@@ -174,7 +174,7 @@ int main(int argc, char** argv) {
   for (const auto add : {add_run, add_bench, add_inspect, add_optimize, add_check, add_new}) add(app);
   try {
     app.parse(argc, argv);
-    // Asked for only now, so that a mistyped subcommand is named in the error.
+    // The subcommand is required only after parsing, so that the error for a mistyped one can name it.
     if (app.get_subcommands().empty()) throw CLI::RequiredError::Subcommand(1);
     flush_output();
     return 0;

@@ -30,7 +30,7 @@ std::string plugin_name(const std::filesystem::path& folder) {
   return name;
 }
 
-/// Each mark and what replaces it, in the order of replacement.
+/// Each template placeholder with its replacement, in the order in which they are substituted.
 using Words = std::vector<std::pair<std::string, std::string>>;
 
 std::string fill_in(std::string_view pattern, const Words& words) {

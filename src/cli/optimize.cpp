@@ -27,7 +27,7 @@ FileOptions parse_file_options(const Context& context, const std::string& path, 
   fail("no format writes a file with the suffix of ", path);
 }
 
-/// In SSA form a line says all about its node, so its position does not matter.
+/// Prints the lines that `others` lacks. In SSA form a line fully describes its node, so order can be ignored.
 void print_lines_not_in(const Strings& lines, const Strings& others, const std::string& mark) {
   std::multiset<std::string> unmatched(others.begin(), others.end());
   for (const std::string& line : lines) {
@@ -51,9 +51,9 @@ void print_report(const frl_pass_report& report, const OptimizeArgs& args) {
   }
 }
 
-/// The first of the nodes that `other` lacks.
+/// Returns an excerpt that marks the nodes of `graph` that `other` lacks, or the first few if there are many.
 Excerpt nodes_not_in(const Graph& graph, const Graph& other, const std::string& title, const char* colour) {
-  // Without the types, or a change of one would mark all the nodes after it.
+  // Nodes are compared without their types, or one changed type would mark every node downstream.
   const auto line_of = [&](Node node) {
     const std::string line = spell_node(graph.context(), node);
     return line.substr(0, line.rfind(") : "));
@@ -75,7 +75,7 @@ Excerpt nodes_not_in(const Graph& graph, const Graph& other, const std::string& 
 
 void optimize_model(const OptimizeArgs& args) {
   protect_inputs(args);
-  // Passes that take long, as `quantize` does, tell of their progress.
+  // Info messages are shown too, because slow passes such as `quantize` use them to report progress.
   const frl_logger logger{sizeof logger, [](void*, int32_t level, const char* message) {
                             if (level >= FRL_LOG_INFO)
                               print_error(concat(level == FRL_LOG_INFO ? "" : "warning: ", message));
@@ -84,7 +84,7 @@ void optimize_model(const OptimizeArgs& args) {
   const FileOptions file_options = parse_file_options(context, args.output, args.format_options);
   OptimizeOptions options = parse_passes(context, args.passes);
   std::set<std::string> awaited(args.dump_after.begin(), args.dump_after.end());
-  Graph old_graph, new_graph;  // Around the passes that were asked for, or around all if none was.
+  Graph old_graph, new_graph;  // The graphs before and after the requested passes, or all passes if none was requested.
   options.observe = [&](const frl_pass_report& report) {
     awaited.erase(report.name);
     const bool is_requested = std::ranges::count(options.passes, report.name, &PassRequest::name) > 0;

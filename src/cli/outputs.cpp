@@ -126,7 +126,7 @@ void protect_inputs(const OptimizeArgs& args) {
   inputs.require_spared("--output", args.output);
   inputs.require_spared("--svg", args.svg);
   require(args.svg.empty() || real_path(args.svg) != real_path(args.output), "--output and --svg name the same file");
-  // A model that was renamed still names the data of its old name.
+  // Saving may also write OUT.data, which a renamed input model may still use as its external data.
   inputs.require_spared("--output", real_path(args.output).native() + ".data");
 }
 

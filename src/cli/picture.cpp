@@ -48,7 +48,7 @@ class Drawing {
   std::string dot() const { return dot_ + "}\n"; }
 
  private:
-  /// For an input of the graph, or a value whose node is not in the picture.
+  /// Adds a box for a graph input, or for a value whose producer is not in the picture.
   void add_source(Value value) {
     if (value.is_input()) return add_box({value.name()}, "lightblue", {}, {value});
     add_box({concat("from ", value.producer().op()), value.name()}, "white", {}, {value});

@@ -9,7 +9,7 @@ namespace ferrule::cli {
 /// Loads `library` unless it is `kBuiltin`, allowing it to override, and returns the plugin's name.
 std::string load_under_study(const Context& context, const std::string& library);
 
-/// Loads `library` in that way and describes it. Its ops include those of others that it attaches something to.
+/// Loads `library` with `load_under_study` and describes it, including other plugins' ops that it extends.
 PluginRecord describe_plugin(const Context& context, const std::string& library);
 
 void print_plugin(const PluginRecord& plugin);

@@ -25,8 +25,8 @@ struct ModelRecord {
   std::vector<ValueRecord> inputs;
   std::vector<ValueRecord> outputs;
   std::vector<NodeRecord> nodes;
-  std::map<std::string, int64_t> op_counts;    ///< Subgraphs included, as in the next three.
-  std::map<std::string, int64_t> missing_ops;  ///< With the version that the model wants.
+  std::map<std::string, int64_t> op_counts;    ///< This field and the next three include subgraphs.
+  std::map<std::string, int64_t> missing_ops;  ///< Maps each missing op to the version that the model needs.
   int64_t parameter_count = 0;
   int64_t parameter_bytes = 0;
   std::map<std::string, std::string> metadata;
@@ -58,7 +58,7 @@ struct SettingRecord {
   std::string name;
   std::string type;
   bool required = false;
-  std::string fallback;  ///< Empty if there is none.
+  std::string fallback;  ///< The default value, or empty if there is none.
   std::string doc;
 };
 

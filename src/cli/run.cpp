@@ -13,7 +13,7 @@ namespace {
 
 volatile int32_t interrupted = 0;
 
-/// From now on Ctrl-C cancels a run. A second one ends the process, in case a kernel never looks.
+/// Makes Ctrl-C cancel the run. A second Ctrl-C ends the process, in case a kernel never checks for cancellation.
 frl_run_options interruptible_run(const RunArgs& args) {
   struct sigaction action{};
   action.sa_handler = [](int) { interrupted = 1; };
@@ -155,7 +155,7 @@ void bench_model(const RunArgs& args) {
     rows.push_back({"input", concat(name, " ", input.type())});
   }
 
-  // With one seed, outputs whose size is left to chance still fit the arrays that are bound to them.
+  // A fixed seed keeps outputs of random size the same size, so that they fit the preallocated arrays.
   frl_run_options options = interruptible_run(args);
   options.flags |= FRL_RUN_SEEDED;
   Arrays outputs;

@@ -19,7 +19,8 @@ std::string op_name(const char* domain, const char* name) {
 }
 
 Graph load_model(const Context& context, const std::string& path, const Strings& settings) {
-  // The contents may decide the format, so any reader's declaration gives the type. The host checks the rest.
+  // The format may not be known until the file is read, so an option's type comes from any format that declares it. The
+  // host later checks the options against the actual format.
   const Catalog catalog(context);
   std::vector<const frl_attr*> declared;
   for (const frl_format_desc* format : catalog.formats()) {

@@ -22,7 +22,7 @@ struct Character {
   size_t size;
 };
 
-/// The first of `text`, or nothing where that is not UTF-8.
+/// Decodes the first character of `text`, or returns nothing if it is not valid UTF-8.
 std::optional<Character> decode(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   const size_t size = std::countl_one(lead);
@@ -38,7 +38,7 @@ std::optional<Character> decode(std::string_view text) {
   return Character{code, size};
 }
 
-/// Controls, what breaks a line or changes its direction, and what XML forbids.
+/// Whether a character must be escaped: it is a control, a line break, a change of text direction, or illegal in XML.
 bool is_hidden(char32_t code) {
   constexpr std::pair<char32_t, char32_t> kRanges[] = {
       {0, 0x1F}, {0x7F, 0x9F}, {0x2028, 0x202E}, {0x2066, 0x2069}, {0xFFFE, 0xFFFF}};

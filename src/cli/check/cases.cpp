@@ -31,7 +31,7 @@ Attrs guess_required_attrs(const frl_op_desc& op) {
   return attrs;
 }
 
-/// Every input has `dims`, and `dtype` where it may.
+/// Makes a case from the schema alone. Every input has the shape `dims`, and has `dtype` if its port allows that.
 Case guess_case(const Context& context, const frl_op_desc& op, DType dtype, const Ints& dims, bool with_optional,
                 Random& random) {
   Case guess{concat(Type(dtype, to_shape(dims)), with_optional ? " with optional ports" : ""),
@@ -51,7 +51,8 @@ Case guess_case(const Context& context, const frl_op_desc& op, DType dtype, cons
   return guess;
 }
 
-/// `base` with new `dims`, of at most one element, for its first input and for those that have the same shape.
+/// Returns `base` with the shape `dims` for its first input and for those of the same shape. `dims` must describe at
+/// most one element.
 Case reshaped(const Context& context, Case base, const Ints& dims, const char* label) {
   const Ints old = dims_of(base.inputs.front());
   for (Array& input : base.inputs) {
@@ -108,7 +109,7 @@ std::vector<Case> schema_cases(const Context& context, const frl_op_desc& op, ui
   for (const DType dtype : dtypes) cases.push_back(guess_case(context, op, dtype, {2, 3}, false, random));
   if (op.input_count == 0) return cases;
 
-  // A square suits products, and the last is large enough for vector loops and for threads, with a remainder.
+  // The square shape is valid for matrix products. The last is large enough for SIMD loops, their tails and threads.
   for (const Ints& dims : {Ints{7}, Ints{4, 4}, Ints{2, 3, 5}, Ints{1, 2, 5, 5}, Ints{3, 7001}}) {
     cases.push_back(guess_case(context, op, dtypes.front(), dims, false, random));
   }

@@ -18,7 +18,7 @@ class Report {
 
   void add(const std::string& subject, const Entries& entries) {
     const auto count = [&](Verdict verdict) { return std::ranges::count(entries, verdict, &Entry::verdict); };
-    // Getting as far as the checks proper is no achievement of an op or a pass.
+    // Passing only the set-up steps does not count as having checked an op or a pass.
     const bool checked = std::ranges::any_of(entries, [&](const Entry& entry) {
       return entry.verdict == Verdict::passed &&
              (subject.starts_with("plugin") ||
@@ -46,7 +46,8 @@ class Report {
   }
 
  private:
-  /// Each finding gets a line. So does each other check, with all its inputs and the first reason, unless `verbose_`.
+  /// Prints a line for each failure. Other entries are merged into one line for each check, with all inputs and the
+  /// first reason, except that `verbose_` lists the skipped ones separately.
   void print_entries(const Entries& entries, Verdict verdict, const char* word) const {
     const bool apart = verdict == Verdict::failed || (verbose_ && verdict == Verdict::not_checked);
     Entries lines;
@@ -92,13 +93,13 @@ void survey(const CheckArgs& args, Journal& journal) {
     } catch (const Error& error) {
       tell("absent device", args.device, error.what());
     }
-    // While the first context still has it, so that this also shows that it can serve two.
+    // Loading the plugin again while the first context holds it also shows that it can serve two contexts.
     Sandbox::with(args, journal, [](Sandbox&) {});
   }
   context.release();
 }
 
-/// Those of a library's symbol versions that are newer than what Ferrule's wheel and SDK ask of a system.
+/// Returns the symbol versions that are newer than those that Ferrule's own wheel and SDK require.
 Strings newer_than_our_packages(Strings versions) {
   constexpr const char* kManylinux228[] = {"GLIBC_2.28", "GLIBCXX_3.4.24", "CXXABI_1.3.11", "GCC_7.0.0"};
   std::erase_if(versions, [&](const std::string& version) {

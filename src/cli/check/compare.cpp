@@ -7,7 +7,7 @@
 namespace ferrule::cli {
 namespace {
 
-/// With all the digits that tell it from its neighbours in `dtype`.
+/// Formats `value` with enough digits to distinguish it from its neighbours in `dtype`.
 std::string spell_exactly(double value, DType dtype) {
   char digits[32];
   const bool single = bits_of(dtype) <= 32 && !kIntegers.contains(dtype);
@@ -28,7 +28,7 @@ std::optional<std::string> difference_of_elements(const Context& context, const 
   const Floats wanted = numbers_of(context, expected);
   const double typical = root_mean_square(wanted);
   const auto agrees = [&](int64_t i) {
-    // A double does not hold every 64-bit integer.
+    // Integers are compared as bytes, because a double cannot hold every 64-bit integer.
     if (!rounded && kIntegers.contains(dtype)) return same_bytes(bytes_of(dtype, i), bytes_of(dtype));
     if (found[i] == wanted[i] || (std::isnan(found[i]) && std::isnan(wanted[i]))) return true;
     if (!std::isfinite(wanted[i])) return tolerance.finite_only;

@@ -7,10 +7,10 @@ namespace ferrule::cli {
 
 /// The default is an exact match.
 struct Tolerance {
-  /// For results that were computed in these dtypes: that of the coarsest float among them.
+  /// Returns the tolerance of the least precise float type among `dtypes`.
   static Tolerance of(DTypes dtypes);
 
-  /// A float may be off by this share of its own size plus the root mean square of its array.
+  /// A float may differ by `relative * (|expected| + root mean square of the expected array) + absolute`.
   double relative = 0;
   double absolute = 0;
   bool integers_too = false;
@@ -19,7 +19,7 @@ struct Tolerance {
 };
 
 DTypes dtypes_in(const Arrays& arrays);
-/// Of the values whose squares are finite.
+/// Values whose squares are not finite are ignored.
 double root_mean_square(const Floats& values);
 
 /// The index of an element, such as "[1,0,2]".

@@ -10,7 +10,7 @@
 namespace ferrule::cli {
 namespace {
 
-/// Each input with one element for each of the output's, as a fused loop gives them.
+/// Broadcasts each input to the output's shape, which is how a fused loop passes inputs to a tile function.
 Arrays broadcast_inputs(const Trial& trial) {
   const Ints dims = dims_of(trial.outputs()[0]);
   Arrays inputs = trial.inputs();
@@ -23,7 +23,7 @@ Arrays broadcast_inputs(const Trial& trial) {
   return inputs;
 }
 
-/// Calls `tile` on one run of elements after another, of the `lengths` in turn.
+/// Calls `tile` on consecutive ranges of elements, cycling through `lengths` for their sizes.
 void run_in_pieces(const Tile& tile, const Arrays& inputs, const Array& output, const Ints& lengths) {
   std::vector<const void*> starts(inputs.size());
   for (int64_t at = 0, piece = 0; at < output.size(); ++piece) {
@@ -37,7 +37,7 @@ void run_in_pieces(const Tile& tile, const Arrays& inputs, const Array& output, 
   }
 }
 
-/// Calls `compare(trial, when)` on the case, and on it with larger and smaller floats, which take other branches.
+/// Calls `compare(trial, when)` on the case, and again with its floats scaled and negated to reach other branches.
 template <class Compare>
 void at_several_magnitudes(const Trial& trial, Compare compare) {
   compare(trial, std::string());
@@ -68,7 +68,7 @@ void compare_tile(const Trial& trial, const Tile& tile, const std::string& when)
   }
 }
 
-/// What CUDA has beyond the C library.
+/// Host versions of the CUDA math functions that the C library lacks.
 constexpr const char* kCudaPrelude = R"(#include <math.h>
 template <class A, class B> auto min(A a, B b) { return a != a || b < a ? b : a; }
 template <class A, class B> auto max(A a, B b) { return a != a || b > a ? b : a; }

@@ -1,4 +1,4 @@
-/// Whether the forms that passes may give a node compute what the node does.
+/// Checks that a node's alternative forms, such as its decomposition or its quantised form, compute what it does.
 #include <cmath>
 #include <ferrule/cpp/layout.hpp>
 #include <ferrule/cpp/quantized.hpp>
@@ -53,7 +53,7 @@ bool compare_layout(const Trial& trial, const frl_interface& offered, const Form
 
 /// A scale and a zero point for uint8.
 struct Grid {
-  /// It spans the values from `below` times their range under the smallest to `above` times that over the largest.
+  /// Covers the range of `values`, extended downwards and upwards by the fractions `below` and `above` of that range.
   Grid(const Floats& values, double below, double above) {
     double low = 0, high = 1e-3;
     for (const double value : values) {
@@ -71,7 +71,7 @@ struct Grid {
   Quantized add_to(const Editor& editor) const {
     return {{}, editor.scalar(step, DType::float32), editor.scalar(zero, DType::uint8)};
   }
-  /// Adds the bytes of a value, as a constant if that is one.
+  /// Adds the quantised form of `real`, as a constant if `real` is constant.
   Quantized add_to(const Editor& editor, Value real) const {
     const Quantized grid = add_to(editor);
     if (!real.constant()) return grid.with(grid.quantize(real));
@@ -86,7 +86,7 @@ struct Grid {
 
 using Grids = std::map<size_t, Grid>;
 
-/// The trial's inputs lie on the `grids`. Returns whether the op gave a form.
+/// The trial's inputs must already be rounded to `grids`. Returns whether the op provided a quantised form.
 bool compare_quantized(const Trial& trial, const Grids& grids, const Form& form, bool with_output) {
   const Context& context = trial.context();
   const Sketch sketch = trial.sketch(form);
@@ -97,7 +97,7 @@ bool compare_quantized(const Trial& trial, const Grids& grids, const Form& form,
     sketch.editor.set_input(sketch.node, static_cast<int64_t>(i), x.dequantize());
     inputs[i] = &(values[i] = {sizeof(frl_quantized_value), x.bytes.get(), x.scale.get(), x.zero_point.get()});
   }
-  // It is narrower than the results, so that some saturate.
+  // The output's range is narrower than the results, so that some of them saturate.
   const Grid output_grid(numbers_of(context, trial.outputs()[0]), -0.1, -0.15);
   const Quantized y = with_output ? output_grid.add_to(sketch.editor) : Quantized();
 
@@ -168,10 +168,11 @@ void check_epilogue(const Trial& trial) {
   Random random(trial.args().seed);
   const Array residual = random_array(trial.context(), DType::float32, dims_of(first), random);
   CompileOptions fused = trial.compile_options();
-  fused.optimize = {.disabled_passes = {"winograd"}};  // It rounds more than the kernels do.
+  // Winograd's method has larger rounding errors than the other kernels.
+  fused.optimize = {.disabled_passes = {"winograd"}};
 
   for (const Form& form : {kConcreteData, kConstantWeights}) {
-    // An element comes out otherwise if this is skipped for it, or repeated, or run for another position.
+    // This epilogue gives a wrong element if it is skipped, applied twice, or applied at the wrong position.
     const Sketch sketch = trial.sketch(form);
     Values results = sketch.results();
     results[0] = 2 * abs(results[0]) + sketch.editor.constant(residual);

@@ -1,4 +1,4 @@
-/// A gradient rule against central finite differences.
+/// Checks an op's gradient rule against central finite differences.
 ///
 /// Both differentiate the sum of the float outputs times random weights. Each difference comes with an estimate of its
 /// own error, so that a kink or rounding makes one element inconclusive, and loosens nothing for the others.
@@ -10,9 +10,9 @@
 namespace ferrule::cli {
 namespace {
 
-/// How many elements of each input are probed. A mistake in shapes spoils most of them, so there a few are enough.
+/// How many elements of each input are probed. A shape error affects most elements, so resized cases need only a few.
 constexpr size_t kMostElements = 48, kMostWhenResized = 6;
-constexpr double kConclusive = 0.05;  ///< The largest relative error of a difference that still says something.
+constexpr double kConclusive = 0.05;  ///< A finite difference with a larger relative error is inconclusive.
 
 struct Precision {
   double epsilon;
@@ -30,7 +30,7 @@ struct Estimate {
 /// Finite differences along one input.
 class Prober {
  public:
-  /// `weights` has one entry for each output, which is false if that output does not count.
+  /// `weights` has one entry for each output. An output whose entry is empty is left out of the sum.
   Prober(const Trial& trial, const Arrays& weights, size_t input)
       : trial_(trial),
         program_(trial.program(kConcreteData)),
@@ -60,7 +60,8 @@ class Prober {
   }
 
  private:
-  /// NaN if the op does not take the moved input. Raises `noise` to the size of the terms whose rounding is in it.
+  /// Returns how the weighted sum changes when `element` moves by `offset`, or NaN if the op rejects that input. Raises
+  /// `noise` to the magnitude of the terms whose rounding errors are in the result.
   double change_of_sum(int64_t element, double offset, double& noise) const {
     Arrays inputs = trial_.inputs();
     const Array moved = inputs[input_] = inputs[input_].copy(trial_.context());
@@ -72,7 +73,7 @@ class Prober {
       return NAN;
     }
 
-    // Term by term, so that those which did not move cancel exactly.
+    // The change is summed term by term, so that unchanged terms cancel exactly.
     double change = 0, moved_terms = 0;
     for (size_t i = 0; i < weights_.size(); ++i) {
       if (weights_[i].empty()) continue;
@@ -99,7 +100,7 @@ class Prober {
   double largest_term_ = 0;
 };
 
-/// The graph of the gradient by the pass "gradient", which can differentiate a decomposition.
+/// Builds the gradient graph with the pass "gradient", which can differentiate through a decomposition.
 Graph differentiate_by_pass(const Sketch& sketch, const Values& output_grads, size_t input) {
   Value loss;
   for (size_t i = 0; i < output_grads.size(); ++i) {
@@ -112,7 +113,7 @@ Graph differentiate_by_pass(const Sketch& sketch, const Values& output_grads, si
   return optimize(graph, {.passes = {{"gradient", options}}, .default_passes = false});
 }
 
-/// What the op's rule gives for `input`; false if it gives none.
+/// Returns the gradient that the op's rule computes for `input`, or an empty Array if it gives none.
 Array gradient_by_rule(const Trial& trial, const Form& form, const Arrays& weights, size_t input) {
   const Sketch sketch = trial.sketch(form);
   Values output_grads(sketch.node.output_count());
@@ -139,7 +140,7 @@ bool compare_with_differences(const Trial& trial, const Arrays& weights, size_t 
 
   Ints elements(point.size());
   std::iota(elements.begin(), elements.end(), 0);
-  // The ends stay in, since that is where loops go wrong.
+  // The first and last elements are always probed, because loops tend to go wrong at their ends.
   const size_t most = trial.source().origin == Case::Origin::resized ? kMostWhenResized : kMostElements;
   if (elements.size() > most) {
     std::swap(elements[1], elements.back());
@@ -213,7 +214,7 @@ bool check_input(const Trial& trial, size_t input) {
   return confirmed;
 }
 
-/// The trial in `dtype`, if the op takes that.
+/// Returns the trial with its floats converted to `dtype`, or nothing if the op rejects that or 16-bit floats remain.
 std::optional<Trial> widened(const Trial& trial, DType dtype) {
   try {
     Trial wide = trial.on(converted(trial.context(), trial.op(), trial.source(), kFloats, dtype));

@@ -4,7 +4,7 @@
 namespace ferrule::cli {
 namespace {
 
-/// Holds inferred dims against real ones. A dim that it cannot evaluate must at least be the same wherever it appears.
+/// Compares inferred dims with actual ones. A dim that cannot be evaluated must at least be the same everywhere.
 class DimMatcher {
  public:
   explicit DimMatcher(const Sizes& sizes) : sizes_(sizes) {}

@@ -34,13 +34,14 @@ struct NotChecked : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Thrown by a check that has nothing to look at, which leaves no entry. Finding that out may run the plugin's code.
+/// Thrown by a check that does not apply, which leaves no entry. It is an exception because deciding that may run the
+/// plugin's code, and so must happen inside `attempt`.
 struct NotApplicable : std::exception {};
 
 /// The child's side: it tells the parent what it is about to try, and how that went.
 class Journal {
  public:
-  /// How earlier children ended, by the check and the input that they were at.
+  /// Maps a check and its input to the way an earlier child process crashed or hung on them.
   using Deaths = std::map<std::pair<std::string, std::string>, std::string>;
 
   Journal(int pipe, Deaths deaths) : pipe_(pipe), deaths_(std::move(deaths)) {}

@@ -41,8 +41,8 @@ Arrays inputs_as(const Trial& trial, DType from, DType to) {
   return converted(trial.context(), trial.op(), trial.source(), from, to).inputs;
 }
 
-/// Whether over a third of the elements are further apart than `share` of a typical one, plus `slack`. Rounding in
-/// another dtype moves only a few that far, such as those at a step.
+/// Whether over a third of the elements differ by more than the relative tolerance `share` plus `slack`. Rounding in
+/// another dtype moves only a few elements that far, such as those at a discontinuity.
 bool mostly_differ(const Context& context, const Array& actual, const Array& expected, double share, double slack = 0) {
   if (!is_plain(expected) || !is_plain(actual) || dims_of(actual) != dims_of(expected)) return false;
   const Floats found = numbers_of(context, actual), wanted = numbers_of(context, expected);
@@ -68,7 +68,8 @@ void compare_with_float32(const Trial& trial, DType dtype, double share) {
   }
 }
 
-/// Integer arithmetic may differ from that of floats. It is wrong if it is that of floats, done on the integers' bits.
+/// Detects a kernel that reads int32 elements as float32. A mere difference from the float32 result is not a fault,
+/// because integer arithmetic may legitimately differ.
 void compare_int32_with_float32(const Trial& trial) {
   const Context& context = trial.context();
   const auto to_whole = [](double value) { return std::round(10 * value); };
@@ -99,7 +100,7 @@ void compare_index_widths(const Trial& trial, DType from, DType to) {
   const Arrays inputs = inputs_as(trial, from, to);
   if (std::ranges::equal(inputs, trial.inputs(), {}, &Array::get, &Array::get)) return;
   const std::optional<Trial> other = trial.with(inputs);
-  // Numbers that do not fit the narrower type are lost on the way there and back.
+  // The reference converts the inputs back, so that both runs lose the numbers that do not fit the narrower type.
   const std::optional<Trial> reference = other ? trial.with(inputs_as(*other, to, from)) : std::nullopt;
   for (size_t i = 0; other && reference && i < trial.outputs().size(); ++i) {
     const Array &actual = other->outputs()[i], &expected = reference->outputs()[i];

@@ -7,7 +7,8 @@ namespace {
 /// One run in which the plain inputs and outputs lie between guard bands.
 class GuardedRun {
  public:
-  /// `round` picks the fill of the outputs and the host's memory. Inputs get the other, so that a copy of it shows.
+  /// `round` selects the fill byte for the outputs and the host's memory. The inputs' guard bands get the other byte,
+  /// so that a kernel that copies past the end is noticed.
   GuardedRun(const Trial& trial, int round, bool bind_outputs) {
     const auto guard = [&](const Array& model, bool is_input, const std::string& label) {
       if (!is_plain(model)) return is_input && model ? model.copy(trial.context()) : Array();
@@ -69,7 +70,8 @@ void check_inputs_unchanged(const Trial& trial) {
 }
 
 void check_outputs_written(const Trial& trial) {
-  // Outputs that the host allocates are filled only in host memory, and bound ones must have a size that repeats.
+  // Both ways are needed: outputs that the host allocates are pre-filled only in host memory, and preallocated outputs
+  // work only if their size is the same on every run.
   for (const bool bound : {false, true}) {
     const GuardedRun first(trial, 0, bound);
     const GuardedRun second(trial, 1, bound);

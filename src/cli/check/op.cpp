@@ -22,7 +22,7 @@ bool has_two_definitions(const frl_op_desc& op) {
   return op.decompose != nullptr && (op.kernel_count > 0 || (op.flags & FRL_OP_VIEW) != 0);
 }
 
-/// Compares with a run that the code under test has no part in.
+/// Compares the results with a CPU run in `context`, which does not involve the code under test.
 void check_against(const Trial& trial, const Context& context, const std::string& what) {
   CompileOptions options = trial.compile_options();
   options.device = "cpu";
@@ -165,7 +165,7 @@ class OpChecker {
     return cases;
   }
 
-  /// Tries the checks that reach that far, and returns whether the op ran.
+  /// Runs the checks whose reach includes `reach` on the case, and returns whether the op ran.
   bool try_case(const Case& c, Reach reach) {
     std::optional<Trial> trial;
     attempt("runs", c, [&] {
@@ -189,7 +189,7 @@ class OpChecker {
     for (const Case& c : cases) try_case(c, Reach::resized_cases);
   }
 
-  /// A kernel that no case has reached may be waiting for another dtype.
+  /// Retries the cases in the dtype of each kernel that has not been selected yet.
   void try_other_kernels(const std::vector<Case>& given) {
     for (const frl_kernel_desc* kernel : own_kernels()) {
       const std::vector<DType> dtypes = usual_dtypes(DTypes(kernel->dtypes));
@@ -226,7 +226,7 @@ class OpChecker {
     if (verdict == Verdict::passed || verdict == Verdict::failed) settled_.insert(check);
   }
 
-  /// Records what the op declares, but no case has shown.
+  /// Reports the traits, interfaces and kernels that the op declares but no case has exercised.
   void report_gaps() const {
     if ((op_.flags & FRL_OP_RANDOM) != 0 && !settled_.contains("random"))
       journal_.record({Verdict::failed, "random", "", "no result depends on the seed"});
@@ -244,7 +244,7 @@ class OpChecker {
       if (!is_for_this_device(*kernel)) {
         other_devices.insert(device_of(*kernel));
       } else if (!reached_.contains(kernel)) {
-        // The examples of another plugin's op are not this one's to mend, and no example has inputs that grow.
+        // A plugin is not at fault for the examples of another plugin's op, and no example has growing inputs.
         const bool is_fault = op_.plugin == sandbox_.plugin() && kernel->growing_inputs == 0;
         journal_.record({is_fault ? Verdict::failed : Verdict::not_checked, "kernels", "",
                          concat("no example reaches the kernel ", spell_kernel(*kernel))});
@@ -272,7 +272,7 @@ class OpChecker {
     return device_of(kernel) == args_.device.substr(0, args_.device.find(':'));
   }
 
-  /// True for no name.
+  /// A null `name` means that no interface is required, and gives true.
   bool has_interface(const char* name) const {
     const auto is_it = [&](const frl_interface* offered) { return offered->name == std::string_view(name); };
     return name == nullptr || std::any_of(op_.interfaces, op_.interfaces + op_.interface_count, is_it);

@@ -8,7 +8,7 @@
 namespace ferrule::cli {
 namespace {
 
-/// Enough to overflow an exponential, or a square in float16, while the inputs themselves still fit that.
+/// Scaling inputs by this overflows an exponential, or a square in float16, while the inputs still fit float16.
 constexpr double kLargeMagnitude = 1000;
 constexpr int64_t kOpenDim = 3;
 
@@ -68,7 +68,7 @@ class Rewrite {
   }
 
  private:
-  /// Whether the two can stand for the same numbers.
+  /// Whether the two types are close enough in dtype and shape for their values to be compared.
   static bool are_alike(const Type& a, const Type& b) {
     const auto agree = [](Dim x, Dim y) { return !x.known() || !y.known() || x.value() == y.value(); };
     return (a.dtype == b.dtype || a.dtype == DType::unknown || b.dtype == DType::unknown ||
@@ -86,7 +86,7 @@ class Rewrite {
     return names;
   }
 
-  /// The same numbers as inputs of the graph before the pass, if each of those is still there under its name.
+  /// Converts `inputs` for the original graph. Returns nothing if one of its inputs is gone or incompatible.
   std::optional<Arrays> inputs_before(const Arrays& inputs) const {
     const Strings names = after_.input_names();
     Arrays old_inputs;
@@ -118,7 +118,8 @@ class Rewrite {
     try {
       const CachedOp original = compile_for(before_, values);
       expected = run(original, old_inputs);
-      // Large inputs can make a graph so ill-conditioned that any reordering shows. Jitter measures by how much.
+      // Large inputs can make a graph so ill-conditioned that any reordering changes its results. A run with slightly
+      // perturbed inputs measures how much difference to allow.
       Random random(args_.seed);
       std::uniform_real_distribution<double> jitter(1 - rounding_.relative / 10, 1 + rounding_.relative / 10);
       if (large)

@@ -10,12 +10,12 @@ bool is_resizable(const Array& array) {
   return is_plain(array) && kNumbersAndBool.contains(array.dtype()) && array.rank() > 0 && array.size() > 0;
 }
 
-/// A first input of int64 holds sizes more often than data.
+/// An int64 first input is not resized, because it holds a shape more often than data.
 bool can_resize(const Arrays& inputs) {
   return !inputs.empty() && is_resizable(inputs[0]) && inputs[0].dtype() != DType::int64;
 }
 
-/// An array with other dims, whose floats lie in the range of the model's. Its other elements are the model's own.
+/// Makes a random array of shape `dims`. Floats lie in the range of those in `model`; other dtypes reuse its elements.
 Array array_like(const Context& context, const Array& model, const Ints& dims, Random& random) {
   constexpr int64_t kPeriod = 1021;  // A prime, so that rows seldom repeat.
   const Floats given = numbers_of(context, model);
@@ -41,7 +41,7 @@ class Resizer {
   std::vector<Case> cases() {
     std::vector<size_t> alike;
     for (size_t i = 0; i < base_.inputs.size(); ++i) {
-      // Indices that are drawn anew may repeat, or lie out of range.
+      // Index inputs are not resized, because new random indices could repeat or be out of range.
       const bool is_data = i == 0 || is_float(base_.inputs[i]) ||
                            (base_.inputs[i] && base_.inputs[i].dtype() == base_.inputs[0].dtype());
       if (is_data && is_resizable(base_.inputs[i]) && dims_of(base_.inputs[i]) == dims_of(base_.inputs[0]))
@@ -59,7 +59,7 @@ class Resizer {
 
     for (const Resizing resize : {make_uneven, add_axis, keep_one_row}) offer(alike, resize);
     for (size_t i = 0; i < std::min(base_.inputs.size(), kMostInputs); ++i) {
-      // An op that takes any shape for this input leaves it to its callers to give the right one.
+      // If inference accepts any shape for this input, the op trusts its caller, so other shapes may be invalid.
       if (!is_float(base_.inputs[i]) || !is_resizable(base_.inputs[i]) || is_accepted(resized({i}, make_uneven)))
         continue;
       for (const Resizing resize : {drop_axis, keep_one_column, i == 0 ? add_row : add_column}) offer({i}, resize);

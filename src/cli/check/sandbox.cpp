@@ -11,7 +11,7 @@ namespace ferrule::cli {
 namespace {
 
 constexpr int64_t kBand = 4096;
-/// No element is larger, so a kernel that counts on more alignment than this is at fault.
+/// Guarded arrays are offset by the size of the largest element, to expose kernels that assume more alignment.
 constexpr int64_t kSkew = 8;
 
 /// Looks at the `band` bytes on either side of `size` bytes at `data`.
@@ -140,7 +140,7 @@ void Sandbox::with(const CheckArgs& args, Journal& journal, const std::function<
 }
 
 void Sandbox::open(const CheckArgs& args) {
-  // An op whose inference has gone wild must not take the machine's memory with it. A model's size is its own affair.
+  // The limit stops faulty shape inference from exhausting the machine's memory. A user's model gets no limit.
   constexpr int64_t kMemoryLimit = int64_t{2} << 30;
   heap_ = std::make_shared<Heap>();
   const frl_allocator allocator = Heap::as_allocator(heap_);

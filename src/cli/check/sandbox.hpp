@@ -1,4 +1,4 @@
-/// A context with the plugin under test, whose memory shows what was written where.
+/// A context for the plugin under test, with an allocator that detects out-of-bounds and missing writes.
 #pragma once
 
 #include "arrays.hpp"
@@ -9,7 +9,7 @@ namespace ferrule::cli {
 /// Two bytes to fill memory with. As floats, they make a huge number and a NaN.
 constexpr uint8_t kFills[] = {0x5A, 0xFF};
 
-/// An op that every sandbox has. It copies an array of `kNumbersAndBool`, and no pass or plan sees through it.
+/// An op in every sandbox that copies an array of `kNumbersAndBool`. No pass or plan can optimise the copy away.
 constexpr const char* kCopyOp = "ferrule.check::Copy";
 
 /// Every block of its context's memory starts out filled, and lies between two guard bands.
@@ -22,7 +22,7 @@ class Sandbox {
   /// The name that the plugin gives itself.
   const std::string& plugin() const { return plugin_; }
 
-  /// For blocks that are allocated from now on.
+  /// Sets the fill byte for the blocks that are allocated from now on.
   void fill_with(uint8_t fill);
   /// Describes a write into a guard band since the last call, if there was one.
   std::optional<std::string> take_damage();
@@ -72,7 +72,7 @@ class PrivateFolder {
   std::string path_;
 };
 
-/// Saves the arrays that are not false in `folder`, and says where, as evidence for a finding.
+/// Saves the arrays that are present in `folder`, to reproduce a failure. Returns a phrase that says where.
 std::string save_inputs(const Context& context, const std::filesystem::path& folder, std::string title,
                         const Strings& names, const Arrays& arrays);
 

@@ -18,7 +18,7 @@ void check_concurrency(const Trial& trial) {
   const Program program = trial.program(kConcrete, options);
   trial.expect_as_before("on three threads", program.run(trial.inputs()));
 
-  // Callers differ in their data, or memory that they wrongly share would hold the right values all the same.
+  // Callers use different data, because memory that is wrongly shared would otherwise still hold the right values.
   std::latch ready(kCallers);
   std::vector<std::future<void>> callers;
   callers.reserve(kCallers);

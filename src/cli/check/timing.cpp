@@ -19,7 +19,7 @@ class Contender {
       outputs_.push_back(is_plain(output) ? output.copy(op_.graph().context(), op_.info().device) : Array());
   }
 
-  /// The mean of the calls that fit in a few milliseconds.
+  /// Returns the mean time of one call, measured over a few milliseconds.
   double seconds() const {
     using Clock = std::chrono::steady_clock;
     const Clock::time_point start = Clock::now();
@@ -38,7 +38,7 @@ class Contender {
   Arrays inputs_, outputs_;
 };
 
-/// The two take turns, so that a change in the machine's speed falls on both.
+/// Times the two in alternation, so that a change in the machine's speed affects both equally.
 std::string race(const Contender& own, const Contender& other, const char* other_name) {
   constexpr size_t kMostRounds = 21, kFewestRounds = 3;
   constexpr double kEnoughSeconds = 2;

@@ -8,9 +8,9 @@ namespace {
 
 frl_run_options seeded(uint64_t seed) { return {.seed = seed, .flags = FRL_RUN_SEEDED}; }
 
-/// Lets the host reuse the memory of `input` for `result`, and returns whether the kernel really got the two as one.
+/// Lets the host reuse the memory of `input` for `result`, and returns whether the kernel really got the same buffer.
 bool run_aliased(const Trial& trial, size_t input, size_t result, const std::string& when) {
-  // The host never overwrites a graph's input, but it may a copy.
+  // The host never overwrites a graph input, so the node is given a copy, which the host may overwrite.
   const Sketch sketch = trial.sketch();
   sketch.editor.set_input(sketch.node, input, apply(kCopyOp, {sketch.node.input(input)}));
   const Program program = trial.compile(sketch, sketch.finish(sketch.results()), trial.compile_options());

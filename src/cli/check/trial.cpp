@@ -147,7 +147,7 @@ Arrays Trial::other_inputs() const {
     program().run(others);
     return others;
   } catch (const Error&) {
-    return inputs();  // The op cares about the order, and has said so.
+    return inputs();  // The op rejects the reversed inputs, so the originals must do.
   }
 }
 

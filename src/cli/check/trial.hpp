@@ -10,7 +10,7 @@ namespace ferrule::cli {
 /// How much a graph knows of one of the case's inputs.
 enum class Known { contents, shape, rank, nothing };
 
-/// That, for the first input, for later inputs that are floats, and for the rest, such as axes and indices.
+/// How much a graph knows of the first input, of later float inputs, and of the rest, such as axes and indices.
 struct Form {
   const char* name;
   Known first;
@@ -26,10 +26,10 @@ constexpr Form kSymbolic{"symbolic shapes", Known::rank, Known::rank, Known::ran
 constexpr Form kSymbolicData{"symbolic shapes and constant integer inputs", Known::rank, Known::rank, Known::contents};
 constexpr Form kUntyped{"inputs of unknown type", Known::nothing, Known::nothing, Known::nothing};
 
-/// What each symbol stands for.
+/// The actual size of each symbolic dim.
 using Sizes = std::vector<std::pair<Dim, int64_t>>;
 
-/// A graph in the making, which has the case's node and no outputs yet.
+/// A graph under construction, which has the case's node but no outputs yet.
 struct Sketch {
   /// The node's outputs that are not left out.
   Values results() const;
@@ -37,7 +37,7 @@ struct Sketch {
 
   GraphBuilder editor;
   Node node;
-  std::vector<size_t> fed;  ///< Which of the case's inputs are the graph's.
+  std::vector<size_t> fed;  ///< The indices of the case's inputs that are graph inputs rather than constants.
   Sizes sizes;
 };
 
@@ -50,7 +50,7 @@ class Program {
   const CachedOp& op() const { return op_; }
   /// Runs on copies of `inputs`, and gives the outputs in host memory. It sets the seed unless `options` do.
   Arrays run(const Arrays& inputs, const frl_run_options& options = {}) const;
-  /// Runs on these very arrays, into those of `outputs` that are not false.
+  /// Runs on `inputs` without copying them. Results are written into those entries of `outputs` that are not empty.
   Arrays run_on(const Arrays& inputs, Arrays outputs, frl_run_options options = {}) const;
 
  private:
@@ -87,12 +87,12 @@ class Trial {
   /// Such as "input W" and "output Y", for messages.
   std::string input_label(size_t input) const;
   std::string output_label(size_t result) const;
-  /// Which of the node's outputs is the `result`th that is not left out.
+  /// Converts an index into `outputs()`, which skips omitted outputs, to an index among the node's outputs.
   size_t output_index(size_t result) const { return output_indices_[result]; }
 
   Sketch sketch(const Form& form = kConcrete) const { return sketch_in(context(), form); }
   Sketch sketch_in(const Context& context, const Form& form) const;
-  /// For the device under test, on one thread, and with no pass to get between the checker and the kernel.
+  /// Returns options for the device under test, with one thread and no default passes to replace the kernel.
   CompileOptions compile_options() const;
   Program compile(const Sketch& sketch, const Graph& graph, const CompileOptions& options) const;
   Program program(const Form& form = kConcrete) const { return program(form, compile_options()); }
@@ -101,7 +101,7 @@ class Trial {
   /// Compiles the sketch with `values`, one for each output of its node, in the place of that node.
   Program program_instead(const Sketch& sketch, const Values& values, const CompileOptions& options) const;
 
-  /// The inputs with the floats in reverse order: other data that is most likely as valid.
+  /// Returns different inputs that are probably still valid, made by reversing the elements of each float input.
   Arrays other_inputs() const;
   Tolerance rounding() const { return Tolerance::of(dtypes_in(inputs()) | dtypes_in(outputs_)); }
 
@@ -155,7 +155,7 @@ void check_random(const Trial& trial);
 void check_commutative(const Trial& trial);
 void check_view(const Trial& trial);
 void check_state(const Trial& trial);
-/// The pairs of an input and a result that may be one array, as the op mutates it or as a kernel works in place.
+/// Pairs of an input and a result that may share memory, because the op mutates the input or a kernel works in place.
 using Aliases = std::vector<std::pair<size_t, size_t>>;
 Aliases mutated_inputs(const Trial& trial);
 Aliases in_place_inputs(const Trial& trial);
