@@ -1,4 +1,4 @@
-// The attention ops that are ONNX's Attention and RotaryEmbedding in other terms.
+// The com.microsoft attention ops that decompose into ONNX's Attention and RotaryEmbedding.
 #include "op_vocabulary.hpp"
 
 namespace ferrule::contrib {
@@ -10,7 +10,7 @@ Value head_count(const Decomposition& d) {
   return d.ints({heads});
 }
 
-/// The last axis of [batch, length, ...] as `sizes`, which are vectors.
+/// Reshapes [batch, length, ...] to [batch, length, sizes...]. Each entry of `sizes` is an int64 vector.
 Value with_last_axes(Value x, Values sizes) {
   sizes.insert(sizes.begin(), apply("Shape", {x}, {{"end", 2}}));
   return apply("Reshape", {x, apply("Concat", sizes, {{"axis", 0}})}, {{"allowzero", 1}});
@@ -18,7 +18,7 @@ Value with_last_axes(Value x, Values sizes) {
 
 Value last_size(Value x) { return apply("Shape", {x}, {{"start", -1}}); }
 
-/// [batch, length, heads * size] as [batch, heads, length, size]. `heads` is a vector.
+/// Splits [batch, length, heads * size] into [batch, heads, length, size]. `heads` is a vector of one element.
 Value by_heads(Value x, Value heads) {
   require(x.rank() == 3, "expected [batch,length,hidden], not ", x.shape());
   return permuted(with_last_axes(x, {heads, last_size(x) / heads}), {0, 2, 1, 3});
@@ -26,9 +26,9 @@ Value by_heads(Value x, Value heads) {
 
 Value join_heads(Value x, Value heads) { return with_last_axes(permuted(x, {0, 2, 1, 3}), {heads * last_size(x)}); }
 
-/// Which keys each query may see, as [batch, 1, 1 or queries, keys]. The mask has ones for them, or else it is a vector
-/// that begins with the end of each item's keys. One of length 2 batch goes on with their starts, and one of length
-/// 3 batch + 2 with offsets that only ONNX Runtime's GPU kernels read. `keys` counts the keys.
+/// Returns which keys each query may attend to, as [batch, 1, 1 or queries, keys]. A mask of rank 2 or 3 has ones for
+/// those keys. A vector mask starts with the end position of each batch item's keys. At length 2 * batch, their start
+/// positions follow; at length 3 * batch + 2, the rest is for ONNX Runtime's GPU kernels only. `keys` is the key count.
 Value seen_keys(Value mask, Value queries, Value keys) {
   require(mask.rank() >= 1 && mask.rank() <= 3, "the mask must have rank 1, 2 or 3, but is ", mask.shape());
   if (mask.rank() > 1) return unsqueezed(mask > 0, mask.rank() == 2 ? Ints{1, 2} : Ints{1});
@@ -44,13 +44,13 @@ Value seen_keys(Value mask, Value queries, Value keys) {
   return apply("And", {before_end, positions >= bound(bounds, items + batch * has_starts) * has_starts});
 }
 
-/// The operands of attention, by heads. All but the first three may be left out.
+/// The operands of attention, split into heads. Only `q`, `k` and `v` are required.
 struct Operands {
   Value q, k, v, mask, bias, past_key, past_value;
 };
 
-/// The keys that `unidirectional` leaves to each query, as [queries, keys]. The last query sees them all, even if more
-/// keys than queries are new.
+/// Returns the causal mask for `unidirectional`, as [queries, keys]. The last query attends to all keys, even if there
+/// are more new keys than queries.
 Value earlier_keys(const Operands& x, Value keys) {
   const Value queries = size_of(x.q, 2), own = unsqueezed(count_to(queries), {1});
   return apply("Or", {count_to(keys) <= own + (keys - size_of(x.k, 2)), equal(own + 1, queries)});
@@ -85,7 +85,7 @@ Values decompose_multi_head(Decomposition& d) {
   Values parts{d.input(0), d.input(1), d.input(2)};
   Value start = d.ints({0});
   for (Value& part : parts) {
-    if (part.rank() == 4) continue;  // The keys and values of an encoder, which have had their bias.
+    if (part.rank() == 4) continue;  // Rank 4 means an encoder's keys or values, which already include their bias.
     const Value end = start + last_size(part);
     part = by_heads(plus(part, d.input(3) ? d.op("Slice", {d.input(3), start, end}) : Value()), head_count(d));
     start = end;
@@ -108,7 +108,8 @@ Values attend_projected(const Decomposition& d, Value projected, Value mask, Val
   return {results[0], d.op("Concat", {unsqueezed(results[1], {0}), unsqueezed(results[2], {0})}, {{"axis", 0}})};
 }
 
-/// A table may be as wide as a whole head where only a part is rotated. ONNX Runtime then still reads it in short rows.
+/// Returns the cos or sin cache with rows of the rotated width. A cache may be as wide as a whole head even if only
+/// part is rotated, and ONNX Runtime then reads its memory as shorter rows.
 Value angles_for(const Decomposition& d, int64_t input) {
   const Value table = d.input(input);
   const int64_t width = d.attr<int64_t>("rotary_embedding_dim") / 2;

@@ -1,4 +1,4 @@
-/// The forms in which GroupQueryAttention keeps its cache, other than a plain one that grows.
+/// Helpers for GroupQueryAttention's sliding-window and quantised KV caches.
 #pragma once
 
 #include <cmath>
@@ -29,7 +29,7 @@ class RowCodec {
     }
   }
 
-  /// The row must be zeros. Codes of 8 bits are signed, and those of 4 are stored plus 8.
+  /// The row must start out zeroed. 8-bit codes are signed, and 4-bit codes are stored with an offset of 8.
   void write(const T* from, int64_t head, std::byte* row) const {
     if (bits_ == 0) return static_cast<void>(std::copy_n(from, size_, reinterpret_cast<T*>(row)));
     for (int64_t i = 0; i < size_; ++i) {
@@ -38,7 +38,7 @@ class RowCodec {
     }
   }
 
-  /// Makes new numbers what they will be when they are read from the cache.
+  /// Quantises and dequantises `numbers` in place, so that they equal what a later read of the cache will give.
   void round(T* numbers, int64_t head) const {
     for (int64_t i = 0; bits_ != 0 && i < size_; ++i)
       numbers[i] = T(static_cast<float>(code_for(numbers[i], head, i)) * scale(head, i));

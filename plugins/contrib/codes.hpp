@@ -1,4 +1,4 @@
-/// Integers that are narrower than a byte, the first in the lowest bits.
+/// Reading integers that are packed several to a byte, with the first in the lowest bits.
 #pragma once
 
 #include <bit>

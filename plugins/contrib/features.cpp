@@ -32,7 +32,7 @@ auto prepare_hash(Prepare& prepare) {
   };
 }
 
-/// The square of a short distance is a small difference of large terms, so it is taken in float64.
+/// Computes in float64, because |a|^2 + |b|^2 - 2ab suffers from cancellation when the distance is small.
 Value decompose_distances(Decomposition& d) {
   const auto metric = d.attr<std::string>("metric");
   require(metric == "euclidean" || metric == "sqeuclidean", "metric must be euclidean or sqeuclidean, not \"", metric,

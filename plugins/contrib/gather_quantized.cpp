@@ -6,7 +6,7 @@ namespace {
 
 enum Input { kData, kIndices, kScales, kZeroPoints };
 
-/// Bytes may hold several codes along the last axis, whereas the 4-bit dtypes count theirs.
+/// A uint8 element may pack several codes along the last axis, whereas an element of a 4-bit dtype is one code.
 int64_t codes_per_element(Node node) {
   return node.input().dtype() == DType::uint8 ? 8 / node.attr<int64_t>("bits") : 1;
 }
@@ -73,7 +73,7 @@ class Lookup {
   }
 
  private:
-  /// Goes by runs of codes that share a scale.
+  /// Dequantises one output row, working through runs of codes that share a scale.
   void expand(const Call& call, int64_t first, T* to) const {
     const uint8_t *codes = call.input(kData).data<uint8_t>(), *zero_points = call.in<uint8_t>(kZeroPoints).data();
     for (int64_t at = first, end = first + row_size_; at < end;) {

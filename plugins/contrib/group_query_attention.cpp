@@ -42,10 +42,10 @@ struct Sizes {
   }
 
   int64_t heads, shared;
-  Dim size;  // Of a head.
+  Dim size;  // The size of one head.
 };
 
-/// 0 unless the cache is quantised.
+/// Returns the bit width of a quantised KV cache, or 0 if the cache is not quantised.
 int64_t cache_bits(Node node) {
   const auto is_quantized = [&](Input scale, const char* type) {
     require((node.attr<std::string>(type) != "NONE") == (node.input(scale) != Value()), type,
@@ -83,7 +83,7 @@ void infer_attention(Infer& infer) {
   const auto expect = [&](int64_t input, const char* name, const Shape& shape) {
     if (infer.has_input(input)) require_fit(name, infer.shape(input), shape);
   };
-  // With no new keys, the past has them all: it is the cache of another layer.
+  // With no new keys, `past_key` holds all of them, because the node shares another layer's KV cache.
   const Dim new_keys = infer.has_input(kKey) && infer.rank(kKey) == 3 ? infer.shape(kKey)[1] : length;
   expect(kKey, "key", {batch, conflict(new_keys, 0) ? length : new_keys, sizes.shared * size});
   expect(kValue, "value", {batch, new_keys, sizes.shared * size});
@@ -118,7 +118,7 @@ void infer_attention(Infer& infer) {
             " is too wide for heads of ", size);
   }
 
-  // The total is not required: that would make a plan for each of its values.
+  // The total length is used only if it is already known. Requiring it would force a new plan for each value.
   const std::optional<Shape> total = infer.elements(kTotal);
   const Shape present{batch, sizes.shared, is_windowed ? past : total ? max(past, total->front()) : Dim(), width};
   infer.set_shape(kResult, {batch, length, sizes.heads * size});
@@ -145,10 +145,10 @@ void zero_masked_queries(const kernels::Attention& problem) {
   }
 }
 
-/// Where one item of the batch stands. Positions count from the start of its sequence.
+/// The sequence positions of one batch item, counted from the start of its sequence.
 struct Progress {
   int64_t past;     // The position of its first query.
-  int64_t queries;  // How many of those are not padding.
+  int64_t queries;  // How many of its queries are not padding.
   int64_t total;    // How many keys it has after this step.
 };
 
@@ -245,7 +245,7 @@ class Kernel {
   /// How many of the item's keys come from the past.
   int64_t known_keys(const Progress& at) const { return has_new_keys_ ? at.past : at.total; }
 
-  /// Which row of angles rotates a token. In a first prompt, every item counts on from the very first position id.
+  /// Returns a token's row in the cos and sin caches. In a first prompt, all items count up from the first position id.
   int64_t position_of(const Call& call, int64_t item, int64_t past, int64_t token) const {
     if (!call.input(kPositionIds)) return past + token;
     const auto ids = call.in<int64_t>(kPositionIds);
@@ -259,7 +259,7 @@ class Kernel {
     return made;
   }
 
-  /// The usual case: the outputs are the cache. They hold the past already if it has been appended to.
+  /// Runs the usual case, with the present outputs as the KV cache. `has_past` says that they already hold the past.
   void run_in_presents(Call& call, int64_t item, bool has_past) const {
     const Progress at = progress_of(call, item);
     const auto prepared = [&](Output output, Input input) {
@@ -319,7 +319,7 @@ class Kernel {
     attend(call, item, at, rows);
   }
 
-  /// In place: divides by the root of the mean square, and multiplies by the weights.
+  /// Applies RMS normalisation to one head, in place.
   template <class Number>
   static void normalize(Number* head, std::span<const T> weights, float epsilon) {
     float squares = 0;
@@ -328,7 +328,7 @@ class Kernel {
     for (size_t i = 0; i < weights.size(); ++i) head[i] = Number(head[i] * factor * weights[i]);
   }
 
-  /// In place, on the first `pairs` pairs.
+  /// Applies the rotary embedding to the first `pairs` pairs of one head, in place.
   template <class Number>
   void rotate(Number* head, const T* cos, const T* sin, int64_t pairs) const {
     const int64_t step = interleaved_ ? 2 : 1, partner = interleaved_ ? 1 : pairs;
@@ -372,7 +372,7 @@ class Kernel {
     }
   }
 
-  /// `widened` holds the numbers, if they are not float32 already.
+  /// Returns one batch item's attention bias as float32. If that needs a conversion, `widened` holds the result.
   kernels::Heads<const float> bias_of(View bias, int64_t item, int64_t keys, std::vector<float>& widened) const {
     const Shape fitting{bias.dim(0) == 1 ? 1 : batch_, bias.dim(1) == 1 ? 1 : plan_.heads, plan_.queries,
                         std::max(keys, bias.dim(3))};
@@ -423,7 +423,7 @@ class Kernel {
   int64_t bits_;
   DType cache_dtype_;
   float query_epsilon_, key_epsilon_;
-  kernels::Attention plan_;  // For one item.
+  kernels::Attention plan_;  // The attention problem for a single batch item.
   int64_t queries_at_, results_at_, sinks_at_, own_at_;
 };
 

@@ -1,4 +1,4 @@
-// The product with weights of a few bits, which are read as the file has them.
+// MatMulNBits, a matrix product that reads low-bit quantised weights as the model stores them.
 #include "codes.hpp"
 #include "kernels/block_product.hpp"
 
@@ -45,7 +45,7 @@ class Converted {
   using Convert = std::function<void(const void* from, T* to)>;
 
   Converted() = default;
-  /// With no `convert`, it is read as it is.
+  /// If `convert` is empty, the input is read unchanged.
   Converted(const Prepare& prepare, ScratchPlan& scratch, Input input, int64_t count, Convert convert) : input_(input) {
     if (!convert) return;
     if (const Array constant = prepare.constant(input)) {
@@ -141,7 +141,7 @@ auto prepare_product(Prepare& prepare) {
   };
 }
 
-/// With g_idx, the rows of a block are not neighbours. The weights then become floats.
+/// With g_idx, the rows of a block are not adjacent, which the kernel cannot handle. The weights are dequantised.
 Values decompose_with_groups(Decomposition& d) {
   if (!d.input(kGroups)) return {};
   const kernels::BlockMatrix b = matrix_of(d.node());

@@ -20,7 +20,7 @@ Values decompose_simplified(Decomposition& d) {
   return {cast(y, d.input(1).dtype()), d.node().output(1) ? inverse_rms(d, x, d.attr<int64_t>("axis")) : Value()};
 }
 
-/// The bias is added first, so that the product which made the input can absorb it.
+/// The bias is added first, so that it can be fused into the matrix product that produced the input.
 Value skip_sum(const Decomposition& d, int64_t bias) {
   return plus(widened(d.input(0)), widened(d.input(bias))) + widened(d.input(1));
 }
@@ -54,10 +54,10 @@ OpBuilder& skip_norm(Plugin& plugin, const char* name) {
       .attr("epsilon", kTinyEpsilon);
 }
 
-/// Both embedding ops begin with these.
+/// The leading inputs that both embedding ops share.
 enum EmbeddingInput { kIds, kSegmentIds, kWords, kPositions, kSegments, kGamma, kBeta, kTokenMask, kAfterMask };
 
-/// `real(x, input)` gives the numbers that `x`, all or part of that input, stands for.
+/// `real(x, input)` converts `x`, which is all or part of that input, to floats.
 template <class Real>
 Values embed(const Decomposition& d, Value position_ids, DType dtype, Real real) {
   const Value ids = d.input(kIds), mask = d.input(kTokenMask);

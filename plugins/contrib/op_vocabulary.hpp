@@ -16,10 +16,10 @@ using kernels::Float16;
 
 constexpr DTypes kBytes = DType::int8 | DType::uint8;
 constexpr Accepts kFloat = same(kFloats);
-/// For the ops that have kernels of their own.
+/// The dtypes of the ops that have their own kernels rather than a decomposition.
 constexpr Accepts kSingleOrHalf = same(dtypes_of<float, Float16>);
 
-/// The plugin loads itself, so each of its ops yields to one that a user has supplied.
+/// This plugin is autoloaded, so each of its ops yields to a user's op of the same name.
 inline OpBuilder& contrib_op(Plugin& plugin, const char* domain, const char* name) {
   return plugin.op(domain, name).pure().flags(FRL_OP_YIELDS);
 }
@@ -69,25 +69,25 @@ T* scratch_at(const Call& call, int64_t offset) {
   return reinterpret_cast<T*>(call.scratch() + offset);
 }
 
-// These add nodes.
+// The functions below add nodes to a graph.
 
-/// Passes over a term that is left out.
+/// Returns `x + term`, or `x` if the optional `term` is absent.
 inline Value plus(Value x, Value term) { return term ? x + term : x; }
-/// In at least float32. What is left out stays so.
+/// Casts a value narrower than 32 bits to float32. An absent value stays absent.
 inline Value widened(Value x) { return x && bits_of(x.dtype()) < 32 ? cast(x, DType::float32) : x; }
 inline Value permuted(Value x, const Ints& order) { return apply("Transpose", {x}, {{"perm", order}}); }
 inline Value unsqueezed(Value x, const Ints& axes) { return apply("Unsqueeze", {x, Editor(x).ints(axes)}); }
 /// The size of one axis, as a scalar.
 inline Value size_of(Value x, int64_t axis) { return apply("Gather", {apply("Shape", {x}), Editor(x).integer(axis)}); }
-/// 0, 1, ... up to a scalar.
+/// Returns the vector 0, 1, ..., `end` - 1 for the scalar `end`.
 inline Value count_to(Value end) { return apply("Range", {Editor(end).integer(0), end, Editor(end).integer(1)}); }
 
-/// Ids for a Gather, which would count a negative one from the end. This puts it out of range instead.
+/// Moves negative ids out of range, so that Gather rejects them instead of counting them from the end.
 inline Value from_the_start(Value ids) {
   return apply("Where", {ids < 0, Editor(ids).scalar(std::numeric_limits<int32_t>::min(), ids), ids});
 }
 
-/// The product of bytes less their zero points, which may be left out, times their scales.
+/// Multiplies two quantised matrices and scales the result to float32. The zero points are optional.
 inline Value scaled_product(Value a, Value a_scale, Value a_zero_point, Value b, Value b_scale, Value b_zero_point) {
   const Value sums = apply("MatMulInteger", {a, b, a_zero_point, b_zero_point});
   return cast(sums, DType::float32) * (widened(a_scale) * widened(b_scale));

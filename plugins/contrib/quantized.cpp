@@ -32,7 +32,7 @@ Value single_number(const Decomposition& d, int64_t input) {
   return value && value.rank() > 0 ? apply("Reshape", {value, d.ints({})}) : value;
 }
 
-/// The input at `first`, which its scale and zero point follow, as floats.
+/// Dequantises input `first`, using the scale and zero point in the next two inputs.
 Value real_input(const Decomposition& d, int64_t first) {
   return d.op("DequantizeLinear", {d.input(first), single_number(d, first + 1), single_number(d, first + 2)});
 }

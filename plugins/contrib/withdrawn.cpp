@@ -1,4 +1,4 @@
-// Ops that ONNX once had as experiments, or has since taken in, and that ONNX Runtime still runs in their old forms.
+// Ops that ONNX has withdrawn or since standardised, and that ONNX Runtime still runs in their old forms.
 #include "op_vocabulary.hpp"
 
 namespace ferrule::contrib {
