@@ -1,5 +1,5 @@
 /// The structs that kernels take. Both the host's compiler and NVRTC read this file, so it includes nothing.
-/// Every field and every argument of a kernel is eight bytes wide, which leaves the two no layout to disagree about.
+/// Every field and every kernel argument is eight bytes wide, so that both compilers agree on the layout.
 #pragma once
 
 namespace ferrule::cuda {
@@ -9,7 +9,7 @@ using u64 = unsigned long long;
 
 constexpr int kMaxAxes = 12;
 
-/// Takes the next coordinate, of an axis of `size`, off a flat index.
+/// Returns `index % size` and divides `index` by `size`, which peels the innermost coordinate off a flat index.
 inline i64 take(i64& index, i64 size) {
   const auto rest = static_cast<i64>(static_cast<u64>(index) / static_cast<u64>(size));
   const i64 coordinate = index - rest * size;
@@ -30,7 +30,7 @@ struct Walk {
   i64 strides[kMaxAxes];
 };
 
-/// How a kernel reports bad data: by a store to host memory, which is looked at when the stream is next waited for.
+/// A kernel reports bad data by storing a code in host memory, which is checked when the stream is next synchronised.
 struct Fault {
   void raise() const { *word = code; }
 
@@ -60,12 +60,12 @@ struct HeadStrides {
 
 /// Finds the element of `data` that each element of a gather's output, or of a scatter's updates, stands for.
 struct Addressing {
-  Walk data;     // Along the axes that no index picks.
-  Walk indices;  // To the first of the element's indices.
-  Walk picked;   // The size and the stride of the axis that each of those picks along.
+  Walk data;     // The offset in `data` along the axes that are not indexed.
+  Walk indices;  // The offset of the element's first index in `indices`.
+  Walk picked;   // The size and stride of each indexed axis.
 };
 
-/// The axes of a Pad, innermost first. What is cropped is already taken off.
+/// The axes of a Pad, innermost first. Negative pads have already been applied as crops.
 struct Padding {
   i64 rank;
   struct {

@@ -1,8 +1,7 @@
-// Attention for what cuDNN does not take. A block has one query, and each of its warps takes that through a share of
-// the keys, with a running softmax. `mask` may be null. Given: T, and kColumns, the columns of the result for each
-// thread.
+// Attention for the cases that cuDNN does not support. Each block handles one query, and each of its warps a share of
+// the keys, with an online softmax. `mask` may be null. The host defines T, and kColumns (result columns per thread).
 
-/// Joins the values of the threads that have the same place in each warp, and gives each the result.
+/// Reduces the values of the same lane across all warps with `join`, and gives each of those threads the result.
 template <class Join>
 float join_warps(float value, Join join) {
   if (blockDim.y == 1) return value;
@@ -11,7 +10,7 @@ float join_warps(float value, Join join) {
   __syncthreads();
   value = of_warp[0][threadIdx.x];
   for (unsigned warp = 1; warp < blockDim.y; ++warp) value = join(value, of_warp[warp][threadIdx.x]);
-  __syncthreads();  // The next call writes there again.
+  __syncthreads();  // The next call overwrites `of_warp`.
   return value;
 }
 

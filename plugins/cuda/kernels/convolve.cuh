@@ -1,8 +1,8 @@
-// A convolution or its transpose, term by term, for what cuDNN has no engine for. The window's `input` is the larger
-// side, and the weights are [channels of the other side, channels of that side in a group, taps]. Given: T,
-// kTransposed.
+// A direct convolution or transposed convolution, for the cases that cuDNN has no engine for. The window's `input` is
+// the forward convolution's input, and the weights are [its output channels, its input channels per group, taps]. The
+// host defines T and kTransposed.
 
-/// Where a tap of the result's position lies in `x`, or -1.
+/// Returns the position in `x` that a tap reads for an output position, or -1 if there is none.
 inline i64 source_of(const WindowAxis& axis, i64 position, i64 tap) {
   if constexpr (kTransposed) {
     const i64 reach = position + axis.before - tap * axis.dilation;

@@ -1,4 +1,5 @@
-// CumSum. Each of a row's threads sums one stretch of it, and then goes through that again. Given: T.
+// CumSum. Each thread sums one segment of a row, then scans it from the earlier segments' sum.
+// The host defines T.
 KERNEL(T* y, const T* x, i64 rows, i64 length, i64 inner, i64 exclusive, i64 reverse) {
   const i64 row = row_index();
   if (row >= rows) return;

@@ -1,4 +1,4 @@
-// Gathers and scatters. Given: T, Index, kGathers, and for a scatter kJoins and join(old, update).
+// Gathers and scatters. The host defines T, Index, kGathers, and for a scatter kJoins and join(old, update).
 
 /// The offset into the data, or -1 if an index is out of range.
 inline i64 locate(const Addressing& addressing, const Index* indices, i64 item) {

@@ -1,4 +1,5 @@
-// Normalises contiguous rows. `bias`, `means` and `inverses` may be null. Given: T, Out, Statistic, kCentres.
+// Normalises contiguous rows. `bias`, `means` and `inverses` may be null.
+// The host defines T, Out, Statistic and kCentres.
 KERNEL(Out* y, const T* x, const Out* scale, const Out* bias, Statistic* means, Statistic* inverses, i64 rows,
        i64 length, double epsilon, RowParameter scale_at, RowParameter bias_at) {
   const i64 row = row_index();

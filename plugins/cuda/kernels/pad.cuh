@@ -1,4 +1,4 @@
-// Given: Cell.
+// Pad, in all four modes. The host defines Cell, a type of the element's size.
 enum Mode { kConstant, kEdge, kReflect, kWrap };
 
 inline i64 modulo(i64 a, i64 b) { return (a % b + b) % b; }

@@ -1,4 +1,4 @@
-// Given: T, kAverages.
+// MaxPool, or AveragePool if kAverages is set. The host defines T and kAverages.
 
 /// The taps of one window along one axis.
 struct Taps {

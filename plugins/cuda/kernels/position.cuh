@@ -1,4 +1,4 @@
-// ArgMax and ArgMin. NaN counts as the extreme. Given: T, and extreme(a, b).
+// ArgMax and ArgMin. NaN counts as the extreme. The host defines T and extreme(a, b).
 KERNEL(i64* y, const T* x, i64 rows, i64 length, i64 inner, i64 wants_last) {
   const i64 row = row_index();
   if (row >= rows) return;

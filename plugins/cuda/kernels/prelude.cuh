@@ -59,7 +59,7 @@ inline bool widen(boolean x) { return x.byte != 0; }
 template <class T>
 using Wide = decltype(widen(T()));
 
-/// A float that is odd if it is inexact, so that rounding it again is the same as rounding `x` once.
+/// Converts to float with round-to-odd, so that rounding again to 16 bits equals rounding `x` only once.
 template <class T>
 float to_odd_float(T x) {
   const auto rounded = static_cast<float>(x);
@@ -71,7 +71,8 @@ float to_odd_float(T x) {
   return rounded;
 }
 
-/// A wide value as an element of `To`. A float goes to an integer as on the CPU: by way of 64 bits, and NaN gives 0.
+/// Converts a computed value to the storage type `To`. As on the CPU, a float becomes an integer through 64 bits, and
+/// NaN becomes 0.
 template <class To, class From>
 To narrow(From x) {
   if constexpr (kSame<To, float16>) {
@@ -106,7 +107,7 @@ T times(T a, T b) {
   return T(u64(a) * u64(b));
 }
 
-// NaN on either side is the result.
+// These two propagate NaN from either operand.
 template <class T>
 T larger(T a, T b) {
   return a > b || a != a ? a : b;
@@ -128,7 +129,7 @@ inline i64 item_index() { return i64{blockIdx.x} * blockDim.x + threadIdx.x; }
 /// For a kernel that has `blockDim.x` threads for each row: 1, or a warp, or a whole block.
 inline i64 row_index() { return i64{blockIdx.x} * blockDim.y + threadIdx.y; }
 
-/// Joins the values of a row's threads, which must all call it, and gives each the result.
+/// Reduces a value across a row's threads with `join`, and gives each the result. All of them must call it.
 template <class T, class Join>
 T join_row(T value, Join join) {
   if (blockDim.x == 1) return value;
@@ -140,7 +141,7 @@ T join_row(T value, Join join) {
   __syncthreads();
   value = of_warp[0];
   for (unsigned warp = 1; warp < blockDim.x / 32; ++warp) value = join(value, of_warp[warp]);
-  __syncthreads();  // The next call writes there again.
+  __syncthreads();  // The next call overwrites `of_warp`.
   return value;
 }
 

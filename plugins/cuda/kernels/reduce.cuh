@@ -1,5 +1,5 @@
-// A row of threads reduces one of `parts` shares of the `length` elements behind one of `outputs` results. With several
-// parts, a second launch reduces those. Given: In, Out, Sum, and start(), term(x), join(a, b) and finish(sum, count).
+// Each of `outputs` results reduces `length` elements, in `parts` shares of one thread row each. A second launch
+// combines the shares. The host defines In, Out, Sum, start(), term(x), join(a, b) and finish(sum, count).
 KERNEL(Out* y, const In* x, i64 outputs, i64 parts, i64 length, i64 count, Walk kept, Walk reduced) {
   const i64 row = row_index();
   if (row >= outputs * parts) return;

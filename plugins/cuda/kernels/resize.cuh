@@ -1,4 +1,4 @@
-// Given: T, and kBlends, which is false if each position has one tap.
+// Resize, from a table of taps. The host defines T, and kBlends, which is false if each position has one tap.
 template <class Element>
 Element resized(const Element* x, const Tap* taps, i64 item, const Resizing& resizing) {
   i64 combinations = 1;

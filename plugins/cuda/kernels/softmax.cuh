@@ -1,4 +1,4 @@
-// Given: T, kLog.
+// Softmax, or LogSoftmax if kLog is set. The host defines T and kLog.
 KERNEL(T* y, const T* x, i64 rows, i64 length, i64 inner) {
   const i64 row = row_index();
   if (row >= rows) return;
@@ -10,7 +10,7 @@ KERNEL(T* y, const T* x, i64 rows, i64 length, i64 inner) {
   peak = join_row(peak, [](W a, W b) { return larger(a, b); });
   for (i64 j = threadIdx.x; j < length; j += blockDim.x) {
     const W term = exp(widen(x[j * inner]) - peak);
-    // The 1 of a peak would round away the small sum that is all of a likely class's logarithm.
+    // LogSoftmax sums the terms equal to 1 separately, so that log1p keeps the precision of the small rest.
     (kLog && term == 1 ? peaks : sum) += term;
   }
   sum = row_sum(sum);

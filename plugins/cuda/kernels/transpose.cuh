@@ -1,5 +1,5 @@
-// A copy whose source runs along `rows` and whose target along `columns`. Each block of 32 x 8 threads turns a tile of
-// 32 x 32 in shared memory, so that both its reads and its writes are contiguous. Given: Cell.
+// A copy whose source is contiguous along `rows` and whose target along `columns`. Each block of 32 x 8 threads
+// transposes a 32 x 32 tile in shared memory, so that both reads and writes are coalesced. The host defines Cell.
 KERNEL(Cell* to, const Cell* from, i64 rows, i64 columns, i64 row_stride, i64 column_stride, Walk write, Walk read) {
   __shared__ Cell tile[32][33];
   i64 plane = blockIdx.x;

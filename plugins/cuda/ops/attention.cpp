@@ -54,10 +54,10 @@ class Attention {
     return {prepare_.output_dims(), inverse};
   }
 
-  /// What the library leaves to its callers to check.
+  /// Checks the requirements of cuDNN's attention kernel, which cuDNN does not check itself.
   bool suits_cudnn() const {
-    constexpr int64_t kMostBlocks = 65535;  // Along the second and third axes of a grid.
-    // One query is a step of decoding, for which cuDNN would compile a kernel each time that the cache has grown.
+    constexpr int64_t kMostBlocks = 65535;  // CUDA's limit for the second and third axes of a grid.
+    // A single query is a decoding step, for which cuDNN would compile a new kernel each time the KV cache grows.
     if (y_.dims[2] == 1 || y_.dims[0] > kMostBlocks || y_.dims[1] > kMostBlocks) return false;
     const auto spans_heads = [&](const Heads& heads) {
       return heads.dims[0] == y_.dims[0] && heads.dims[1] == y_.dims[1];
@@ -98,7 +98,7 @@ class Attention {
   Runner query_by_query() const {
     const std::string source = concat(with_type("T", dtype_), "constexpr int kColumns = ", divide_up(v_.dims[3], 32),
                                       ";\n", kernel_file("attention.cuh"));
-    // With few queries, the keys of each are shared out until the GPU has warps enough.
+    // With few queries, each query's keys are split among more warps to keep the GPU busy.
     const int64_t wanted = std::min(divide_up(32 * gpu_of(prepare_).multiprocessors, rows_), v_.dims[2] / 8);
     const Grid grid{rows_, 32, static_cast<int>(std::clamp<int64_t>(wanted, 1, 16))};
     const Kernel kernel(prepare_, source, grid, y_.dims[1], y_.dims[2], v_.dims[2], q_.dims[3], v_.dims[3], scale_,

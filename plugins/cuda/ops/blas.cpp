@@ -1,5 +1,5 @@
-// cuBLASLt is column-major, and a row-major matrix is its own transpose there. So it is asked for Y' = B' A', in which
-// the bias runs down a column, as its epilogue has it.
+// cuBLASLt is column-major, so it sees a row-major matrix as its transpose. It is therefore asked for Y' = B' A', where
+// the bias runs down a column, as its epilogue expects.
 #include "ops/blas.hpp"
 
 namespace ferrule::cuda {
@@ -67,7 +67,7 @@ std::shared_ptr<const BlasPlan> BlasPlan::find(Gpu& gpu, const Product& product)
   const auto preference = make_owned(blas().cublasLtMatmulPreferenceDestroy, blas().cublasLtMatmulPreferenceCreate);
   const auto& setter = blas().cublasLtMatmulPreferenceSetAttribute;
   set<uint64_t>(setter, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostBlasWorkspace);
-  // The other ways to split a sum keep its parts in 16 bits.
+  // The other split-K reduction schemes would keep partial sums in 16 bits.
   set<uint32_t>(setter, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   for (const auto operand : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
                              CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
@@ -75,7 +75,7 @@ std::shared_ptr<const BlasPlan> BlasPlan::find(Gpu& gpu, const Product& product)
   }
 
   auto plan = std::make_shared<BlasPlan>(gpu, product);
-  // The heuristic reads no bias, but goes by the alignment of its address.
+  // The heuristic does not read the bias, but it does look at the alignment of its address.
   const auto operation =
       plan->describe(reinterpret_cast<const void*>(kAlignment));  // NOLINT(performance-no-int-to-ptr)
   int count = 0;

@@ -48,8 +48,8 @@ class Convolution {
     (channels_last_ ? bias.back() : bias.front()) = y_.dims[1];
     if (prepare_.size(0) == 0 || prepare_.size(1) == 0) return epilogue.after(zeros(), prepare_, bias);
 
-    // Only the tensor cores' engines for plain convolutions are as fast with an epilogue as without. Their Relu may
-    // turn NaN into 0.
+    // Only the tensor-core engines for plain convolutions are as fast with a fused epilogue as without. Activations are
+    // not fused, because cuDNN's Relu may turn NaN into 0.
     const bool fuses = epilogue.has_bias && epilogue.activation == Activation::none && uses_tensor_cores() &&
                        groups_ == 1 && !transposed_;
     if (const Runner fused = fuses ? on_cudnn(&epilogue) : nullptr) return fused;
@@ -77,7 +77,7 @@ class Convolution {
   void describe(DnnGraph& graph, std::span<const WindowAxis> axes, const Epilogue* epilogue) const {
     const auto argument = [&](const Image& image) { return &graph.argument(dtype_, image.dims, image.strides); };
     const Descriptor *x = argument(x_), *w = argument(w_), *y = argument(y_);
-    // In the order that the precompiled engines know: the residual, and then the bias.
+    // cuDNN's precompiled engines expect this order: first the residual, then the bias.
     std::vector<std::pair<cudnnPointwiseMode_t, const Descriptor*>> steps;
     if (epilogue != nullptr) {
       Ints bias(y_.dims.size(), 1);

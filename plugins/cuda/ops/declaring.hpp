@@ -1,4 +1,4 @@
-/// What the ops' kernels share: their registration, the names of types, and walks.
+/// Helpers that the CUDA ops share, for registering kernels, naming types and computing strides.
 #pragma once
 
 #include <ferrule/plugin.hpp>
@@ -7,7 +7,7 @@
 
 namespace ferrule::cuda {
 
-/// The domain of the ops that the lowering passes make. Like `ferrule.internal`, it carries no promise.
+/// The domain of the ops that the lowering passes create. Like `ferrule.internal`, it may change in any release.
 constexpr const char* kDomain = "ferrule.cuda";
 
 constexpr DTypes kHalves = DType::float16 | DType::bfloat16;
@@ -17,7 +17,7 @@ using Runner = std::function<void(Call&)>;
 struct Traits {
   DTypes dtypes = kNumbersAndBool;
   uint64_t in_place = 0;
-  uint64_t host_inputs = 0;  ///< Those that `prepare` reads as constants, so that they are not uploaded.
+  uint64_t host_inputs = 0;  ///< A mask of the inputs that `prepare` reads as constants, so that they are not uploaded.
   bool (*accepts)(Node) = nullptr;
 };
 
@@ -29,10 +29,10 @@ bool has_plain_values(Node node);
 
 /// The type that stores an element in a kernel.
 std::string c_type(DType dtype);
-/// A type of 1, 2, 4, 8 or 16 bytes, for moving them.
+/// Names a type of 1, 2, 4, 8 or 16 bytes, for kernels that only move data.
 std::string cell_type(int64_t bytes);
 
-// Lines that go before a kernel's file.
+// These make the definitions that are placed before a kernel's source.
 inline std::string with_type(const char* name, const std::string& type) {
   return concat("using ", name, " = ", type, ";\n");
 }
@@ -44,7 +44,7 @@ inline std::string with_flag(const char* name, bool value) {
 Ints row_major_strides(const Ints& dims);
 /// The strides of an array of `dims` along the axes of `target`, which it is broadcast to.
 Ints broadcast_strides(const Ints& dims, const Ints& target);
-/// Axes are given outermost first. Neighbours that continue each other are merged.
+/// Makes a Walk from axes that are listed outermost first. Adjacent axes that are contiguous in memory are merged.
 Walk make_walk(std::span<const int64_t> dims, std::span<const int64_t> strides);
 
 /// An array as [outer, length, inner].
@@ -52,7 +52,7 @@ struct Lines {
   Lines(const Ints& dims, int64_t axis);
 
   int64_t rows() const { return outer * inner; }
-  /// Neighbouring threads read neighbouring elements: of one row if it is contiguous, and else of several.
+  /// Returns a grid with coalesced reads: adjacent threads share a row if it is contiguous, or else take adjacent rows.
   Grid grid() const;
 
   int64_t outer, length, inner;

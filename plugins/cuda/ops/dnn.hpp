@@ -42,21 +42,21 @@ class Descriptor {
   Owned<cudnnBackendDescriptor_t, cudnnStatus_t> owned_;
 };
 
-/// Which engines will do.
+/// Restricts which of cuDNN's engines may be chosen.
 struct EngineRules {
   bool tensor_cores = true;  ///< False for float32, unless TF32 was asked for.
-  bool compiled = false;     ///< Those that cuDNN compiles for the graph, which takes about a second.
-  bool slow = true;          ///< Those that cuDNN lists only as a last resort.
-  size_t since = 0;          ///< The version, such as 91002 for 9.10.2, before which some give wrong results.
+  bool compiled = false;     ///< Allows engines that cuDNN compiles at run time, which takes about a second.
+  bool slow = true;          ///< Allows engines that cuDNN lists only as a fallback.
+  size_t since = 0;          ///< The oldest cuDNN whose results are trusted, such as 91002 for 9.10.2.
 };
 
 class DnnGraph {
  public:
   using Tensor = const Descriptor&;
 
-  /// An array that each run gives, in the order of these calls.
+  /// Declares an array that each run supplies. `DnnPlan::run` takes the arguments in the order of these calls.
   Tensor argument(DType dtype, const Ints& dims, const Ints& strides);
-  /// The same for a float in host memory.
+  /// Declares an argument that is one float in host memory.
   Tensor scalar_argument(int64_t rank);
   /// A result that is never stored.
   Tensor temporary(DType dtype, const Ints& dims, const Ints& strides);

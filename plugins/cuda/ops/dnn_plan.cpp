@@ -66,7 +66,7 @@ std::shared_ptr<const DnnPlan> DnnPlan::find(const Prepare& prepare, const std::
       cached = found = plan;
     }
   } catch (const Error& error) {
-    // The caller has a kernel of its own, so a cuDNN that is absent or at fault costs only speed.
+    // The caller has a fallback kernel, so a missing or faulty cuDNN costs only speed.
     if (error.code() == FRL_ERROR_OUT_OF_MEMORY) throw;
     prepare.context().log(FRL_LOG_WARNING,
                           concat("a node of ", prepare.node().op(), " cannot use cuDNN: ", error.what()));
@@ -76,7 +76,7 @@ std::shared_ptr<const DnnPlan> DnnPlan::find(const Prepare& prepare, const std::
   return found;
 }
 
-/// Takes the first of the heuristic's configurations that will do.
+/// Adopts the first configuration from cuDNN's heuristic that `rules` allow and that builds.
 bool DnnPlan::choose(cudnnBackendHeurMode_t mode, const EngineRules& rules) {
   const Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, operations_);

@@ -79,7 +79,7 @@ std::string by_mode(Node node, const char* attribute, const std::map<std::string
   return found != expressions.end() ? found->second : "";
 }
 
-/// The last finite number of the node's dtype that has this sign.
+/// Returns a literal for the largest finite number of the node's dtype, or for the lowest if `sign` is negative.
 std::string finite_limit(Node node, double sign) {
   switch (node.input().dtype()) {
     case DType::float16: return literal(sign * 0x1.ffcp15, "T");
@@ -170,7 +170,7 @@ Runner prepare_expression(Prepare& prepare) {
   return formula.finish(add_expression(formula, prepare.node(), arguments));
 }
 
-/// The clean-up passes may have changed the body since it was made.
+/// Whether the body can still be compiled as one kernel. Clean-up passes may have changed it since it was fused.
 bool has_one_formula(Node node) {
   const auto body = node.attr<Graph>("body");
   const int64_t operands = node.input_count() + std::ranges::count_if(body.constants(), std::not_fn(is_literal));
@@ -255,7 +255,7 @@ constexpr frl_kernel_desc kExpressionKernel{
     .flags = FRL_KERNEL_CAPTURE_SAFE};
 
 FERRULE_PLUGIN_PART(plugin) {
-  // The general kernel would take these too. Attached, they are listed and checked as this plugin's.
+  // The general kernel would run these ops anyway. Attaching them makes them listed and checked as this plugin's.
   const auto attach = [&](std::string_view name) {
     add_kernel(plugin.attach("", std::string(name)), prepare_expression,
                {.in_place = UINT64_MAX, .accepts = has_expression});

@@ -11,7 +11,7 @@ bool has_expression(Node node);
 /// The device's general kernel, which takes any node that has an expression.
 extern const frl_kernel_desc kExpressionKernel;
 
-/// Whether the constant becomes part of a fused kernel's text, and so is none of its operands.
+/// Whether the value is a constant that is written into a fused kernel's source instead of being passed as an operand.
 inline bool is_literal(Value value) { return value.constant() && value.constant().size() == 1; }
 
 }  // namespace ferrule::cuda

@@ -12,7 +12,7 @@ struct Epilogue {
   explicit Epilogue(const Prepare& prepare);
 
   bool is_empty() const { return !has_bias && !has_residual && activation == Activation::none; }
-  /// Runs `main`, which leaves the epilogue out, and then that as a kernel of its own, with a bias of `bias_dims`.
+  /// Returns a runner that calls `main` and then applies the epilogue in a separate kernel, with a bias of `bias_dims`.
   Runner after(Runner main, const Prepare& prepare, const Ints& bias_dims) const;
 
   double beta;
@@ -29,7 +29,7 @@ Value finish_epilogue(const Decomposition& d, Value x);
 /// A runner that sets the output to zero: the sum of no terms.
 Runner zeros();
 
-/// Libraries want their workspace aligned to more than scratch memory is.
+/// These two provide a workspace for cuBLASLt or cuDNN, which need more alignment than scratch memory has.
 void ask_for_workspace(const Prepare& prepare, int64_t size);
 void* workspace_of(const Call& call);
 

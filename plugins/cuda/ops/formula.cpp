@@ -8,7 +8,7 @@ namespace ferrule::cuda {
 std::string literal(double value, const std::string& type) {
   if (std::isnan(value)) return type + "(not_a_number())";
   if (std::isinf(value)) return concat(type, value < 0 ? "(-" : "(", "infinity())");
-  char digits[32];  // Not by printf, whose decimal point is that of the program's locale.
+  char digits[32];  // This uses to_chars, because printf's decimal point depends on the program's locale.
   char* end = std::to_chars(digits, std::end(digits), value, std::chars_format::scientific).ptr;
   return concat(type, "(", std::string(digits, end), ")");
 }
@@ -43,7 +43,7 @@ std::string Formula::let(DType dtype, const std::string& expression, const std::
   return name;
 }
 
-/// How many neighbouring elements a thread takes: as many as the widest load holds, if no operand jumps among them.
+/// Returns how many adjacent elements each thread handles: a full vector load if every operand allows that, or else 1.
 int64_t Formula::pack_width() const {
   int64_t bytes = std::max<int64_t>(bytes_of(prepare_.output_dtype()), 2);
   for (const Operand& operand : operands_) bytes = std::max(bytes, bytes_of(operand.dtype));

@@ -15,9 +15,9 @@ class Formula {
   explicit Formula(const Prepare& prepare) : prepare_(prepare), dims_(prepare.output_dims()) {}
 
   std::string input(int64_t index) { return input(index, prepare_.dims(index)); }
-  /// The same, taken to have other dims.
+  /// Reads an input as if it had the shape `dims`.
   std::string input(int64_t index, const Ints& dims) { return operand({index, nullptr, prepare_.dtype(index)}, dims); }
-  /// What an earlier launch left in the output.
+  /// Reads the value that an earlier launch left in the output.
   std::string output() { return operand({kOutput, nullptr, prepare_.output_dtype()}, dims_); }
   /// A constant that is no input of the node, and is the same in all of its plans.
   std::string constant(const Array& array);

@@ -48,7 +48,7 @@ Runner prepare_gather(Prepare& prepare) {
   };
 }
 
-/// The function of the prelude, or "" to overwrite. Nothing for an unknown reduction.
+/// Returns the name of the prelude's function for the node's reduction, "" to overwrite, or nothing if it is unknown.
 std::optional<std::string> join_of(Node node) {
   const std::map<std::string, std::string> joins{
       {"none", ""}, {"add", "plus"}, {"mul", "times"}, {"max", "larger"}, {"min", "smaller"}};
@@ -56,7 +56,7 @@ std::optional<std::string> join_of(Node node) {
   return found != joins.end() ? std::optional(found->second) : std::nullopt;
 }
 
-/// There is no atomic exchange of one byte.
+/// A scatter with a reduction needs elements wider than a byte, because CUDA has no one-byte atomicCAS.
 bool can_scatter(Node node) {
   const auto join = join_of(node);
   return join && (join->empty() || bytes_of(node.input().dtype()) > 1);

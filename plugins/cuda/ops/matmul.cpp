@@ -6,7 +6,7 @@
 namespace ferrule::cuda {
 namespace {
 
-/// The batch axes that one strided call cannot cover, for which there is a call each.
+/// The batch axes that one strided call cannot cover. Each index along them needs its own call.
 struct Calls {
   int64_t count;
   Walk a, b;
@@ -35,7 +35,7 @@ Calls lay_out(Ints a, Ints b, Product& product) {
       break;
     product.count *= batch[axis];
   }
-  // Matrices that all meet the same one are one tall matrix.
+  // If the whole batch shares one B, the A matrices are stacked into one tall matrix.
   if (product.b_stride == 0 && !product.transposed_a) product.m *= std::exchange(product.count, 1);
 
   const Calls calls{ferrule::product(batch), make_walk(batch, a_strides), make_walk(batch, b_strides)};

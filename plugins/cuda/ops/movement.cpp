@@ -21,7 +21,7 @@ class Copy {
     Walk write = make_walk(dims, to.strides), read = make_walk(dims, from.strides);
     if (write.rank == 1 && write.strides[0] == 1 && turn_tiles(prepare, read, size)) return;
 
-    // Neighbours that stay together move as one cell.
+    // Elements that are adjacent in both arrays are copied together, as one wider cell.
     int64_t together = std::gcd(kAlignment / size, std::gcd(to.offset, from.offset));
     for (const Walk& walk : {write, read}) {
       together = walk.strides[0] == 1 ? std::gcd(together, walk.sizes[0]) : 1;
@@ -45,7 +45,8 @@ class Copy {
   void operator()(Call& call) const { (*this)(call, call.output().data(), call.input().data()); }
 
  private:
-  /// For a contiguous target, if the source runs along another axis and both axes are long.
+  /// Selects the tiled transpose kernel if the source is contiguous along another axis than the target and both axes
+  /// are long. Returns whether it did.
   bool turn_tiles(const Prepare& prepare, const Walk& read, int64_t size) {
     const i64 along = std::find(read.strides, read.strides + read.rank, 1) - read.strides;
     if (along == 0 || along == read.rank || std::min(read.sizes[0], read.sizes[along]) < 16) return false;
@@ -181,7 +182,7 @@ Runner prepare_pad(Prepare& prepare) {
   };
 }
 
-/// With it, a branch's inputs stay on the GPU.
+/// Prepares an If for CUDA, so that the inputs of its branches stay on the GPU.
 Runner prepare_if(Prepare& prepare) {
   const std::array branches{prepare.subgraph(prepare.attr<Graph>("else_branch")),
                             prepare.subgraph(prepare.attr<Graph>("then_branch"))};

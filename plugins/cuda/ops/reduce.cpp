@@ -26,7 +26,7 @@ Runner prepare_reduction(Prepare& prepare, const Reduction& reduction) {
   const Walk kept = make_walk(kept_dims, strides), reduced = make_walk(reduced_dims, strides);
   const int64_t outputs = product(kept_dims), length = product(reduced_dims);
 
-  // With few results, each is cut into parts until the GPU has threads enough.
+  // With few outputs, each reduction is split into parts to keep the GPU busy.
   const int lanes = kept.strides[0] == 1 && kept.sizes[0] >= 32 ? 1 : lanes_for(length);
   const int64_t wanted = divide_up(1024 * gpu_of(prepare).multiprocessors, outputs * lanes);
   const int64_t parts = std::clamp<int64_t>(length / (32 * lanes), 1, wanted);
@@ -111,7 +111,7 @@ Runner prepare_group_norm(Prepare& prepare) {
   return normalize(prepare, {channels.outer, groups, parameter[1], channels.inner}, 2, parameter, parameter);
 }
 
-/// Else the decomposition computes in the precision that was asked for.
+/// Declines a float64 `stash_type` for narrower inputs, leaving the decomposition to compute in that precision.
 bool needs_no_more_precision(Node node) {
   return node.attr<DType>("stash_type") != DType::float64 || node.input().dtype() == DType::float64;
 }

@@ -1,5 +1,5 @@
-// Resize. Its many rules for coordinates, rounding and edges are not repeated here: the weights are read off what the
-// CPU's kernel makes of a probe.
+// Resize. Rather than repeat its many rules for coordinates, rounding and edges, this derives the interpolation weights
+// by running the CPU kernel on a probe array.
 #include <cmath>
 #include <ferrule/cpp/cached_op.hpp>
 #include <numeric>
@@ -48,7 +48,7 @@ Runner prepare_resize(Prepare& prepare) {
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t axis = normalize_axis(axes[i], std::ssize(x));
     if (by_scales ? scales[i] == 1 : x[axis] == y[axis]) continue;
-    // Against aliasing, the filter grows as the axis shrinks.
+    // With antialiasing, the filter widens as the axis shrinks.
     const int64_t growth = prepare.attr<bool>("antialias") ? divide_up(x[axis] + 1, y[axis]) : 1;
     const int64_t width = mode == "nearest" ? 1 : std::min(x[axis], (mode == "linear" ? 2 : 4) * growth);
     resizing.axes[resizing.count++] = {inner[axis], y[axis], std::ssize(taps), width};
@@ -64,7 +64,7 @@ Runner prepare_resize(Prepare& prepare) {
   };
 }
 
-/// Cropping and a kept aspect ratio are more than one axis's scale can say.
+/// Whether each axis can be resized on its own. Cropping and keeping the aspect ratio need more than one axis's scale.
 bool resizes_by_axis(Node node) {
   return node.attr<std::string>("coordinate_transformation_mode") != "tf_crop_and_resize" &&
          node.attr<std::string>("keep_aspect_ratio_policy") == "stretch" &&

@@ -6,7 +6,7 @@
 namespace ferrule::cuda {
 namespace {
 
-/// A mask this low absorbs the scores that are added to it: the next number of its dtype is 32 or more away.
+/// Returns the mask value below which added scores are lost to rounding, as the dtype's spacing is 32 or more.
 double absorbing_level(DType dtype) {
   switch (dtype) {
     case DType::bfloat16: return -0x1p12;
@@ -16,7 +16,7 @@ double absorbing_level(DType dtype) {
   }
 }
 
-/// Whether the mask is a constant in which each query has a key whose score counts.
+/// Whether the mask is a constant that leaves every query at least one unmasked key.
 bool masks_no_query(Value mask) {
   const Array array = mask.constant();
   if (!array || array.size() == 0) return false;
@@ -29,7 +29,7 @@ bool masks_no_query(Value mask) {
   return true;
 }
 
-/// A mask in the form that cuDNN can take, and what that form loses. Both have four axes.
+/// A mask clamped to a range that cuDNN can handle, and the maximum of each original row. Both have four axes.
 struct SafeMask {
   /// cuDNN gives NaN for a block of keys that are all masked by -infinity, or by a number so large that subtracting
   /// their maximum leaves a rounding error whose exponential overflows. So bfloat16 gets the floor of float16 too.
@@ -41,8 +41,8 @@ struct SafeMask {
     floored = cast(editor.op("Max", {mask - shift, editor.scalar(-65504, mask)}), dtype);
   }
 
-  /// What to multiply each query by, for the result that the mask as given would have: 0 where that absorbs the scores,
-  /// and `blind` where it is all -infinity.
+  /// Returns a factor for each query that restores the original mask's effect: 0 where the mask swamps all of the
+  /// query's scores, `blind` where its row is all -infinity, and otherwise 1.
   Value query_factors(const Editor& editor, double blind) const {
     const Value counts = cast(peaks > absorbing_level(peaks.dtype()), floored.dtype());
     return editor.op("Where", {equal(peaks, -HUGE_VAL), editor.scalar(blind, counts), counts});
@@ -59,7 +59,7 @@ class AttentionFuser {
     if (!kHalves.contains(dtype) || q.value.dtype() != dtype || k.value.dtype() != dtype || v.value.dtype() != dtype) {
       return m.decline("it is not in one 16-bit dtype");
     }
-    // Products and a softmax are faster than the plugin's own kernel, which is there for what only a plan can tell.
+    // Unfused MatMul and Softmax beat the fallback kernel, which is only for cases that cuDNN rejects when planned.
     const auto is_odd = [](Dim size) { return size.known() && (size.value() % 8 != 0 || size.value() > 256); };
     if (is_odd(m["q"].shape()[3]) || is_odd(m["v"].shape()[3]) || q.order[3] != 3 || k.order[2] != 3 ||
         v.order[3] != 3) {

@@ -1,4 +1,4 @@
-// Joins elementwise nodes, whoever provides their ops, into subgraphs that each become one generated kernel.
+// Fuses elementwise nodes, including custom ops, into subgraphs that each become one generated kernel.
 #include "ops/elementwise.hpp"
 
 #include "passes/replacing.hpp"
@@ -14,8 +14,8 @@ bool is_fusable(Node node) {
            product(type.shape).value() <= FRL_MAX_RANK);
 }
 
-/// A kernel takes only so many arrays. A node that is broadcast joins too, as computing it again costs less than a
-/// launch.
+/// Whether adding `node` keeps the group within a kernel's operand limit. Unlike on the CPU, a broadcast node may join,
+/// because recomputing it costs less than a kernel launch.
 bool has_room_for(Group group, Node node) {
   group.push_back(node);
   std::unordered_set<const frl_value*> operands;

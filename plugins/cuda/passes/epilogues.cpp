@@ -7,7 +7,7 @@
 namespace ferrule::cuda {
 namespace {
 
-/// A node of `ferrule.cuda` in the making, which takes in the nodes after its first one by one.
+/// Builds a fused `ferrule.cuda` node by absorbing the nodes after `head`, one at a time.
 class Fusion : public Chain {
  public:
   Fusion(const Pass& pass, Node head, bool tf32) : Chain(head, is_ours), inputs(head.inputs()), pass_(pass) {
@@ -18,7 +18,7 @@ class Fusion : public Chain {
 
   void set(const Attr& attr) { attrs_.insert_or_assign(std::string(attr.name()), attr); }
 
-  /// Takes in an Add of something with the value's shape, or if it `may_be_bias`, of anything that broadcasts to that.
+  /// Absorbs a following Add, as a residual of the same shape or, if `may_be_bias`, as a bias that broadcasts.
   void take_sum(bool may_be_bias) {
     const Value term = operand_of("Add");
     if (!term) return;
@@ -38,7 +38,7 @@ class Fusion : public Chain {
     absorb();
   }
 
-  /// Puts the new node in the place of all, with `term` added afterwards unless that is false.
+  /// Replaces the absorbed nodes with the fused one. If `term` is given, a separate Add of it follows.
   void finish(const char* op, Value term = {}) const {
     const auto attrs = attrs_ | std::views::values;
     const Value result = add(pass_, op, inputs, {attrs.begin(), attrs.end()});
@@ -83,7 +83,7 @@ void fuse_conv(const Pass& pass, Node head, bool tf32) {
     fusion.take_sum(false);
     fusion.take_activation(false);
   } else if (bias) {
-    // The bias needs a kernel anyway, which may as well be that of whatever follows.
+    // The bias needs a separate kernel anyway, so it becomes an Add that can fuse with the elementwise ops after it.
     Ints dims(head.input().rank() - 1, 1);
     dims[0] = bias.size();
     fusion.inputs[2] = {};

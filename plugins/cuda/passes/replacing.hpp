@@ -1,4 +1,4 @@
-/// What the lowering passes ask before they put an op of this plugin in the place of others.
+/// The checks and helpers that the CUDA lowering passes share when they replace nodes with this plugin's ops.
 #pragma once
 
 #include <ferrule/lowering.hpp>

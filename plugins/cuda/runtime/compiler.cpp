@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 
 std::string digest(const std::string& bytes) { return concat(std::hash<std::string>()(bytes)); }
 
-/// A file holds its whole key, the image, and the image's digest. Whatever goes wrong with one is only a miss.
+/// A disk cache entry, holding its whole key, the compiled image and the image's digest. Any failure is a cache miss.
 class CacheFile {
  public:
   explicit CacheFile(std::string key) : key_(std::move(key)), folder_(find_folder()), path_(folder_ / digest(key_)) {}
@@ -54,7 +54,7 @@ class CacheFile {
   fs::path folder_, path_;
 };
 
-/// The newest that NVRTC knows, up to `architecture`.
+/// Returns the newest architecture that NVRTC supports and that is not newer than `architecture`.
 int known_architecture(int architecture) {
   int count = 0;
   nvrtc().nvrtcGetNumSupportedArchs(&count);

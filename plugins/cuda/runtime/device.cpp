@@ -14,7 +14,7 @@ class Gpus {
   Gpus(const Gpus&) = delete;
   ~Gpus() {
     for (auto& entry : open_) {
-      // It fails if the process is ending and the driver has gone first. Nothing is then left to free.
+      // This fails if the driver has already shut down at process exit, in which case nothing is left to free.
       api().error_release(guard([&] {
         Gpu* const closing = entry.second.release();
         const Current current(closing->context);

@@ -38,7 +38,7 @@ void Faults::give_back(Word* word) {
   const std::scoped_lock lock(mutex_);
   std::erase(shared_.others, word);
   for (auto& [stream, watch] : own_streams_) std::erase(watch.others, word);
-  spare_.insert(spare_.begin(), word);  // The last to be used again, since queued work may still write to it.
+  spare_.insert(spare_.begin(), word);  // It is reused last, because queued work may still write to it.
 }
 
 Faults::Watch& Faults::watch_of(CUstream stream) {

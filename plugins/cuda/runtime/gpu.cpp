@@ -91,7 +91,7 @@ void Gpu::copy(CUstream stream, int32_t direction, void* target, const void* sou
     if (direction == FRL_COPY_TO_DEVICE) return uploader_.upload(target, source, size, stream);
     driver().cuMemcpyDtoDAsync(address(target), address(source), size, stream);
   };
-  // Following a stream that is being captured would draw the pool's own into the graph.
+  // The pool must not wait on a stream that is being captured, or its own stream would become part of the CUDA graph.
   if (stream != nullptr && stream == capturing_) return queue();
   pool.enter(stream);
   run_then(queue, [&] { pool.leave(stream); });
@@ -100,7 +100,7 @@ void Gpu::copy(CUstream stream, int32_t direction, void* target, const void* sou
 Gpu::Recording Gpu::record(const std::function<void(CUstream)>& queue) {
   const std::scoped_lock lock(dnn_mutex);
   const auto undisturbed = pool.postpone_reuse();
-  // A stream of its own: the caller's may be the legacy one, which cannot be captured.
+  // The capture uses its own stream, because the caller's may be the legacy default stream, which cannot be captured.
   const Owned<CUstream> stream = make_side_stream();
   Recording recording{.word = {faults.attach(stream.get()), [this](Faults::Word* word) { faults.give_back(word); }}};
   CUgraph captured = nullptr;

@@ -52,17 +52,17 @@ class Gpu {
   std::shared_ptr<const void> constant(const void* bytes, int64_t size);
 
   cublasLtHandle_t blas_handle();
-  /// Only under `dnn_mutex`. It sets the handle's stream, as the last one may be gone.
+  /// The caller must hold `dnn_mutex`. This always sets the handle's stream, because the previous one may be destroyed.
   cudnnHandle_t dnn_handle(CUstream stream = nullptr);
 
   CUcontext context;
-  const int architecture;  ///< Such as 90.
+  const int architecture;  ///< The compute capability, such as 90.
   const int multiprocessors;
   Pool pool;
   Faults faults;
 
-  /// cuDNN's handle and plans serve one thread at a time. A whole capture holds this too, as cuDNN may draw streams of
-  /// its own into it.
+  /// cuDNN's handle and plans serve one thread at a time. A graph capture holds this lock throughout, because cuDNN may
+  /// add its own streams to the capture.
   std::recursive_mutex dnn_mutex;
   std::map<std::string, std::weak_ptr<const DnnPlan>> dnn_plans;
 

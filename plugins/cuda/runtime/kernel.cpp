@@ -10,7 +10,7 @@ void Kernel::reports(Node node, const std::string& problem) {
 
 void Kernel::operator()(const Call& call, std::span<const void* const> pointers) const {
   if (function_ == nullptr) return;
-  i64 words[4096 / sizeof(i64)];  // What every GPU takes.
+  i64 words[4096 / sizeof(i64)];  // Every GPU accepts 4096 bytes of kernel arguments.
   require(pointers.size() + fixed_.size() + 2 <= std::size(words), "the kernel has too many arguments");
   i64* end = std::ranges::transform(pointers, words, address).out;
   if (fault_code_ != 0) {

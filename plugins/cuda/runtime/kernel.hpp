@@ -34,7 +34,7 @@ struct Grid {
   int width = 1, height = 1;
 };
 
-/// Its parameters are some pointers, which each launch gives, then a Fault if it reports, then the fixed arguments.
+/// A kernel's parameters are the pointers given at each launch, then a Fault if it `reports`, then the fixed ones.
 class Kernel {
  public:
   Kernel() = default;
@@ -61,7 +61,7 @@ class Kernel {
     }
   }
 
-  /// Gives it a Fault, which stands for `problem` in this node.
+  /// Adds a Fault parameter. If the kernel raises it, the error names this node and `problem`.
   void reports(Node node, const std::string& problem);
 
   void operator()(const Call& call, std::span<const void* const> pointers) const;

@@ -11,7 +11,7 @@
 
 namespace ferrule::cuda {
 
-/// It is never closed: these libraries start threads and register exit handlers.
+/// A shared library that is never closed, because NVIDIA's libraries start threads and register exit handlers.
 class Library {
  public:
   /// `absence` starts the error if it cannot be opened.
@@ -33,7 +33,7 @@ void check_status(nvrtcResult status, const char* function);
 void check_status(cublasStatus_t status, const char* function);
 void check_status(cudnnStatus_t status, const char* function);
 
-/// Takes an error, which may be null, from where nothing can be thrown. `throw_deferred` throws the first such.
+/// Saves an error, which may be null, from code that cannot throw. `throw_deferred` throws the first one saved.
 void defer(frl_error* error) noexcept;
 void throw_deferred();
 

@@ -10,7 +10,7 @@ Pool::Pool(CUdevice device, CUcontext context) : context_(context) {
                                   .handleTypes = CU_MEM_HANDLE_TYPE_NONE,
                                   .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
   pool_ = make_owned(driver().cuMemPoolDestroy, driver().cuMemPoolCreate, &properties);
-  // Freed blocks stay in the pool, and one whose last use is still queued is not handed out with a wait attached.
+  // The pool keeps freed blocks, and does not reuse one that queued work still needs, as that would add a wait.
   cuuint64_t kept = UINT64_MAX;
   int may_wait = 0;
   driver().cuMemPoolSetAttribute(pool_.get(), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
@@ -30,7 +30,7 @@ void* Pool::allocate(int64_t size) {
     if (!attempt())
       throw Error(FRL_ERROR_OUT_OF_MEMORY, concat("out of device memory: ", size, " bytes were asked for"));
   }
-  driver().cuStreamSynchronize(supply_.get());  // It has no other work, and now any stream may use the block.
+  driver().cuStreamSynchronize(supply_.get());  // This stream has no other work. Any stream may then use the block.
   return reinterpret_cast<void*>(memory);       // NOLINT(performance-no-int-to-ptr)
 }
 
@@ -49,8 +49,8 @@ void Pool::give_back_freed() {
 }
 
 void Pool::enter(CUstream stream) {
-  // The follower would be drawn into the graph, which spoils both. Nor could the graph keep its memory from being
-  // freed.
+  // A capturing stream is refused: waiting on it would pull `follower_` into the CUDA graph and break both, and the
+  // graph could not keep its memory from being freed.
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   driver().cuStreamIsCapturing(stream, &status);
   require(status == CU_STREAM_CAPTURE_STATUS_NONE,
@@ -62,7 +62,8 @@ void Pool::enter(CUstream stream) {
 void Pool::leave(CUstream stream) {
   const std::scoped_lock lock(mutex_);
   entered_.erase(std::ranges::find(entered_, stream));
-  // A caller's stream may be gone by the time that a block is freed. CU_STREAM_PER_THREAD is another in each thread.
+  // The wait is queued now, because a caller's stream may be destroyed before a block is freed. CU_STREAM_PER_THREAD
+  // always needs one, as it names a different stream in each thread.
   if (stream == CU_STREAM_PER_THREAD || std::ranges::count(entered_, stream) == 0) follow(stream);
 }
 

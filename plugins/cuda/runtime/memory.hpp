@@ -1,4 +1,4 @@
-/// A GPU's memory: the pool, and the way in from the host. Its context must be current for every call.
+/// A GPU's memory pool, and uploads from the host. The GPU's context must be current for every call.
 #pragma once
 
 #include <deque>
@@ -8,13 +8,13 @@
 
 namespace ferrule::cuda {
 
-/// Its work follows that of the legacy default stream, which DLPack assumes where none is named. Whatever writes to a
-/// new block needs that order, as the block may be an exported array that its consumer has only just let go of.
+/// Makes a stream that is ordered after the legacy default stream, which DLPack assumes when none is named. Writes to a
+/// new block need that order, because the block may be an exported array that its consumer has only just released.
 inline Owned<CUstream> make_stream() {
   return make_owned(driver().cuStreamDestroy, driver().cuStreamCreate, CU_STREAM_DEFAULT);
 }
 
-/// Its work has no order with that of the legacy default stream.
+/// Makes a stream that does not synchronise with the legacy default stream.
 inline Owned<CUstream> make_side_stream() {
   return make_owned(driver().cuStreamDestroy, driver().cuStreamCreate, CU_STREAM_NON_BLOCKING);
 }
@@ -28,10 +28,9 @@ inline Owned<void*> make_pinned(int64_t size) {
   return make_owned(driver().cuMemFreeHost, driver().cuMemHostAlloc, size, CU_MEMHOSTALLOC_DEVICEMAP);
 }
 
-/// Stream-ordered allocation. The host frees a block without saying which streams use it, and another library may have
-/// queued work on an output in any stream of its own. So a freed block is set aside until memory is next wanted, and
-/// then given back on a stream that does nothing else, and follows all work in the context. Nobody waits for that
-/// stream.
+/// A stream-ordered allocator. The host frees a block without saying which streams use it, and another library may have
+/// queued work on it in any stream. So freed blocks are set aside until the next allocation, and then released on a
+/// dedicated stream that waits for all work in the context. Allocation does not wait for that stream.
 class Pool {
  public:
   Pool(CUdevice device, CUcontext context);
@@ -39,7 +38,8 @@ class Pool {
   void* allocate(int64_t size);
   void deallocate(void* memory);
 
-  /// While the result lives, freed blocks stay set aside. Following the whole context would spoil a capture.
+  /// Keeps freed blocks set aside while the lock is held. Releasing them waits on the whole context, which would break
+  /// a graph capture.
   [[nodiscard]] std::unique_lock<std::mutex> postpone_reuse() { return std::unique_lock(reusing_); }
 
   /// Work may be queued on `stream` between these two. They may nest. A stream that is capturing is refused.
@@ -52,7 +52,7 @@ class Pool {
  private:
   void follow(CUstream stream);
   void follow_all();
-  /// Needs `reusing_`.
+  /// The caller must hold `reusing_`.
   void give_back_freed();
 
   CUcontext context_;
@@ -64,7 +64,7 @@ class Pool {
   std::vector<void*> freed_;
 };
 
-/// Copies to the device through pinned buffers, so that the source is free at once and the caller does not wait.
+/// Copies to the device through pinned buffers, so that the source can be reused without waiting for the transfer.
 class Uploader {
  public:
   void upload(void* target, const void* source, int64_t size, CUstream stream);
@@ -80,7 +80,7 @@ class Uploader {
   Buffer& free_buffer();
 
   std::mutex mutex_;
-  std::deque<Buffer> buffers_;  // The one that was used last is last.
+  std::deque<Buffer> buffers_;  // Ordered from least to most recently used.
 };
 
 }  // namespace ferrule::cuda
