@@ -38,7 +38,7 @@ Value default_for(const Decomposition& d, DType dtype) {
                                  : cast(d.integer(d.attr<int64_t>("default_int64")), dtype);
 }
 
-/// Strings become the numbers beside them, and numbers the strings.
+/// Maps a string input to the matching `codes`, or an integer input to the matching `names`.
 Value map_either_way(const Decomposition& d, const Strings& names, const Ints& codes) {
   const Array strings = Array::from_strings(d.context(), {std::ssize(names)}, names);
   const Array ints = Array::from(d.context(), {std::ssize(codes)}, codes);
@@ -63,7 +63,7 @@ Array listed(const Decomposition& d, const std::string& prefix) {
 }
 
 Value decompose_label_encoder(Decomposition& d) {
-  if (d.has_attr("classes_strings")) {  // The first version numbers the strings itself.
+  if (d.has_attr("classes_strings")) {  // In the op's first version, a string's code is its position.
     const auto names = d.attr<Strings>("classes_strings");
     Ints codes(names.size());
     std::iota(codes.begin(), codes.end(), 0);

@@ -19,7 +19,7 @@ Floats number_column(Node node, const char* name, int64_t count) {
   return values;
 }
 
-/// The branches' features, thresholds and rules for NaN, which both encodings list alike.
+/// Reads the branches' features, thresholds and rules for NaN, which both encodings store in the same way.
 void read_tests(Node node, const char* thresholds_name, std::span<TreeNode> nodes) {
   constexpr const char* kMissing = "nodes_missing_value_tracks_true";
   const int64_t count = std::ssize(nodes);
@@ -94,7 +94,7 @@ class NodeIds {
   Ints order_;
 };
 
-/// As in ONNX Runtime, a vote of a node that is no leaf is passed over. Old exporters wrote such votes.
+/// As in ONNX Runtime, a weight on a node that is not a leaf is ignored. Old exporters wrote such weights.
 void read_votes(Node node, const NodeIds& ids, Forest& forest) {
   const int64_t count = length_of(node, "target_ids");
   const auto targets = column(node, "target_ids", count), trees = column(node, "target_treeids", count),

@@ -57,7 +57,7 @@ class ForestKernel {
 
   bool is_sum() const { return aggregate_ == Aggregate::sum || aggregate_ == Aggregate::average; }
 
-  /// The first plan of a node reads and lays out the trees. The others find them packed.
+  /// Builds the tree layout in a node's first plan, and shares it with later plans as packed data.
   void share_layout(const Prepare& prepare) {
     std::optional<ForestLayout<T>> built;
     const auto layout = [&]() -> const ForestLayout<T>& {
@@ -123,7 +123,8 @@ class ForestKernel {
     }
   }
 
-  /// Either way, each row's votes are added in the order of the trees.
+  /// Full groups of rows walk one tree together, and each remaining row walks several trees together. Either way, a
+  /// row's votes are added in the order of the trees.
   void score_block(const Key<T>* keys, int64_t count, T* scores) const {
     const int64_t grouped = count / kLanes * kLanes;
     Cursors cursors;
@@ -151,7 +152,7 @@ class ForestKernel {
       Output* out = y.data<Output>() + first * targets_;
       for (int64_t row = 0; row < count; ++row) {
         for (int64_t target = 0; target < targets_; ++target, ++scores) {
-          const T score = !is_sum() && std::isnan(*scores) ? 0 : *scores / divisor;  // No leaf may have had a vote.
+          const T score = !is_sum() && std::isnan(*scores) ? 0 : *scores / divisor;  // NaN means that no leaf voted.
           *out++ = static_cast<Output>(base_.empty() ? score : score + base_[target]);
         }
       }

@@ -15,7 +15,7 @@
 
 namespace ferrule::ml {
 
-/// How many walks go together. It takes about this many to hide the latency of a step's two loads.
+/// How many tree traversals are interleaved. It takes about this many to hide the latency of a step's two loads.
 constexpr int64_t kLanes = 16;
 
 template <class T>
@@ -34,7 +34,7 @@ struct Step {
   /// weight, or else the position of its first vote.
   Key<T> low, span;
   uint32_t key;   // Where the feature's key is, among those of a group of rows.
-  uint32_t next;  // The step for a key in the range. That for any other key follows it.
+  uint32_t next;  // The next step for a key in the range. For any other key it is `next + 1`.
 };
 
 template <class T>
@@ -46,7 +46,7 @@ struct LeafVote {
 struct Tree {
   uint32_t root;
   uint32_t shortest;  // The steps to its nearest leaf.
-  int32_t target;     // What each of its leaves adds one weight to, or -1 if the leaves have lists of votes.
+  int32_t target;     // The one target that all its leaves add to, or -1 if the leaves have lists of votes.
 };
 
 template <class T>
@@ -66,7 +66,7 @@ class ForestLayoutBuilder {
 
   ForestLayout<T> build() && {
     for (const int64_t position : forest_.bottom_up) find_target(position);
-    // A tree's leaves hold weights only if all of them can. Where trees share nodes, that holds for all or none.
+    // Leaves store their weight inline only if every tree has a single target, because trees may share nodes.
     const bool holds_weights =
         is_sum_ && std::ranges::all_of(forest_.roots, [&](int64_t root) { return parts_[root].target != kSeveral; });
     for (const int64_t position : forest_.bottom_up) {

@@ -153,7 +153,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .output("Y", same(kMapValues))
       .attr("width", 0)
       .infer([](Infer& infer) {
-        // The columns are listed outside the context's memory limit, even for a map of strings.
+        // The kernel's list of columns does not count against the context's memory limit, so the width is capped.
         constexpr int64_t kMaxWidth = 1 << 24;
         const auto width = infer.attr<int64_t>("width");
         require(0 <= width && width <= kMaxWidth, "a row cannot have ", width, " columns");

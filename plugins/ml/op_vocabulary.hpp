@@ -8,7 +8,7 @@ namespace ferrule::ml {
 constexpr DTypes kFeatures = dtypes_of<float, double, int32_t, int64_t>;
 constexpr DTypes kLabels = DType::int64 | DType::string;
 
-/// One schema takes every version of the op. It yields, since a user may have supplied the op already.
+/// One schema covers every version of the op. It yields to a user's op of the same name.
 inline OpBuilder& ml_op(Plugin& plugin, const char* name) {
   return plugin.op("ai.onnx.ml", name).pure().flags(FRL_OP_YIELDS);
 }

@@ -17,8 +17,8 @@ Value transformed(Value scores, Transform transform);
 /// The label of the highest score in each row, or of the first of those that tie.
 Value best_label(Value scores, const Array& labels);
 
-/// For a classifier of two classes that has only the score [rows, 1] of the second: the label and the scores of both.
-/// The score is a probability, or else a margin, whose sign decides.
+/// Returns the label and both classes' scores for a binary classifier that computes only the second class's score,
+/// [rows, 1]. That score is a probability, or else a margin whose sign decides the label.
 Values decide_between_two(Value score, bool is_probability, Transform transform, const Array& labels);
 
 /// Declares the ports and attributes that all classifiers have. `int_labels` names the list of int64 labels.

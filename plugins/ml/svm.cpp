@@ -7,7 +7,7 @@
 namespace ferrule::ml {
 namespace {
 
-/// A classifier has a score for each pair of classes, so this keeps a file from asking for more than it can hold.
+/// A classifier has a score for each pair of classes. This cap keeps a small file from exhausting memory.
 constexpr int64_t kMaxSvmClasses = 1 << 15;
 
 Value times_rows(Value x, Value rows) { return apply("Gemm", {x, rows}, {{"transB", 1}}); }
@@ -28,7 +28,7 @@ Value kernel_values(const Decomposition& d, int64_t count) {
   const double gamma = parameters[0], offset = parameters[1], degree = parameters[2];
   const Value x = cast(as_table(d.input()), DType::float32);
   if (type == "RBF") {
-    // The square of a short distance is a small difference of large terms, which float32 would lose.
+    // This is computed in float64, because |x|^2 + |v|^2 - 2xv suffers from cancellation when the distance is small.
     const Value rows = cast(x, DType::float64), vectors = rows_of(d, "support_vectors", count, DType::float64);
     const auto squares = [&](Value table, bool keep) {
       return d.op("ReduceSumSquare", {table, d.ints({1})}, {{"keepdims", keep}});
@@ -59,8 +59,8 @@ Value decompose_svm_regressor(Decomposition& d) {
   return transformed(score, transform_of(d.node()));
 }
 
-/// Each class meets each other one in a contest. As [classes, classes - 1], a class's contests are in the order of its
-/// rivals, and the pairs are numbered by their first class and then their second.
+/// Index tables for one-vs-one voting. A contest is an entry of a [classes, classes - 1] matrix, in which each class
+/// lists its rivals in order. Pairs are numbered by their first class and then their second.
 struct Contests {
   explicit Contests(int64_t classes) : pair(classes * (classes - 1)), is_second(pair.size()) {
     for (int64_t i = 0; i < classes; ++i) {
@@ -73,8 +73,8 @@ struct Contests {
     }
   }
 
-  Ints pair, is_second;  // For each contest of each class.
-  Ints first, second;    // For each pair: that contest of either class.
+  Ints pair, is_second;  // For each contest: its pair, and whether this class is the second of that pair.
+  Ints first, second;    // For each pair: its contest in the row of the first class, and of the second.
 };
 
 /// The score of each pair of classes, which is positive where the first wins.

@@ -20,7 +20,7 @@ void prepare_forest(Prepare& prepare) {
                                     : prepare.run(ForestKernel<float>(prepare));
 }
 
-/// Leaves the transform, and any 16-bit floats, to other nodes.
+/// Moves the post-transform and any float16 casts into separate nodes, so that the kernel computes only raw scores.
 Value decompose_scores(Decomposition& d) {
   if (transform_of(d.node()) == Transform::none && d.input().dtype() != DType::float16) return {};
   const bool is_numbered = d.attr("post_transform").type() == FRL_ATTR_INT;
@@ -64,7 +64,7 @@ Values decompose_tree_classifier(Decomposition& d) {
   const Transform transform = transform_of(d.node());
   const auto classes = d.attr_or("class_ids", Ints());
   Floats base = numbers_in(d.node(), "base_values");
-  // With two classes, exporters give weights for only one, which they mostly call class 0, and mean the second.
+  // For two classes, exporters write weights for only one. They usually label it class 0, but mean the second class.
   const bool has_one_score = labels.size() == 2 && !classes.empty() &&
                              std::ranges::count(classes, classes[0]) == std::ssize(classes) &&
                              (classes[0] == 0 || classes[0] == 1);
