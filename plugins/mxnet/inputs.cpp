@@ -3,7 +3,7 @@
 namespace ferrule::mxnet {
 namespace {
 
-/// Reads NAME=WORD,WORD,... A command line cuts such a list at its commas, so a word without '=' goes on with it.
+/// Reads NAME=WORD,WORD,... The command line splits such a list at its commas, so an item without '=' continues it.
 std::map<std::string, Strings> words_by_name(const Source& source, const char* option) {
   std::map<std::string, Strings> result;
   Strings* words = nullptr;
@@ -45,7 +45,8 @@ InputTypes::InputTypes(const Source& source, const Symbol& symbol, const Weights
         throw error.within(concat("node \"", node.name, "\" (", node.op, ")"));
       }
     }
-    // Data has the dtype of the weights that it meets. Those of normalisations are float32 in a float16 model too.
+    // An input takes the dtype of its node's weights. Vectors are ignored, because normalisation weights are float32
+    // even in a float16 model.
     const bool weighted = weight && weight.rank() > 1 && kFloats.contains(weight.dtype());
     DType& dtype = needs_[node.inputs[0].node].dtype;
     if (dtype == DType::unknown && rules[i]->keeps_dtype) dtype = weighted ? weight.dtype() : needs_[i].dtype;
@@ -93,7 +94,7 @@ Type InputTypes::type_of(const Editor& editor, const SymbolNode& variable, size_
     }
     return type;
   }
-  // A declared shape is that of some training batch, so only its rank holds.
+  // A declared shape comes from some training batch, so only its rank can be trusted.
   const Ints declared(hints.integers("__shape__").size(), kOpen);
   type.ranked = need.dims || !declared.empty();
   for (const int64_t size :

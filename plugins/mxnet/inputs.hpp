@@ -1,4 +1,4 @@
-/// The types of a symbol's inputs, which its file hardly states.
+/// Inferring the types of a symbol's inputs, which its file rarely states.
 #pragma once
 
 #include "operators/rules.hpp"

@@ -34,7 +34,7 @@ class Cursor {
     return number;
   }
 
-  /// False for an empty record.
+  /// Reads one array. Returns an empty Array for an empty record.
   Array record() {
     const auto layout = next<uint32_t>("the header");
     const Kind kind = layout == kV2 || layout == kV3 ? kind_from_code(next<int32_t>("the storage type")) : Kind::dense;
@@ -56,7 +56,7 @@ class Cursor {
       parts.push_back(dense(index_type, index_dims).cast(context_, DType::int64));
     }
     if (kind == Kind::csr && parts[0].size() == 0 && parts[1].size() == 0 && dims.size() == 2) {
-      // MXNet stores no row offsets for a matrix of zeros. These are all that a file can claim without holding them.
+      // MXNet stores no row offsets for an all-zero matrix. The file's size does not bound them, so they are capped.
       require(dims[0] <= kMaxEmptyRows, "an empty CSR matrix claims to have ", dims[0], " rows");
       parts[1] = Array::from(context_, {dims[0] + 1}, Ints(dims[0] + 1));
     }
@@ -110,7 +110,7 @@ std::string prefix_of(const fs::path& file) {
   return tag == "symbol" || tag.find_first_not_of("0123456789") == std::string::npos ? stem.substr(0, dash) : stem;
 }
 
-/// Those with the symbol's prefix. Failing that, if it needs weights, those that no other symbol lays claim to.
+/// Finds the .params file with the symbol's prefix or, if weights are needed, one that belongs to no other symbol.
 std::string find_params(const fs::path& symbol, bool needs_weights) {
   const fs::path folder = symbol.parent_path();
   Strings own, unclaimed;
@@ -174,7 +174,7 @@ Weights Weights::load(const Context& context, const Source& source, const Symbol
   }
   if (weights.path.empty()) return weights;
 
-  // A symbol in the place of the weights would look for weights in turn, perhaps without end.
+  // A file that starts with '{' may be a symbol, which would look for its own weights, perhaps recursing forever.
   char first = 0;
   std::ifstream(weights.path) >> first;
   const bool braced = first == '{' && !weights.path.ends_with(".safetensors");

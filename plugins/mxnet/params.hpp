@@ -13,7 +13,7 @@ struct Weights {
   /// From the file that the option `params` names, or else from the one beside the symbol, if there is any.
   static Weights load(const Context& context, const Source& source, const Symbol& symbol);
 
-  /// False if there is none.
+  /// Returns an empty Array if there is none of that name.
   Array find(const std::string& name) const;
 
   std::string path;

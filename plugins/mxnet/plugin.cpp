@@ -7,7 +7,7 @@
 namespace ferrule::mxnet {
 namespace {
 
-/// To a reader, a wrong argument is a fault of its file.
+/// Reports invalid arguments and duplicate names during reading as a corrupt file, since the file supplied them.
 template <void (*kRead)(const Source&, Editor&)>
 void blame_the_file(const Source& source, Editor& editor) {
   try {

@@ -80,7 +80,7 @@ class SymbolReader {
     }
   }
 
-  /// Finds the nodes that the outputs need and what runs each, and refuses all that cannot run at once.
+  /// Finds the nodes that the outputs need and a translation for each. All unsupported nodes are reported in one error.
   void choose_ops() {
     const auto use = [&](Entry entry) {
       used_outputs_[entry.node] = std::max(used_outputs_[entry.node], entry.output + 1);

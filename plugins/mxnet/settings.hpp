@@ -11,7 +11,7 @@ Strings split(std::string_view text, std::string_view separators);
 std::string join(const Strings& items, std::string_view separator = ", ");
 std::string lowercase(std::string text);
 
-/// A number or a bool in any spelling that MXNet reads, such as " +2L", "0.5f" or "TRUE", as `from_chars` reads it.
+/// Normalises a number or bool in any spelling that MXNet accepts, such as " +2L", "0.5f" or "TRUE", for `from_chars`.
 std::string plain_number(std::string_view text);
 
 /// MXNet's numbering of dtypes and of storage kinds.
@@ -28,7 +28,7 @@ class Settings {
   explicit Settings(const Strings& pairs);
   Strings pairs() const;
 
-  /// Whether it is given, and is not None. The others fall back, or else fail, where it is not.
+  /// Whether the key is present and not None. If it is not, the getters below return their fallback or throw.
   bool has(std::string_view key) const;
 
   const std::string& text(std::string_view key) const;
@@ -50,7 +50,7 @@ class Settings {
   std::map<std::string, std::string, std::less<>> values;
 
  private:
-  /// Of a tuple or list, however nested, or of a lone value.
+  /// Returns the items of a tuple or list, however nested, or a lone value as one item.
   Strings items(std::string_view key) const;
   template <class Number>
   Number parse(std::string_view key, std::string_view item) const;

@@ -8,7 +8,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// The number that MXNet gives a version which does not state one.
+/// The version that MXNet assumes for a file that does not state one.
 constexpr int64_t kFirstVersion = 800;
 
 constexpr size_t kMaxNodes = 1 << 20, kMaxFileSize = 256 << 20;
@@ -125,7 +125,7 @@ class SymbolParser {
       for (const char* suffix : {"_moving_mean", "_moving_var"})
         node.inputs.push_back({add({"null", node.name + suffix})});
     }
-    // Until 0.9.5, this stood for all axes and not for the last.
+    // Before MXNet 0.9.5, axis=-1 meant all axes rather than the last.
     if (version_ < 905 && node.op.starts_with("argm") && node.settings.text("axis", "") == "-1") {
       node.settings.values.erase("axis");
     }
@@ -141,7 +141,7 @@ class SymbolParser {
 
   Symbol symbol_;
   int64_t version_ = 0;
-  std::vector<size_t> places_;  // In `symbol_`, of each of the file's nodes.
+  std::vector<size_t> places_;  // For each of the file's nodes, its index in `symbol_.nodes`.
   std::map<std::string, size_t> variables_;
 };
 
@@ -152,7 +152,7 @@ Symbol Symbol::parse(std::string_view json) {
   try {
     Document document;
     std::istringstream stream{std::string(json)};
-    stream >> document.root;  // Unlike `Json::parse`, this leaves a tree that is half made to `document`.
+    stream >> document.root;  // Unlike `Json::parse`, this lets `document` free a partial tree after an error.
     require((stream >> std::ws).peek() <= 0, "the symbol is not JSON: text follows its end");
     return SymbolParser().parse(document.root);
   } catch (const Json::exception& error) {

@@ -5,7 +5,7 @@
 
 namespace ferrule::mxnet {
 
-/// Of one node. It keeps a small file from asking for much memory.
+/// The most outputs that one node may have. The cap keeps a small file from demanding huge amounts of memory.
 constexpr int64_t kMaxOutputs = 1 << 14;
 
 /// One output of a node.

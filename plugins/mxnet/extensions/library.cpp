@@ -43,7 +43,7 @@ struct NarrowShapes {
   std::vector<int> ranks;
 };
 
-/// What the allocation callbacks get. They cannot return a failure, so they keep it here and unwind.
+/// The state of the allocation callbacks. They cannot return a failure, so they store it here and unwind by throwing.
 struct Allocator {
   template <class Body>
   static void serve(void* self, Body body) {
@@ -333,8 +333,8 @@ void Library::restart_fixed_seed() {
   fixed_seed_ = -1;
 }
 
-/// With a `seed`, the generators start as they do after `mx.random.seed(seed)` and go on from call to call. Without
-/// one, they follow the run's seed. Seeding takes a millisecond, which is spared the ops that never draw.
+/// If `seed` is not negative, the generators start as after `mx.random.seed(seed)` and continue from call to call.
+/// Otherwise they follow the run's seed. Seeding takes a millisecond, so it is skipped for ops that never draw.
 void Library::seed_generators(const OpCallbacks& op, const Call& call, int64_t seed) {
   constexpr uint32_t kSeedFactor = 127;
   const auto [draws, is_first_call] = draws_.try_emplace(&op, false);
@@ -347,7 +347,8 @@ void Library::seed_generators(const OpCallbacks& op, const Call& call, int64_t s
   fingerprint_ = fingerprint_generators();
 }
 
-/// A draw moves a generator's position, which is its last word, or else renews its state, which starts at the first.
+/// Returns a checksum that changes when any generator is used. A draw changes a generator's position, in its last word,
+/// or regenerates its state, which starts at its first word.
 uint64_t Library::fingerprint_generators() const {
   uint64_t sum = 0;
   for (const std::mt19937& generator : generators_) {

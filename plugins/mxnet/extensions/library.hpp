@@ -1,4 +1,4 @@
-/// An extension library, as the C functions that MXNet's SDK compiles into each one present it.
+/// A wrapper for the C functions that MXNet's SDK compiles into every extension library.
 #pragma once
 
 #include <mutex>
@@ -53,7 +53,7 @@ struct Workspace {
   std::map<int64_t, std::vector<Array>> sparse_parts;  ///< By output, as `Array::compose` takes them.
 };
 
-/// MXNet runs a library's CPU kernels on one thread, so they need not be safe for more: all calls here take turns.
+/// MXNet runs a library's CPU kernels on one thread, so they may not be thread-safe, and all calls here are serialised.
 /// A call that fails or throws becomes an error with the messages that the library left.
 class Library {
  public:
@@ -61,7 +61,7 @@ class Library {
   explicit Library(void* handle);
 
   const std::vector<OpCallbacks>& ops() const { return ops_; }
-  /// Descriptions of what it has that Ferrule cannot use.
+  /// Describes the parts of the library that Ferrule cannot use.
   const Strings& left_out() const { return left_out_; }
 
   Arity arity(const OpCallbacks& op, const AttrArrays& attrs, size_t input_count);
@@ -73,7 +73,7 @@ class Library {
                                  int count);
 
   void* create_state(const OpCallbacks& op, const AttrArrays& attrs, Tensors& inputs);
-  /// Only ABI 11 can, so the others leak it, as they do in MXNet.
+  /// Only ABI 11 can free a state. With older libraries it leaks, as it does in MXNet.
   void destroy_state(void* state) noexcept;
 
   /// Makes the next call that has a fixed seed start from it anew.

@@ -7,7 +7,7 @@
 namespace ferrule::mxnet {
 namespace {
 
-/// Its table is the ExtensionOp.
+/// An internal interface whose `table` points to the ExtensionOp.
 constexpr const char* kExtensionInterface = "ferrule.internal.mxnet_extension/1";
 
 /// The SDK throws on any other dtype.
@@ -142,7 +142,7 @@ Values ExtensionOp::add_to(const Editor& editor, const SymbolNode& node, Values&
   return outputs;
 }
 
-/// The library infers shapes from numbers alone, so those of a symbolic graph wait for a plan.
+/// The library can infer only concrete shapes, so those of a symbolic graph stay unknown until planning.
 void ExtensionOp::infer_forward(Infer& infer) const {
   const Settings settings(infer.attr<Strings>("attrs"));
   const AttrArrays attrs(settings);
@@ -235,7 +235,7 @@ void ExtensionOp::run_backward(const Step& step, Call& call) {
     if (ticket.size() == 1 && instances_.contains(ticket[0])) instance = instances_[ticket[0]].lock();
     require(instance != nullptr, "its last input is not the ticket of a forward node that has run");
   }
-  // Many kernels add to a gradient, or leave that of a label alone.
+  // Gradients are zeroed first, because many kernels accumulate into them or never write that of a label.
   for (int64_t i = 0; i < call.output_count(); ++i) {
     const View grad = call.output(i);
     if (step.output_types[i].kind == Kind::dense && grad.size() > 0) std::memset(grad.data(), 0, grad.byte_size());

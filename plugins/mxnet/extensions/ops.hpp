@@ -48,7 +48,7 @@ class ExtensionOp : public std::enable_shared_from_this<ExtensionOp> {
   std::map<int64_t, std::weak_ptr<Instance>> instances_;  // By ticket.
 };
 
-/// Those that are loaded, by MXNet's name.
+/// Returns the loaded extension ops, by their MXNet names.
 std::map<std::string, const ExtensionOp*> extension_ops(const Catalog& catalog);
 
 /// Makes `load_plugin` take extension libraries.

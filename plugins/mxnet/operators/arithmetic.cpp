@@ -27,7 +27,7 @@ Value angle(Value y, Value x) {
 }
 
 struct Binary {
-  const char* classic;  ///< Names of the forms on equal shapes, with that which `_scalar` follows first.
+  const char* classic;  ///< The names of the same-shape forms. Those that start with '_' also get a `_scalar` form.
   const char* broadcasting;
   const char* numpy;
   std::function<Value(Value, Value)> function;

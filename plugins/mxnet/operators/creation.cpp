@@ -8,8 +8,8 @@ namespace {
 
 DType made_dtype(const Op& op) { return op.dtype("dtype", DType::float32); }
 
-/// In a classic shape, MXNet infers a 0 from how the array is used, as for the batch size of a recurrent state. A size
-/// of 1 broadcasts to that.
+/// In a classic shape, 0 means a size that MXNet infers from the array's use, such as a recurrent state's batch size.
+/// It becomes 1 here, which broadcasts to any size.
 Value made_shape(const Op& op, const char* key = "shape") {
   Ints shape = op.integers(key);
   if (!op.has_numpy_shapes() && shape.empty()) shape = {1};

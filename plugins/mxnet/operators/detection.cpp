@@ -82,7 +82,8 @@ Value flags_at(Value flags, Value indices) {
 }
 Value blank_unless(Value kept, Value rows) { return where(unsqueeze(kept, {2}), rows, -1); }
 
-/// Which valid boxes overlap no earlier survivor of their class too much. `classes` may be false.
+/// Non-maximum suppression: flags the valid boxes that overlap no earlier kept box of their class by more than
+/// `overlap`. If `classes` is empty, all boxes count as one class.
 Value survivors(const Op& op, const Halves& boxes, Value valid, Value classes, double overlap) {
   const Value priority = cast(extent(valid, 1) - positions(valid, 1), DType::float32);
   Value competes = unsqueeze(valid, {1});
@@ -90,7 +91,7 @@ Value survivors(const Op& op, const Halves& boxes, Value valid, Value classes, d
     const Value ids = where(valid, cast(classes, DType::int64), 0);
     competes = both(competes, equal(unsqueeze(ids, {1}), unsqueeze(apply("Unique", {ids}), {1})));
   }
-  // ONNX would turn an inside-out box around, while to MXNet it is empty.
+  // ONNX would swap the corners of an inverted box, whereas MXNet treats it as empty.
   const Value corners = cast(Halves(boxes.first, maximum(boxes.first, boxes.second)).joined(), DType::float32);
   const Value chosen = op.emit("NonMaxSuppression", {corners, where(competes, priority, 0), extent(valid, 1),
                                                      floats(op, {std::clamp(overlap, 0.0, 1.0)}), floats(op, {0.5})});

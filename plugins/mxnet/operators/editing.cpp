@@ -12,7 +12,7 @@ Attrs edit_attrs(const Op& op) {
   return attrs;
 }
 
-/// An attribute, or else an input, unless a slice gives them.
+/// Returns the positions to edit, from an attribute or an input. The result is empty if a slice selects them.
 Value edit_positions(const Op& op, size_t input) {
   if (op.has("int_ind")) return op.scalar(op.integer("int_ind"), DType::int64);
   return input < op.count() ? cast(op.in(input), DType::int64) : Value();

@@ -52,7 +52,7 @@ Value shape_without(const Op& op, Value x, const Ints& axes) {
   return join_sizes(op, shape);
 }
 
-/// Unless its mode is "always", it drops only once training has switched it on, and clean-up otherwise removes it.
+/// Unless its mode is "always", the Dropout is active only in training mode, and clean-up removes it for inference.
 Value dropout(const Op& op) {
   const Value x = op.in(), ratio = op.scalar(op.number("p", 0.5), DType::float32);
   const Value drops = op.scalar(op.text("mode", "training") == "always", DType::boolean);

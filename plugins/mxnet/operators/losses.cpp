@@ -21,7 +21,7 @@ std::string setting(const char* name, double number) {
   return concat(" ", name, "=", digits.data());
 }
 
-/// A loss of this kind, which is `factor` times the mean that its name says.
+/// Declares a loss of this `kind` for the pass `append_loss`, scaled by `factor` times the node's grad_scale.
 auto scaled_loss(const char* kind, double factor = 1) {
   return [=](const Settings& node) { return kind + setting("scale", factor * node.number("grad_scale", 1)); };
 }

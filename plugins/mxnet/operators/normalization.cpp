@@ -4,8 +4,8 @@
 namespace ferrule::mxnet {
 namespace {
 
-/// With `use_global_stats`, training too takes the moving statistics as they are. So it is no BatchNormalization, which
-/// training would switch to those of the batch.
+/// With `use_global_stats`, the moving statistics are used in training too. So this avoids BatchNormalization, which
+/// training mode would switch to the batch's statistics.
 Value frozen_batch_norm(const Op& op, Value scale, int64_t axis) {
   const Value shift = op.in(2), x = cast_like(op.in(), shift);
   const Value factor = scale / sqrt(op.in(4) + op.number("eps", 1e-3));
@@ -49,7 +49,7 @@ Value l2_normalization(const Op& op) {
   return x / sqrt(reduce("ReduceSumSquare", x, axes, true) + op.number("eps", 1e-10));
 }
 
-/// Over the elements where `mask` is true, if there is one. The others give 0, or for a logarithm `masked`.
+/// Applies a softmax to the elements where the optional `mask` is true. The other elements get the value `masked`.
 Value softmax(const Op& op, const char* kind, Value x, Value mask, double masked = 0) {
   x = cast(as_float(x), op.dtype("dtype", as_float(x).dtype()));
   if (op.has("temperature")) x = x / op.number("temperature");

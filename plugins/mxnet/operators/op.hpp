@@ -1,4 +1,4 @@
-/// What a translation works with: the MXNet node, and short ways to add Ferrule's.
+/// The MXNet node that is being translated, and shorthands for adding Ferrule nodes.
 #pragma once
 
 #include <limits>
@@ -11,7 +11,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// The end of an axis, for slices.
 constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
 
-/// Thrown by a translation that needs more of a type than is known. It is tried again for each plan.
+/// Thrown by a translation that needs a rank, size or dtype that is not known yet. It is then retried for each plan.
 struct Undecided {};
 
 /// One MXNet node, with the editor that its translation goes to.
@@ -101,11 +101,11 @@ inline Value where(Value condition, Value a, double b) { return where(condition,
 inline Value both(Value a, Value b) { return apply("And", {a, b}); }
 inline Value negation(Value x) { return apply("Not", {x}); }
 inline Value floor(Value x) { return apply("Floor", {x}); }
-/// `value`, whose gradient goes to `surrogate`.
+/// Returns `value` in the forward pass, but sends its gradient to `surrogate`.
 inline Value straight_through(Value value, Value surrogate) {
   return apply("ferrule::StraightThrough", {value, surrogate});
 }
-/// `op` is such as "ReduceSum".
+/// Applies the ONNX reduction named `op`, such as "ReduceSum". With no axes, it returns `x` unchanged.
 Value reduce(const char* op, Value x, const Ints& axes, bool keep_dims);
 
 }  // namespace ferrule::mxnet

@@ -4,7 +4,7 @@
 namespace ferrule::mxnet {
 namespace {
 
-/// No axes mean all of them, except that to NumPy an empty tuple means none.
+/// Returns the axes to reduce. An empty list means all axes, but to a NumPy-style op an empty tuple means none.
 Ints reduced_axes(const Op& op, const char* key = "axis") {
   Ints axes = op.integers(key);
   if (axes.empty()) return op.is_numpy_op() && op.has(key) ? axes : axes_from(0, rank_of(op.in()));
@@ -15,7 +15,7 @@ Ints reduced_axes(const Op& op, const char* key = "axis") {
 }
 
 Value reduced(const Op& op, const char* kind, Value x, const char* key = "axis") {
-  if (!op.has(key) && !op.flag("keepdims")) {  // A loss, most likely. In this form it needs no rank.
+  if (!op.has(key) && !op.flag("keepdims")) {  // Flattening first lets a full reduction work at unknown rank.
     return reduce(kind, reshape(x, {-1}), {0}, !op.has_numpy_shapes());
   }
   const Value y = reduce(kind, x, reduced_axes(op, key), op.flag("keepdims"));

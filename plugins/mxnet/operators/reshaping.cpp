@@ -94,7 +94,8 @@ Value broadcast_like(const Op& op) {
 
 Value broadcast_to(const Op& op) {
   Ints shape = op.integers("shape");
-  std::ranges::replace(shape, op.is_numpy_op() ? -2 : 0, 1);  // These keep a size.
+  // These codes mean "keep the input's size", as 1 does in Expand.
+  std::ranges::replace(shape, op.is_numpy_op() ? -2 : 0, 1);
   return op.emit("Expand", {op.in(), op.ints(shape)});
 }
 
@@ -138,7 +139,8 @@ void add_reshaping(Rules& rules) {
       });
   rules.add("squeeze _np_squeeze _npi_squeeze", "axis", [](const Op& op) {
     if (op.has("axis")) return op.no_scalar(squeeze(op.in(), op.integers("axis")));
-    for (int64_t axis = 0; axis < rank_of(op.in()); ++axis) size_of(op.in(), axis);  // The sizes decide the rank.
+    // This defers the node until all sizes are known, because they determine the output's rank.
+    for (int64_t axis = 0; axis < rank_of(op.in()); ++axis) size_of(op.in(), axis);
     return op.no_scalar(op.emit("Squeeze", {op.in()}));
   });
   for (const char* rank : {"1", "2", "3"}) {

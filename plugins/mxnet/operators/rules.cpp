@@ -51,7 +51,7 @@ Strings Rule::refused(const Settings& settings) const {
   for (const auto& [key, value] : settings.values) {
     if (!settings.has(key) || is_hint(key)) continue;
     const auto choices = allowed.find(key);
-    // A choice that is a number has many spellings, and one that is a word has one.
+    // Numbers are normalised before the comparison, because one number can be written in several ways.
     const auto matches = [&given = value](const std::string& choice) {
       return choice == (choice.find_first_of("-0123456789") == 0 ? plain_number(given) : given);
     };

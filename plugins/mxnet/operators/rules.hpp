@@ -25,7 +25,7 @@ Dims same_shape(const Use& use);
 Dims first_has_same_shape(const Use& use);
 Dims same_rank(const Use& use);
 Dims first_has_same_rank(const Use& use);
-/// The inputs have these ranks, except where one is 0.
+/// Requires the inputs to have these ranks. A 0 leaves that input's rank open.
 std::function<Dims(const Use&)> ranks(Ints of_inputs);
 
 struct Rule {
@@ -37,10 +37,10 @@ struct Rule {
 
   /// Each attribute, as KEY=VALUE, that the translation would get wrong.
   Strings refused(const Settings& settings) const;
-  /// Gives nothing, and adds nothing, while the inputs' types are not known well enough.
+  /// Translates the node. Returns nothing, and adds no nodes, if the inputs' types are not yet known well enough.
   std::optional<Values> apply(const Op& op) const;
 
-  /// The attributes that it understands, as in "axis mode=clip|wrap". None is allowed for any.
+  /// The attributes that the rule understands, as in "axis mode=clip|wrap". Any attribute may have the value None.
   std::string attrs;
   std::function<Values(const Op&)> translate;
   std::function<Dims(const Use&)> needs;
@@ -49,7 +49,7 @@ struct Rule {
   /// Whether MXNet does something in training that the translation cannot.
   std::function<bool(const Settings&)> is_untrainable;
   bool keeps_dtype = true;        ///< Whether its output has the dtype of its first input.
-  size_t used_inputs = SIZE_MAX;  ///< The others, such as labels, are only for training.
+  size_t used_inputs = SIZE_MAX;  ///< How many inputs are read. Later ones, such as labels, are only for training.
 };
 
 class Rules {

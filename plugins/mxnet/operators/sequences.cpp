@@ -7,7 +7,7 @@ namespace {
 /// How ONNX runs one of MXNet's modes.
 struct Cell {
   const char* op;
-  Ints gate_order;  ///< The gate of MXNet's that each of ONNX's is.
+  Ints gate_order;  ///< For each of ONNX's gates, the index of that gate in MXNet.
   Attrs attrs;
 };
 

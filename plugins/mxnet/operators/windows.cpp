@@ -72,7 +72,7 @@ Value deconvolution(const Op& op) {
     require(excess >= 0, "target_shape ", target, " is too large for the input ", x.shape());
     window.pad[i] = window.pad_end[i] = (excess + 1) / 2, extra[i] = excess % 2;
   }
-  // ONNX Runtime refuses an output padding that is not below the stride, so as much as can be comes off the padding.
+  // ONNX Runtime requires an output padding below the stride, so it is offset against the end padding if possible.
   for (size_t i = 0; i < extra.size(); ++i) {
     const int64_t shared = std::min(extra[i], window.pad_end[i]);
     extra[i] -= shared, window.pad_end[i] -= shared;
@@ -82,8 +82,8 @@ Value deconvolution(const Op& op) {
       op, op.emit("ConvTranspose", {x, channels_first(op, op.in(1)), bias_of(op, 2, true)}, window.attrs(attrs)));
 }
 
-/// Without a mask, MXNet takes a sample outside the image as 0, and one in its last pixel as that pixel, where ONNX
-/// fades to 0 around it. Gives the offsets and the mask that have this effect.
+/// Returns offsets and a mask that make DeformConv treat edges as MXNet's unmasked op does. MXNet reads a sample
+/// outside the image as 0 and one within the last pixel as that pixel, whereas ONNX interpolates towards 0.
 Values hard_edged_samples(const Op& op, const Window& window) {
   require(window.kernel.size() == 2, "the kernel ", window.kernel, " does not have two axes");
   const Value given = op.in(1), cells = extents(given, 2);
@@ -120,7 +120,7 @@ Value padded(Value x, const Window& window, double filler) {
                        editor.ints(axes_from(2, 2 + std::ssize(window.kernel)))});
 }
 
-/// Any window, by way of one without padding.
+/// Pools with any padding, by padding explicitly with `filler` and then pooling without padding.
 Value pool_padded(const char* op, Value x, const Window& window, double filler) {
   return apply(op, {padded(x, window, filler)}, {{"kernel_shape", window.kernel}, {"strides", window.stride}});
 }
