@@ -9,7 +9,7 @@ namespace {
 /// Its message is short enough to need no allocation.
 OrtStatus out_of_memory{ORT_FAIL, "out of memory"};  // NOLINT(bugprone-throwing-static-initialization)
 
-/// A library from later headers reads slots beyond the end of OrtApi as it is known here.
+/// OrtApi with extra slots, because a library built with newer headers may read beyond the end of the known table.
 struct LongTable {
   OrtApi api;
   OrtStatus* (*later[1024])();

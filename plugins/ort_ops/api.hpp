@@ -16,7 +16,7 @@ void serve_kernels(OrtApi& api);
 /// Never null, even if memory has run out.
 OrtStatus* make_status(OrtErrorCode code, const char* message) noexcept;
 
-/// Makes a function without captures that of `slot`. What it throws becomes the status.
+/// Installs a captureless function in an OrtApi `slot`, converting its exceptions to an OrtStatus.
 template <class Slot, class Function>
 void serve(Slot& slot, Function /*function*/) {
   slot = [](auto... arguments) noexcept -> OrtStatus* {
@@ -36,14 +36,14 @@ void serve_release(Slot& slot) {
   slot = [](auto* handle) noexcept { delete handle; };
 }
 
-/// What a library's pointer points to.
+/// Dereferences a pointer from a library, and throws if it is null.
 template <class T>
 T& given(T* pointer) {
   require(pointer != nullptr, "a function of OrtApi was given NULL");
   return *pointer;
 }
 
-/// Runs `body`, which calls a library and returns its status. That, or an exception from the library, is thrown.
+/// Runs `body`, which calls a library and returns its status. A failed status or a library exception becomes an Error.
 template <class Body>
 void call_library(Body body) {
   OrtStatus* status = nullptr;

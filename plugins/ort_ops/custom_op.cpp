@@ -101,7 +101,8 @@ class CustomOp {
     fail("the library has no kernel for the inputs ", dtypes, " in version ", node.info().version, " of its domain");
   }
 
-  /// Plans of one node with the same constants share what they pack. So a packed serial number tells them apart.
+  /// Returns the kernel instance for this node. Plans of one node with the same constants share packed data, so a
+  /// packed serial number identifies the plans that can share an instance.
   std::shared_ptr<const Instance> instance_for(const Prepare& prepare) {
     const Overload& overload = overload_for(prepare.node());
     frl_pack_desc pack{.struct_size = sizeof pack,

@@ -169,7 +169,7 @@ OrtValue* make_output(OrtKernelContext& context, size_t index, const Ints& dims)
   return &*output;
 }
 
-/// The tasks run with the catcher between them and this library's code, as the kernel itself does.
+/// Each task runs inside `call_library`, as the kernel does, so that the library's exceptions are caught safely.
 void run_tasks(const OrtKernelContext* context, void (*task)(void*, size_t), size_t count, size_t batches, void* data) {
   require(task != nullptr, "KernelContext_ParallelFor was given no function");
   const auto grain = static_cast<int64_t>(batches > 0 ? std::max<size_t>(count / batches, 1) : 1);

@@ -8,7 +8,8 @@ const Overload::Port* port_at(const std::vector<Overload::Port>& ports, int64_t 
   return !ports.empty() && ports.back().is_variadic ? &ports.back() : nullptr;
 }
 
-/// A number that the library has worked out from sizes that it did not know means nothing, and so is left open.
+/// Converts a shape that the library inferred. If any input size was symbolic, the library's numbers are unreliable, so
+/// only dims with a known label are kept.
 Shape read_shape(const OrtTensorTypeAndShapeInfo& info, const Shape& symbols) {
   Shape shape(info.dims.size());
   for (size_t axis = 0; axis < shape.size(); ++axis) {

@@ -17,7 +17,7 @@ struct Overload {
   explicit Overload(const OrtCustomOp* op);
 
   bool takes(Node node) const;
-  /// An output that may have any dtype has that of the first such input.
+  /// An output declared with any dtype takes the dtype of the first input that is also declared with any dtype.
   DType output_dtype(Node node, int64_t index) const;
   void infer(const Infer& infer) const;
 
@@ -28,7 +28,7 @@ struct Overload {
   std::vector<Port> inputs, outputs;
 };
 
-/// With a label for each size that is not known: the number of its place in `symbols`.
+/// Converts a type for the library. An unknown size is labelled "dimN", where N is its index in `symbols`.
 OrtTensorTypeAndShapeInfo describe(const Type& type, Shape& symbols);
 
 }  // namespace ferrule::ort_ops

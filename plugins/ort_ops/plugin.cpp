@@ -45,7 +45,7 @@ void register_library(frl_registrar* registrar, void* library, const char* path)
 
 }  // namespace
 
-// A library keeps the table for as long as the process lives, and may call it when that ends.
+// The plugin is resident, because a library keeps the OrtApi table and may call it as late as process exit.
 FERRULE_PLUGIN(ort_ops, plugin, nullptr, FRL_PLUGIN_RESIDENT) {
   static constexpr frl_loader_v1 kLoader{sizeof kLoader, kEntryPoint,
                                          [](void*, void* library, const char* path, frl_registrar* registrar) {
