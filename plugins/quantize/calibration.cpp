@@ -33,7 +33,7 @@ class Histogram {
     }
   }
 
-  /// Pulls each end in, in turns, to where the error is least.
+  /// Returns the clipping range with the least squared error, found by searching each end in turn.
   Range best_range() const {
     constexpr int kSteps = 64, kRounds = 2;
     Range best = range_;

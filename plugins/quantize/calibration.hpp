@@ -1,4 +1,4 @@
-/// Finding the range of numbers that each value's bytes must stand for.
+/// Calibration, which finds the range that each quantised value must cover.
 #pragma once
 
 #include <map>
@@ -17,7 +17,7 @@ using Ranges = std::map<std::string, Range>;
 
 struct Calibration {
   Ranges full;     ///< From the least to the greatest element in any sample.
-  Ranges clipped;  ///< What minimises the squared error, by giving up rare extremes for finer steps.
+  Ranges clipped;  ///< The ranges with the least squared error, which clip rare outliers to get finer steps.
 };
 
 /// Runs the model twice on each sample, and looks at the float32 values that `names` lists.

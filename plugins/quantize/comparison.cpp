@@ -33,7 +33,7 @@ class OutputError {
   }
 
  private:
-  /// An output whose shape depends on data came out in another shape, or a finite number did not stay so.
+  /// Records that an output's data-dependent shape differs, or that the models disagree on an infinity or NaN.
   void add_mismatch() { has_mismatch_ = true; }
 
   void add_floats(const Array& expected, const Array& actual) {

@@ -84,7 +84,7 @@ class Tuner {
   }
 
  private:
-  /// Clipping suits most convolutional networks. Transformers keep meaning in their outliers, and suffer from it.
+  /// Chooses between full and clipped ranges. Clipping helps most CNNs, but hurts transformers, whose outliers matter.
   void choose_ranges() {
     const auto [full, clipped] = calibrate(model_, quantizer_.calibrated_values(), samples_);
     quantizer_.ranges = full;
@@ -105,7 +105,7 @@ class Tuner {
     std::ranges::stable_sort(nodes_, std::greater(), &Candidate::error);
   }
 
-  /// Bisects for the number of the worst nodes to leave in float. The upper end has always met the tolerance.
+  /// Bisects for how many of the worst nodes to leave in float. The upper bound always meets the tolerance.
   void meet(double tolerance) {
     if (error_ <= tolerance) return;
     in_float_ = nodes_.size();
@@ -146,14 +146,14 @@ class Tuner {
   std::vector<Candidate> nodes_;
   Samples samples_;
   Comparison comparison_;
-  size_t in_float_ = 0;  // How many of the first nodes.
+  size_t in_float_ = 0;  // How many nodes at the start of `nodes_` stay in float.
   double error_ = 0;
 };
 
 void quantize_model(Pass& pass) {
   const Settings settings = read_settings(pass);
   const Graph given = pass.finish();
-  // A BatchNormalization becomes part of the weights before it, or it would need floats after each convolution.
+  // BatchNormalization is folded into the weights first, or each convolution's output would have to return to float.
   const Graph model = optimize(given, {.passes = {{"fold_into_conv"}}});
   check_kept_names(settings, given, model);
   Quantizer quantizer(model, settings);

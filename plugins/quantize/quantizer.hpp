@@ -1,4 +1,4 @@
-/// One model, from which quantised ones are made with any choice of its nodes.
+/// Makes quantised versions of one model, each with a different selection of its nodes.
 #pragma once
 
 #include "calibration.hpp"
@@ -10,7 +10,7 @@ class Quantizer {
  public:
   Quantizer(Graph model, Settings settings);
 
-  /// Fails if there are none.
+  /// Returns the nodes that can be quantised, and throws if there are none.
   std::vector<Candidate> candidates() const;
   /// The values whose ranges must be in `ranges` before any model is made.
   Strings calibrated_values() const;

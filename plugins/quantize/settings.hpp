@@ -31,7 +31,7 @@ struct Candidate {
     return {scope + node.output().name(), node.name().empty() ? node.output().name() : node.name(), node.op()};
   }
 
-  /// The name of its first output. In a subgraph, this starts with the way there.
+  /// The name of the node's first output. In a subgraph, it is prefixed with the path to that subgraph.
   std::string id;
   std::string name, op;
   double error = 0;

@@ -11,7 +11,7 @@ class StackedArray {
   StackedArray(const StackedArray&) = delete;
   virtual ~StackedArray() = default;
 
-  /// The elements of part `index` of `count` equal parts, in the shape `part_dims`. Parts are cheapest in their order.
+  /// Returns part `index` of `count` equal parts, in the shape `part_dims`. Reading the parts in order is fastest.
   virtual Array part(int64_t index, int64_t count, const Ints& part_dims) = 0;
 
   /// Empty if the file has one array and no names.

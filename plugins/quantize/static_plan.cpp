@@ -69,7 +69,7 @@ Value result_of(Value output) {
 }
 
 std::vector<Node> plan_static_nodes(const std::vector<Node>& nodes, const std::function<bool(Node)>& wants) {
-  // A product gives floats at no cost, so only convolutions start a path of bytes.
+  // Only a convolution starts a quantised region, because a matrix product can output floats at no extra cost.
   std::vector<std::pair<Node, Role>> reached;
   std::unordered_set<const frl_value*> after_conv;
   for (const Node node : nodes) {

@@ -10,7 +10,7 @@ enum class Role : uint8_t {
   weighted,     ///< Conv, Gemm or MatMul with constant weights. These are what quantising is for.
   rescaling,    ///< It computes on bytes, and its result has a scale of its own.
   moving,       ///< It only moves bytes, and so adds no error.
-  elementwise,  ///< It stays in float. A runtime can make a table of it, so it does not end a run of bytes.
+  elementwise,  ///< It stays in float, but can become a lookup table, so it does not end a quantised region.
 };
 
 Role role_of(Node node);
@@ -18,8 +18,8 @@ Role role_of(Node node);
 /// The inputs that a node with a role takes as bytes, by position.
 std::vector<int64_t> data_inputs(Node node);
 
-/// What a quantised node's output becomes before it is rounded. That is the output of a Relu or a Relu6 after it, which
-/// saturation replaces, or else its own.
+/// Returns the value whose range is used to quantise `output`: that of a following Relu or Relu6, which saturation then
+/// replaces, or else `output` itself.
 Value result_of(Value output);
 
 /// The nodes that `wants` accepts and that are worth quantising, in running order: those with weights, and those on a

@@ -9,11 +9,11 @@
 namespace ferrule::quantize {
 namespace {
 
-/// How uint8 stands for a range.
+/// The scale and zero point that map a range to uint8.
 struct Encoding {
   static Encoding of(Range range) {
     const auto scale = static_cast<float>((double{range.high} - range.low) / 255);
-    // A value that was 0 in every sample gets small steps, which cannot overshoot a clamp that they replace.
+    // A value that was 0 in every sample gets a tiny scale, so that it cannot exceed a clamp that saturation replaced.
     if (!std::isnormal(scale)) return {0x1p-24F, 0};
     return {scale, std::round(-range.low / scale)};
   }
@@ -31,7 +31,8 @@ class QdqWriter {
     for (const int64_t input : data_inputs(node)) editor_.set_input(node, input, rounded(node.input(input)));
     const Encoding of_input = encodings_.at(node.input().get());
     if (role == Role::weighted) round_weights(node, of_input.scale);
-    if (role == Role::weighted && !node.is("Conv")) return;  // Its users round its floats, if they want bytes.
+    // The result stays in float, and its users quantise it if they need to.
+    if (role == Role::weighted && !node.is("Conv")) return;
     for (const Value output : node.outputs()) {
       if (!output || output.dtype() != DType::float32) continue;
       const Value result = role == Role::moving ? output : result_of(output);
@@ -76,7 +77,7 @@ class QdqWriter {
     const bool adds_plainly = node.attr_or("alpha", 1.0) == 1 && node.attr_or("beta", 1.0) == 1;
     const bool has_bias = adds_plainly && is_weights(node.input(2)) && node.input(2).shape() == Shape{channels};
 
-    // The bias is counted in steps of the sums. A channel with tiny weights needs larger steps, for it to fit in int32.
+    // The int32 bias has the scale `input_scale * weight_scale`, so tiny weights need a minimum scale for it to fit.
     constexpr double kLargestBias = 1 << 30;
     Floats bias = has_bias ? float_constant(node.input(2)).to_vector<double>() : Floats(), least_scales;
     for (const double term : bias) least_scales.push_back(std::abs(term) / kLargestBias / input_scale);

@@ -5,7 +5,7 @@
 namespace ferrule::quantize {
 namespace {
 
-/// The nearest integer within the bounds. Adding 2^23 * 1.5 leaves a float no bits for a fraction.
+/// Clamps `x` and rounds it to the nearest integer. Adding 1.5 * 2^23 leaves a float no bits for the fraction.
 float nearest_code(float x, float low, float high) {
   constexpr float kShift = 0x1.8p23F;
   return std::clamp(x, low, high) + kShift - kShift;

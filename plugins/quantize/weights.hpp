@@ -5,7 +5,7 @@
 
 namespace ferrule::quantize {
 
-/// The contents of a float32 value that is a constant or the Cast of one. False for any other.
+/// Returns the contents of a float32 value that is a constant or the Cast of one, or else an empty Array.
 Array float_constant(Value value);
 
 /// Whether the value is such a constant, with elements, all of which are finite.
