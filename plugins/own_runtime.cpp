@@ -1,5 +1,5 @@
-/// Part of each plugin that has its own libstdc++. That allocates 73 kB for exceptions when it is loaded and never
-/// frees them, as it does not expect to be unloaded.
+/// Linked into each plugin that has its own copy of libstdc++. That library allocates a 73 kB exception pool when it is
+/// loaded and never frees it, so this file frees it when the plugin is unloaded.
 
 namespace __gnu_cxx {       // NOLINT(bugprone-reserved-identifier): libstdc++ offers this to memory checkers.
 void __freeres() noexcept;  // NOLINT(bugprone-reserved-identifier)

@@ -1,6 +1,5 @@
-/// Exceptions escape from the op libraries of MXNet and ONNX Runtime. Catching them with another copy of libstdc++ than
-/// the one that threw would corrupt its count of those in flight, so this is a library of its own, which links to the
-/// process's copy.
+/// Catches the exceptions that escape from MXNet and ONNX Runtime op libraries. It is a separate library, linked to the
+/// process's libstdc++, because catching with a different copy than the thrower's would corrupt its exception count.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +9,6 @@ extern "C" {
 /// Runs `body`. If that throws, writes why to `message` and returns false.
 [[gnu::visibility("default")]] bool ferrule_try(void (*body)(void*), void* data, char* message, size_t capacity);
 
-/// Leaves the `body` that is running, from within a callback that has no other way to fail.
+/// Unwinds out of the running `body`. Call it from a callback that has no other way to report failure.
 [[noreturn, gnu::visibility("default")]] void ferrule_throw();
 }

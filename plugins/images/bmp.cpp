@@ -75,7 +75,7 @@ class Bitmap {
         row = second == kEndOfRow ? row + 1 : height, column = 0;
       } else if (second == kSkip) {
         column += number(at, 1), row += number(at + 1, 1), at += 2;
-      } else {  // So many pixels follow, in whole pairs of bytes.
+      } else {  // `second` literal pixels follow, padded to an even number of bytes.
         for (int64_t i = 0; i < second; ++i) paint(pixels, row, column++, code(at, i));
         at += (second * bits_ + 15) / 16 * 2;
       }

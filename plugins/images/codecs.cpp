@@ -96,7 +96,7 @@ Array decode_jpeg(const Context& context, std::string_view file) {
                        has_inks ? TJPF_CMYK : TJPF_RGB));
   if (!has_inks) return pixels;
 
-  // The four inks are stored inverted, so each is the light that it leaves.
+  // CMYK samples are stored inverted, so each RGB level is the product of its channel and K.
   Array rgb = make_pixels(context, pixels.dim(0), pixels.dim(1));
   const auto* inks = pixels.data<const uint8_t>();
   for (int64_t i = 0; uint8_t& level : rgb.span<uint8_t>()) {
@@ -182,7 +182,7 @@ Array decode_tiff(const Context& context, std::string_view file) {
   TIFFGetField(opened, TIFFTAG_IMAGELENGTH, &height);
   const Array words = make_pixels(context, height, width, 4);
   std::memset(words.data(), 0, words.size());
-  // libtiff would darken the colours by their transparency, unless it takes that to have been done.
+  // libtiff would premultiply the colours by alpha, unless it is told that they are premultiplied already.
   uint16_t extra_count = 0, *extras = nullptr;
   if (TIFFGetField(opened, TIFFTAG_EXTRASAMPLES, &extra_count, &extras) != 0 && extra_count == 1) {
     const uint16_t associated = EXTRASAMPLE_ASSOCALPHA;

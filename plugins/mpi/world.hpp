@@ -40,7 +40,7 @@ class World {
     check_mpi(MPI_Initialized(&started));
     if (started == 0) {
       check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level));
-      // A rank that fails must not wait in MPI_Finalize for ranks that wait for it. If it just leaves, the job ends.
+      // A failed rank skips MPI_Finalize, where it would deadlock with ranks that wait for it. Exiting ends the job.
       on_exit([](int status, void*) { status == 0 ? MPI_Finalize() : 0; }, nullptr);
     }
     check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &ranks_));
@@ -57,7 +57,7 @@ class World {
     throw Error(FRL_ERROR_FAILED, concat("MPI failed: ", std::string_view(text, length)));
   }
 
-  /// MPI counts in an int.
+  /// Splits a collective into parts, because MPI's element counts are ints.
   template <class Collective>
   void in_parts(void* data, int64_t count, int64_t item_size, Collective collective) {
     constexpr int64_t kMost = 1 << 30;

@@ -75,7 +75,7 @@ OpBuilder& optimizer_op(Plugin& plugin, const char* name, int64_t state_count, O
       .example(inputs, example, 1 + state_count);
 }
 
-/// The op names the part of the graph around it that it differentiates, which only a pass can see.
+/// Gradient's attributes name the part of the surrounding graph to differentiate, so only a pass can expand it.
 void expand_gradient(const Editor& editor, Node node) {
   const auto xs = node.attr<Strings>("xs");
   Strings names = xs;
@@ -114,7 +114,7 @@ FERRULE_PLUGIN_PART(plugin) {
       .attr("epsilon", 1e-6F)
       .attr("norm_coefficient_post", 0.0F);
 
-  // Gradient has no schema, since nothing could run it. The other clean-up passes may remove the values that it names.
+  // Gradient has no schema, since nothing could run it. This pass runs first, or clean-up might remove its values.
   plugin.pass("expand_gradients")
       .doc("Replaces each ai.onnx.preview.training::Gradient by the nodes that compute it.")
       .stage(FRL_STAGE_CLEAN_UP, INT32_MIN)

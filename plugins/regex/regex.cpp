@@ -48,7 +48,7 @@ bool Matcher::matches_whole(const Regex& regex, std::string_view text) {
 }
 
 std::optional<std::string_view> Matcher::find(const Regex& regex, std::string_view text, size_t from) {
-  // A search starts at 0, so that one has checked the text for those after it.
+  // Callers start at offset 0, where PCRE2 validates the UTF-8, so later searches can skip that check.
   const int code = match(regex, text, from, from > 0 ? PCRE2_NO_UTF_CHECK : 0);
   if (code == PCRE2_ERROR_NOMATCH) return std::nullopt;
   if (code < 0) fail("cannot match the pattern: ", message_for(code));
