@@ -46,7 +46,7 @@ Info info_of(const OrtValue* value) { return {.dtype = given(value).dtype, .dims
 
 template <class Value>
 auto& strings_of(Value* value) {
-  require(given(value).has_strings(), "the tensor holds ", value->dtype, ", not strings");
+  require(given(value).has_strings(), "the tensor holds ", given(value).dtype, ", not strings");
   return value->strings;
 }
 
@@ -107,7 +107,8 @@ void serve_types(OrtApi& api) {
         [](const Info* info, ElementType* out) { given(out) = static_cast<ElementType>(given(info).dtype); });
   serve(api.GetDimensionsCount, [](const Info* info, size_t* out) { given(out) = given(info).dims.size(); });
   serve(api.GetDimensions, [](const Info* info, int64_t* out, size_t room) {
-    std::copy_n(given(info).dims.begin(), std::min(room, info->dims.size()), out);
+    const auto& dims = given(info).dims;
+    std::copy_n(dims.begin(), std::min(room, dims.size()), out);
   });
   serve(api.GetSymbolicDimensions, [](const Info* info, const char** out, size_t room) {
     for (size_t i = 0; i < std::min(room, given(info).dims.size()); ++i)

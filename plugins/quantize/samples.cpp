@@ -1,6 +1,9 @@
 #include "samples.hpp"
 
+#include <dirent.h>
+
 #include <cmath>
+#include <cstring>
 
 #include "progress.hpp"
 
@@ -9,8 +12,12 @@ namespace {
 
 std::vector<std::filesystem::path> visible_files(const std::string& folder) {
   std::vector<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.is_regular_file() && !entry.path().filename().string().starts_with('.')) files.push_back(entry.path());
+  // This avoids `std::filesystem::directory_iterator`, which in libstdc++ ends the process when memory runs out.
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  require(listing != nullptr, "cannot list the folder \"", folder, "\": ", std::strerror(errno));
+  while (const dirent* entry = readdir(listing.get())) {
+    const std::filesystem::path file = std::filesystem::path(folder) / entry->d_name;
+    if (entry->d_name[0] != '.' && std::filesystem::is_regular_file(file)) files.push_back(file);
   }
   std::ranges::sort(files);
   return files;
