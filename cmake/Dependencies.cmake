@@ -2,6 +2,7 @@
 find_package(CLI11 2.3 CONFIG REQUIRED)
 find_package(dlpack CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
+set(THREADS_PREFER_PTHREAD_FLAG ON)  # The search for MPI sets it too, which would change the flags of a finished build.
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 

@@ -33,11 +33,10 @@ frl_kernel_desc read_kernel(const frl_kernel_desc* raw, const Plugin& owner) {
 /// Runs `add`, naming the descriptor in any error.
 template <class Desc, class Add>
 void add_named(const char* noun, const Desc* raw, Add add) {
-  const auto where = [&] {
-    const char* name = peek(raw, &Desc::name);
-    return name != nullptr ? concat(noun, " ", quote(name)) : noun;
-  };
-  within(where, add);
+  // The name is copied first, because a failure destroys the user data, which may own the descriptor's text.
+  const char* given = peek(raw, &Desc::name);
+  const std::optional<std::string> name = given != nullptr ? std::optional<std::string>(given) : std::nullopt;
+  within([&] { return name ? concat(noun, " ", quote(*name)) : noun; }, add);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ inline int64_t heap_in_use() {
 #else
   const auto counts = mallinfo();
 #endif
-  return static_cast<int64_t>(counts.uordblks + counts.hblkhd);
+  return static_cast<int64_t>(counts.uordblks) + static_cast<int64_t>(counts.hblkhd);
 }
 
 }  // namespace ferrule::test

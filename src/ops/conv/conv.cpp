@@ -157,7 +157,7 @@ LayoutOffer offer_conv(const LayoutQuery& query) {
   }
   const bool is_transposed = kind_of(node) == ConvKind::kTransposed;
   const bool uses_row_product = is_transposed || query.rank() > 4;
-  const int64_t groups = node.attr<int64_t>("group");
+  const auto groups = node.attr<int64_t>("group");
   const int64_t outputs = is_transposed ? weights.dim(1) : weights.dim(0) / groups;
   const bool is_depthwise = !uses_row_product && outputs == 1 && weights.dim(1) == 1;
   const bool fills_vectors = (is_depthwise ? groups : outputs) >= kVector;

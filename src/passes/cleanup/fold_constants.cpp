@@ -90,7 +90,9 @@ class GrowthLimit {
         node.is("Cast") && bits_of(node.input().dtype()) == 16 && node.output().dtype() == DType::float32;
     if ((made->bytes > input_bytes + per_node_ && !widens_halves) || growth > left_) return false;
     left_ -= growth;
-    for (const auto& [constant, unspent] : unspent_if_folded) unspent_[constant] = unspent;
+    for (const Value input : node.inputs()) {
+      if (unspent_if_folded.contains(input.get())) unspent_[input.get()] = unspent_if_folded[input.get()];
+    }
     return true;
   }
 
