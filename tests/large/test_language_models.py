@@ -21,6 +21,8 @@ from decoder import PAST, Stream
 # As shares of the largest output. Where activations are rounded to bytes, a last bit can move one by a whole step.
 TOLERANCES = {"float16": 1e-2, "int8": 0.1, "smollm2.q4": 0.05, "": 1e-4}
 FORMS = [*ORIGINALS, *CONVERSIONS, "minilm"]
+DECODERS = [name for name in FORMS if name.startswith(("smollm2", "distilgpt2"))]
+HEAD_SIZE = 64  # Both decoders have it. The model builder leaves that dim open in the inputs.
 TEXT = "The history of the bicycle begins in the early nineteenth century, when"
 
 
@@ -55,7 +57,7 @@ def tokens_for(name):
 def greedy_steps(session, tokens, dtype):
     """The inputs and outputs of each step, with the cache passed by hand."""
     inputs = {value.name: value.shape for value in session.get_inputs()}
-    past = {name: np.zeros((1, dims[1], 0, dims[3]), dtype) for name, dims in inputs.items() if name.startswith(PAST)}
+    past = {name: np.zeros((1, dims[1], 0, HEAD_SIZE), dtype) for name, dims in inputs.items() if name.startswith(PAST)}
     start = 0
     while True:
         end = start + len(tokens)
@@ -67,7 +69,7 @@ def greedy_steps(session, tokens, dtype):
 
 
 # SmolLM2's activations have outliers, so under one scale for each array a last bit grows. The next test has that form.
-@pytest.mark.parametrize("name", [name for name in FORMS if not name.startswith(("minilm", "smollm2.int8"))])
+@pytest.mark.parametrize("name", [name for name in DECODERS if name != "smollm2.int8"])
 def test_a_decoder_matches_step_by_step(name, compiled):
     tokens = tokens_for(name)
     exact = name.endswith(("cached", "optimized"))
