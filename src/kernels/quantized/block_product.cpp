@@ -88,18 +88,18 @@ HWY_INLINE Vector sum_nibbles(Words words, const float* arranged) {
 void arrange_bytes(const BlockPlan& p, const float* a, float* row) {
   const hn::Rebind<int8_t, FloatTag> narrow;
   const int64_t run = std::min(p.b.block, 8 * kLanes);
-  float step = 0;
+  BlockScale scale;
   for (int64_t first = 0; first < 8 * p.words; first += 8 * kLanes, row += 4 * kLanes) {
     HWY_ALIGN int8_t bytes[8 * kLanes] = {};
     hn::Store(splat(0), kFloats, row + 2 * kLanes);
     for (int64_t at = first; at < std::min(first + 8 * kLanes, p.b.k); at += run) {
-      if ((at & (p.b.block - 1)) == 0) step = rounding_step(a + at, std::min(p.b.block, p.b.k - at));
-      const Vector inverse = splat(std::isnormal(step) ? 1 / step : 0);
+      if ((at & (p.b.block - 1)) == 0) scale = block_scale(a + at, std::min(p.b.block, p.b.k - at));
+      const Vector inverse = splat(scale.inverse);
       for_each_vector(std::min(run, p.b.k - at), [&](int64_t i, auto access) HWY_ATTR {
         const Ints rounded = hn::NearestInt(hn::Mul(access.load(kFloats, a + at + i), inverse));
         hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, bytes + (at - first) + i);
       });
-      std::fill_n(row + 2 * kLanes + (at - first) / 8, run / 8, step);
+      std::fill_n(row + 2 * kLanes + (at - first) / 8, run / 8, scale.step);
     }
     hn::Vec<decltype(kBytes)> even, odd;
     hn::LoadInterleaved2(kBytes, bytes, even, odd);

@@ -136,10 +136,10 @@ void round_segments(const BlockMatrix& b, const float* a, float* rounded) {
   const hn::Rebind<int8_t, FloatTag> narrow;
   const hn::FixedTag<uint8_t, 16> sixteen;
   alignas(16) static constexpr uint8_t kEvenFirst[] = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
-  float step = 0;
+  BlockScale scale;
   for (int64_t first = 0; first < b.k; first += s.length, rounded += s.floats) {
-    if ((first & (b.block - 1)) == 0) step = rounding_step(a + first, std::min(b.block, b.k - first));
-    const Floats inverse = splat(std::isnormal(step) ? 1 / step : 0);
+    if ((first & (b.block - 1)) == 0) scale = block_scale(a + first, std::min(b.block, b.k - first));
+    const Floats inverse = splat(scale.inverse);
     alignas(64) int8_t bytes[kLongestSegment] = {};
     Ints sum = hn::Zero(kInts);
     for_each_vector(std::min(s.length, b.k - first), [&](int64_t i, auto access) FERRULE_INLINE_LAMBDA {
@@ -152,7 +152,7 @@ void round_segments(const BlockMatrix& b, const float* a, float* rounded) {
       hn::StoreU(hn::TableLookupBytes(plain, hn::Load(sixteen, kEvenFirst)), sixteen,
                  reinterpret_cast<uint8_t*>(rounded) + i);
     }
-    rounded[s.words] = step;
+    rounded[s.words] = scale.step;
     rounded[s.words + 1] = static_cast<float>(hn::ReduceSum(kInts, sum));
   }
 }
